@@ -1,0 +1,516 @@
+/* librdmacm, and the kernels behind it: they answer even while their process is stopped. */
+#include "device.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CONNECT_DATA = 56, REJECT_DATA = 148 };
+enum { NO_SUCH_SERVICE = 8, REJECTED_BY_CONSUMER = 28 };
+enum { CM_PATIENCE_MS = 64000, DEFAULT_ACK_TIMEOUT = 18, FIRST_SERVICE = 32768 };
+
+struct channel {
+    struct rdma_event_channel channel;
+    struct sim_node *node;
+    struct sim_events events;
+    long ids;
+};
+
+static struct channel *channel_of(const struct sim_end *end)
+{
+    return (struct channel *)end->id.channel;
+}
+
+static struct sim_end *live_end(struct rdma_cm_id *id)
+{
+    struct sim_end *end = (struct sim_end *)id;
+    SIM_REQUIRE(!end->destroyed, "node %d: an rdma_cm id was used after its end", end->node->index);
+    return end;
+}
+
+static int fail_with(int error)
+{
+    errno = error;
+    return -1;
+}
+
+/* The port number is at the same place in both families. */
+static in_port_t *service_of(struct sockaddr *address)
+{
+    return &((struct sockaddr_in *)address)->sin_port;
+}
+
+static void copy_address(struct sockaddr_storage *to, const struct sockaddr *from)
+{
+    memcpy(to, from,
+           from->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6));
+}
+
+const char *rdma_event_str(enum rdma_cm_event_type type)
+{
+    static const char *const names[RDMA_CM_EVENT_TIMEWAIT_EXIT + 1] = {
+        "ADDR_RESOLVED", "ADDR_ERROR",      "ROUTE_RESOLVED",
+        "ROUTE_ERROR",   "CONNECT_REQUEST", "CONNECT_RESPONSE",
+        "CONNECT_ERROR", "UNREACHABLE",     "REJECTED",
+        "ESTABLISHED",   "DISCONNECTED",    [RDMA_CM_EVENT_TIMEWAIT_EXIT] = "TIMEWAIT_EXIT"};
+    return names[type];
+}
+
+/* ---- Events ---- */
+
+/* `sender`, if any, supplies the private data, which InfiniBand and RoCE pad to `padded` bytes. */
+static struct sim_event *raise_event(struct sim_end *end, enum rdma_cm_event_type type, int status,
+                                     const struct sim_end *sender, uint8_t padded)
+{
+    if (end->destroyed)
+        return NULL;
+    sim_trace("node %d: %s (%d) on %s, id %p", end->node->index, rdma_event_str(type), status,
+              end->port->interface, (void *)end);
+    struct sim_event *event = sim_events_add(&channel_of(end)->events, end);
+    event->cm = (struct rdma_cm_event){.id = &end->id, .event = type, .status = status};
+    if (sender) {
+        uint8_t length = sim_is_iwarp(end) ? sender->param.private_data_len : padded;
+        memcpy(event->private_data, sender->private_data, sender->param.private_data_len);
+        event->cm.param.conn =
+            (struct rdma_conn_param){.private_data = length ? event->private_data : NULL,
+                                     .private_data_len = length,
+                                     .responder_resources = sender->param.initiator_depth,
+                                     .initiator_depth = sender->param.responder_resources};
+    }
+    return event;
+}
+
+static void send_message(struct sim_end *end, enum sim_cm_message message, uint64_t patience_ms)
+{
+    end->outgoing = message;
+    end->cm_deadline = sim.now_ms + patience_ms;
+    sim_wake(end);
+}
+
+static void become_ready(struct sim_end *end)
+{
+    if (end->id.qp && end->id.qp->state == IBV_QPS_INIT)
+        end->id.qp->state = IBV_QPS_RTS;
+    if (end->peer)
+        sim_wake(end->peer);
+}
+
+struct rdma_event_channel *rdma_create_event_channel(void)
+{
+    SIM_LOCKED();
+    if (sim_caller->port_count == 0) {
+        errno = ENODEV;
+        return NULL;
+    }
+    struct channel *channel = sim_alloc(sizeof(*channel));
+    sim_events_open(&channel->events);
+    channel->channel.fd = channel->events.fd;
+    channel->node = sim_caller;
+    channel->node->objects++;
+    return &channel->channel;
+}
+
+void rdma_destroy_event_channel(struct rdma_event_channel *public)
+{
+    SIM_LOCKED();
+    struct channel *channel = (struct channel *)public;
+    SIM_REQUIRE(channel->ids == 0, "node %d: %ld rdma_cm ids outlive their channel",
+                channel->node->index, channel->ids);
+    sim_events_close(&channel->events);
+    channel->node->objects--;
+    free(channel);
+}
+
+/* As in librdmacm, a connection request counts against the listener. */
+static struct sim_end *owner_of(const struct rdma_cm_event *event)
+{
+    return (struct sim_end *)(event->listen_id ? event->listen_id : event->id);
+}
+
+int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **out)
+{
+    SIM_LOCKED();
+    struct sim_event *event = sim_events_take(&((struct channel *)channel)->events);
+    if (!event)
+        return -1;
+    struct sim_end *end = event->subject;
+    if (event->cm.event == RDMA_CM_EVENT_CONNECT_RESPONSE) {
+        /* The library, not the kernel, finishes an InfiniBand handshake. */
+        bool alive = end->state == SIM_CONNECTED && end->id.qp;
+        event->cm.event = alive ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_ERROR;
+        if (alive) {
+            become_ready(end);
+            send_message(end, SIM_READY, CM_PATIENCE_MS);
+        }
+    }
+    owner_of(&event->cm)->unacknowledged++;
+    *out = &event->cm;
+    return 0;
+}
+
+int rdma_ack_cm_event(struct rdma_cm_event *event)
+{
+    SIM_LOCKED();
+    owner_of(event)->unacknowledged--;
+    free(event);
+    return 0;
+}
+
+/* ---- Ids ---- */
+
+static struct sim_end *create_end(struct channel *channel, void *context)
+{
+    struct sim_end *end = sim_end_create(channel->node);
+    end->id = (struct rdma_cm_id){
+        .channel = &channel->channel, .context = context, .ps = RDMA_PS_TCP, .qp_type = IBV_QPT_RC};
+    end->ack_timeout = DEFAULT_ACK_TIMEOUT;
+    channel->ids++;
+    return end;
+}
+
+int rdma_create_id(struct rdma_event_channel *public, struct rdma_cm_id **id, void *context,
+                   enum rdma_port_space space)
+{
+    SIM_LOCKED();
+    struct channel *channel = (struct channel *)public;
+    SIM_REQUIRE(channel && space == RDMA_PS_TCP, "only asynchronous RC ids are simulated");
+    if (sim_call_fails(channel->node))
+        return -1;
+    *id = &create_end(channel, context)->id;
+    return 0;
+}
+
+void sim_hang_up(struct sim_end *end)
+{
+    if (end->state == SIM_CLOSED)
+        return;
+    end->rejects = end->state == SIM_ASKED;
+    /* A request that has left may still arrive, ahead of the word that it is withdrawn. */
+    if (end->outgoing < SIM_REQUEST || sim_chance(50))
+        end->outgoing = SIM_NOTHING;
+    end->closing = end->state >= SIM_CONNECTING;
+    end->state = SIM_CLOSED;
+    send_message(end, end->outgoing, CM_PATIENCE_MS);
+}
+
+static void destroy_end(struct sim_end *end)
+{
+    sim_hang_up(end);
+    sim_events_withdraw(&channel_of(end)->events, end);
+    channel_of(end)->ids--;
+    end->destroyed = true;
+    LIST_REMOVE(end, of_node);
+}
+
+/* The kernel refuses the requests that a closing listener has not fetched. */
+static struct sim_end *unfetched_request(const struct sim_end *listener)
+{
+    const struct sim_event *event;
+    TAILQ_FOREACH(event, &channel_of(listener)->events.queue, link)
+    if (event->cm.listen_id == &listener->id)
+        return event->subject;
+    return NULL;
+}
+
+int rdma_destroy_id(struct rdma_cm_id *id)
+{
+    SIM_LOCKED();
+    struct sim_end *end = live_end(id);
+    SIM_REQUIRE(!id->qp, "an rdma_cm id was destroyed before its queue pair");
+    SIM_REQUIRE(end->unacknowledged == 0, "rdma_destroy_id would block on an unacknowledged event");
+    for (struct sim_end *request; (request = unfetched_request(end));)
+        destroy_end(request);
+    destroy_end(end);
+    return 0;
+}
+
+static void attach(struct sim_end *end, struct sim_port *port, in_port_t service)
+{
+    end->port = port;
+    end->id.verbs = &port->device->context;
+    end->id.port_num = port->number;
+    end->id.route.addr.src_storage = port->address;
+    *service_of(&end->id.route.addr.src_addr) = service;
+}
+
+static int bind_end(struct sim_end *end, struct sockaddr *address)
+{
+    SIM_REQUIRE(address && *service_of(address) == 0 && !end->port,
+                "only one bind, to a given address and any port, is simulated");
+    struct sim_port *port = sim_port_at(end->node, address);
+    if (!port || port->node != end->node)
+        return fail_with(ENODEV);
+    attach(end, port, htons(FIRST_SERVICE + end->node->last_service++ % FIRST_SERVICE));
+    return 0;
+}
+
+int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *address)
+{
+    SIM_LOCKED();
+    return bind_end(live_end(id), address);
+}
+
+__be16 rdma_get_src_port(struct rdma_cm_id *id)
+{
+    return *service_of(&id->route.addr.src_addr);
+}
+
+int rdma_listen(struct rdma_cm_id *id, int backlog)
+{
+    SIM_LOCKED();
+    struct sim_end *end = live_end(id);
+    SIM_REQUIRE(end->port && end->state == SIM_IDLE && backlog >= 0, "rdma_listen out of turn");
+    end->state = SIM_LISTENING;
+    return 0;
+}
+
+int rdma_set_option(struct rdma_cm_id *id, int level, int option, void *value, size_t length)
+{
+    SIM_LOCKED();
+    struct sim_end *end = live_end(id);
+    bool one_byte = option == RDMA_OPTION_ID_TOS || option == RDMA_OPTION_ID_ACK_TIMEOUT;
+    SIM_REQUIRE(level == RDMA_OPTION_ID && length == (one_byte ? 1 : sizeof(int)),
+                "rdma_set_option %d with a value of %zu bytes", option, length);
+    if (option == RDMA_OPTION_ID_ACK_TIMEOUT)
+        end->ack_timeout = *(uint8_t *)value % 32;
+    return 0;
+}
+
+/* ---- Connecting ---- */
+
+int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *source, struct sockaddr *destination,
+                      int timeout_ms)
+{
+    SIM_LOCKED();
+    struct sim_end *end = live_end(id);
+    SIM_REQUIRE(end->state == SIM_IDLE, "rdma_resolve_addr out of turn");
+    if (sim_call_fails(end->node) || (!end->port && bind_end(end, source) != 0))
+        return -1;
+    if (destination->sa_family != end->port->spec.family)
+        return fail_with(EINVAL);
+    if (end->port->down && sim_chance(50))
+        return fail_with(ENETUNREACH);
+    copy_address(&id->route.addr.dst_storage, destination);
+    end->state = SIM_RESOLVING;
+    send_message(end, SIM_ADDRESS, timeout_ms);
+    return 0;
+}
+
+int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
+{
+    SIM_LOCKED();
+    struct sim_end *end = live_end(id);
+    if (sim_call_fails(end->node))
+        return -1;
+    SIM_REQUIRE(end->state == SIM_ADDRESSED, "rdma_resolve_route out of turn");
+    send_message(end, SIM_ROUTE, timeout_ms);
+    return 0;
+}
+
+static void take_private_data(struct sim_end *end, const void *data, uint8_t length, uint8_t limit)
+{
+    SIM_REQUIRE(length <= limit, "%u bytes of private data, where %u are portable", length, limit);
+    end->param.private_data_len = length;
+    if (length > 0)
+        memcpy(end->private_data, data, length);
+}
+
+static void take_parameters(struct sim_end *end, const struct rdma_conn_param *param, uint8_t limit)
+{
+    int depth = end->port->spec.profile->max_read_depth;
+    SIM_REQUIRE(end->id.qp, "a connection with no queue pair");
+    SIM_REQUIRE(param->initiator_depth <= depth && param->responder_resources <= depth,
+                "node %d: a read depth beyond the device's %d", end->node->index, depth);
+    SIM_REQUIRE(param->retry_count < 7, "a retry count of 7 is endless on some devices");
+    end->param = *param;
+    take_private_data(end, param->private_data, param->private_data_len, limit);
+}
+
+int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *param)
+{
+    SIM_LOCKED();
+    struct sim_end *end = live_end(id);
+    if (sim_call_fails(end->node))
+        return -1;
+    SIM_REQUIRE(end->state == SIM_ROUTED, "rdma_connect out of turn");
+    take_parameters(end, param, CONNECT_DATA);
+    end->state = SIM_CONNECTING;
+    send_message(end, SIM_REQUEST, CM_PATIENCE_MS);
+    return 0;
+}
+
+int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *param)
+{
+    SIM_LOCKED();
+    struct sim_end *end = live_end(id);
+    SIM_REQUIRE(end->passive, "rdma_accept on an id that no request made");
+    if (end->state != SIM_ASKED)
+        return fail_with(EINVAL);
+    if (sim_call_fails(end->node))
+        return -1;
+    take_parameters(end, param, SIM_MAX_PRIVATE_DATA);
+    SIM_REQUIRE(param->initiator_depth <= end->peer->param.responder_resources,
+                "node %d: accepted with more reads than the peer offered", end->node->index);
+    end->param.retry_count = end->peer->param.retry_count;
+    end->state = sim_is_iwarp(end) ? SIM_CONNECTED : SIM_ACCEPTED;
+    become_ready(end);
+    send_message(end, SIM_REPLY, CM_PATIENCE_MS);
+    if (sim_is_iwarp(end))
+        raise_event(end, RDMA_CM_EVENT_ESTABLISHED, 0, NULL, 0);
+    return 0;
+}
+
+int rdma_reject(struct rdma_cm_id *id, const void *data, uint8_t length)
+{
+    SIM_LOCKED();
+    struct sim_end *end = live_end(id);
+    if (end->state != SIM_ASKED)
+        return fail_with(EINVAL);
+    take_private_data(end, data, length, REJECT_DATA);
+    sim_hang_up(end);
+    return 0;
+}
+
+/* On iWARP the queue pair and the connection are one TCP stream, and end together. */
+void sim_stream_broke(struct sim_end *end)
+{
+    if (end->state == SIM_CONNECTED)
+        raise_event(end, RDMA_CM_EVENT_DISCONNECTED, 0, NULL, 0);
+    sim_hang_up(end);
+}
+
+int rdma_disconnect(struct rdma_cm_id *id)
+{
+    SIM_LOCKED();
+    struct sim_end *end = live_end(id);
+    if (end->state < SIM_ACCEPTED)
+        return fail_with(EINVAL);
+    sim_qp_fail(end, IBV_WC_WR_FLUSH_ERR);
+    sim_stream_broke(end);
+    return 0;
+}
+
+/* ---- The kernels' part ---- */
+
+static void give_up(struct sim_end *end, enum rdma_cm_event_type type, int status)
+{
+    end->outgoing = SIM_NOTHING;
+    if (end->state != SIM_CLOSED)
+        raise_event(end, type, status, NULL, 0);
+    sim_hang_up(end);
+}
+
+static void deliver_request(struct sim_end *end, struct sim_port *port)
+{
+    in_port_t service = *service_of(&end->id.route.addr.dst_addr);
+    struct sim_end *listener;
+    LIST_FOREACH(listener, &port->node->ends, of_node)
+    if (listener->state == SIM_LISTENING && listener->port == port &&
+        rdma_get_src_port(&listener->id) == service)
+        break;
+    if (!listener) {
+        give_up(end, RDMA_CM_EVENT_REJECTED, sim_is_iwarp(end) ? -ECONNREFUSED : NO_SUCH_SERVICE);
+        return;
+    }
+    struct sim_end *asked = create_end(channel_of(listener), listener->id.context);
+    attach(asked, port, service);
+    asked->id.route.addr.dst_storage = end->id.route.addr.src_storage;
+    asked->passive = true;
+    asked->state = SIM_ASKED;
+    asked->peer = end;
+    end->peer = asked;
+    raise_event(asked, RDMA_CM_EVENT_CONNECT_REQUEST, 0, end, CONNECT_DATA)->cm.listen_id =
+        &listener->id;
+}
+
+static void deliver_reply(const struct sim_end *end, struct sim_end *peer)
+{
+    if (peer->state != SIM_CONNECTING)
+        return;
+    peer->state = SIM_CONNECTED;
+    peer->cm_deadline = 0;
+    if (sim_is_iwarp(end))
+        become_ready(peer);
+    else if (peer->param.initiator_depth > end->param.responder_resources)
+        peer->param.initiator_depth = end->param.responder_resources;
+    raise_event(peer,
+                sim_is_iwarp(end) ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE, 0,
+                end, SIM_MAX_PRIVATE_DATA);
+}
+
+static void deliver_close(const struct sim_end *end, struct sim_end *peer)
+{
+    bool iwarp = sim_is_iwarp(end);
+    const struct sim_end *reason = end->rejects ? end : NULL;
+    if (peer->state == SIM_CLOSED)
+        return;
+    if (peer->state == SIM_CONNECTED || (peer->state == SIM_ACCEPTED && sim_chance(50))) {
+        raise_event(peer, RDMA_CM_EVENT_DISCONNECTED, 0, NULL, 0);
+    } else if (!iwarp) {
+        raise_event(peer, RDMA_CM_EVENT_REJECTED, REJECTED_BY_CONSUMER, reason, REJECT_DATA);
+    } else if (peer->state == SIM_CONNECTING) {
+        raise_event(peer, RDMA_CM_EVENT_REJECTED, -ECONNRESET, reason, REJECT_DATA);
+    }
+    peer->state = SIM_CLOSED;
+    peer->outgoing = SIM_NOTHING;
+    if (iwarp) /* elsewhere the queue pair stays as it is until its owner acts */
+        sim_qp_fail(peer, IBV_WC_WR_FLUSH_ERR);
+}
+
+static void deliver(struct sim_end *end, enum sim_cm_message message, struct sim_port *port)
+{
+    switch (message) {
+    case SIM_ADDRESS:
+        end->state = SIM_ADDRESSED;
+        raise_event(end, RDMA_CM_EVENT_ADDR_RESOLVED, 0, NULL, 0);
+        break;
+    case SIM_ROUTE:
+        end->state = SIM_ROUTED;
+        raise_event(end, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, NULL, 0);
+        break;
+    case SIM_REQUEST:
+        deliver_request(end, port);
+        break;
+    case SIM_REPLY:
+        deliver_reply(end, end->peer);
+        break;
+    case SIM_READY:
+        if (end->peer->state == SIM_ACCEPTED) {
+            end->peer->state = SIM_CONNECTED;
+            raise_event(end->peer, RDMA_CM_EVENT_ESTABLISHED, 0, NULL, 0);
+        }
+        break;
+    case SIM_NOTHING:
+        end->closing = false;
+        if (end->peer)
+            deliver_close(end, end->peer);
+        break;
+    }
+}
+
+bool sim_cm_step(struct sim_end *end)
+{
+    enum sim_cm_message message = end->outgoing;
+    bool has_message = message != SIM_NOTHING || end->closing;
+    if (!has_message && end->state != SIM_CONNECTING && end->state != SIM_ACCEPTED) {
+        end->cm_deadline = 0;
+        return false;
+    }
+    if (has_message) {
+        struct sim_port *port =
+            end->peer ? end->peer->port : sim_port_at(end->node, &end->id.route.addr.dst_addr);
+        /* A lookup may be answered from a cache, or by a router, though the path is dead. */
+        bool cached = message == SIM_ROUTE || (message == SIM_ADDRESS && sim_chance(20));
+        if (cached || sim_path_works(end->port, port)) {
+            end->outgoing = SIM_NOTHING;
+            deliver(end, message, port);
+            return true;
+        }
+    }
+    if (sim.now_ms < end->cm_deadline)
+        return false;
+    end->closing = false;
+    give_up(end, message == SIM_ADDRESS ? RDMA_CM_EVENT_ADDR_ERROR : RDMA_CM_EVENT_UNREACHABLE,
+            -ETIMEDOUT);
+    return true;
+}

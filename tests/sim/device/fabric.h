@@ -1,0 +1,117 @@
+/* The strict simulated fabric, as a test drives it. The files of this folder define the symbols of
+ * libibverbs and librdmacm. Nothing moves until sim_step(), and every choice comes from the seed.
+ * A call that real hardware would punish ends the test through sim_fail(). */
+#ifndef SIM_FABRIC_H
+#define SIM_FABRIC_H
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/queue.h>
+#include <sys/socket.h>
+
+enum { SIM_MAX_PORTS = 6 };
+enum sim_medium { SIM_INFINIBAND, SIM_ROCE, SIM_IWARP };
+
+struct sim_profile {
+    const char *name;
+    enum sim_medium medium;
+    uint32_t max_inline;
+    uint32_t max_message;
+    int max_cqe;
+    int max_read_depth;
+    bool trims_inline;     /* grants less inline space than asked for, instead of failing */
+    bool purges_cq;        /* destroying a queue pair removes its completions */
+    bool sends_pass_reads; /* a later send may complete before an earlier read */
+};
+
+enum {
+    SIM_MLX5_IB,
+    SIM_MLX5_ROCE,
+    SIM_IRDMA_ROCE,
+    SIM_BNXT_RE,
+    SIM_RXE,
+    SIM_MEAGRE,
+    SIM_IRDMA_IWARP,
+    SIM_CXGB4,
+    SIM_SIW,
+    SIM_PROFILES
+};
+extern const struct sim_profile sim_profiles[SIM_PROFILES];
+
+struct sim_port_spec {
+    const struct sim_profile *profile;
+    int network; /* ports reach each other when they are on one network; also the IP subnet */
+    int cable;   /* a port with another cable number has the subnet's address, but is cut off */
+    int gbps;    /* 2, 10, 25, 50, 100 or 200 */
+    sa_family_t family;           /* AF_UNSPEC: no IP address */
+    bool second_port;             /* of the previous port's device */
+    bool same_address_everywhere; /* like a container bridge */
+};
+
+struct sim_port {
+    struct sim_port_spec spec;
+    struct sim_node *node;
+    struct sim_device *device;
+    uint8_t number;
+    bool down; /* the host knows; set it with sim_port_set_down() */
+    bool cut;  /* packets vanish and nobody is told */
+    char interface[16];
+    struct sockaddr_storage address, netmask;
+    uint64_t payload_bytes; /* moved by requests posted here */
+};
+
+/* One process on a host of its own. */
+struct sim_node {
+    int index;
+    int port_count;
+    struct sim_port ports[SIM_MAX_PORTS];
+    LIST_HEAD(, sim_end) ends;
+    uint16_t last_service;
+    bool killed;
+
+    unsigned failure_percent; /* of the calls that can fail for want of resources */
+    size_t memlock_limit;
+    const char *read_only;
+    size_t read_only_length;
+
+    size_t registered_bytes, queue_bytes, peak_locked_bytes;
+    long objects, queue_pairs; /* alive now */
+    uint64_t control_calls;    /* those that would enter the kernel */
+};
+
+struct sim_world {
+    uint64_t now_ms;
+    bool threaded;    /* take a lock in every call, and give channels real descriptors */
+    bool trace;       /* print every event */
+    char replay[128]; /* the command that sim_fail() prints */
+};
+extern struct sim_world sim;
+
+/* Whose code is running. Calls that take no object, such as getifaddrs(), answer for it. */
+extern _Thread_local struct sim_node *sim_caller;
+
+/* Frees all nodes and starts a new world. */
+void sim_reset(uint64_t seed);
+struct sim_node *sim_node_create(const struct sim_port_spec *ports, int count);
+
+/* Does one piece of the fabric's work, picked at random. False if there is none until time passes.
+ */
+bool sim_step(void);
+void sim_advance(uint64_t ms);
+
+void sim_port_set_down(struct sim_port *port, bool down);
+/* Fails one of the node's connected queue pairs. False if it has none. */
+bool sim_break_queue_pair(struct sim_node *node);
+/* What the kernel does after SIGKILL. The node's objects stay valid, so that they can be freed. */
+void sim_kill(struct sim_node *node);
+
+/* Uniform in [0, bound). */
+uint64_t sim_random(uint64_t bound);
+bool sim_chance(unsigned percent);
+void *sim_alloc(size_t size);
+void sim_trace(const char *format, ...) __attribute__((format(printf, 1, 2)));
+_Noreturn void sim_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+#define SIM_REQUIRE(condition, ...) ((condition) ? (void)0 : sim_fail(__VA_ARGS__))
+
+#endif
