@@ -1,0 +1,148 @@
+"""Runs jobs in interleaved rounds and keeps what they print."""
+import re
+import shlex
+import shutil
+import statistics
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from places import Place
+from transports import LIMIT, Transport
+
+# FIGURE VALUE UNIT [COUNTER=GROWTH]...
+RESULT = re.compile(r"^(\S+) (-?\d+(?:\.\d+)?(?:e[-+]\d+)?) (\S+)((?: \w+=\d+)*)$", re.MULTILINE)
+TIMED_OUT = (124, 137)
+FAILURES_TO_GIVE_UP = 2
+
+
+@dataclass(frozen=True)
+class Job:
+    """One mpirun for each transport and round."""
+    name: str
+    program: str
+    figures: tuple[str, ...]
+    options: tuple[str, ...] = ()
+    ranks: int = 2
+    busy_ranks: int = 2  # the others sleep
+    threads: int = 1
+    label: str = ""  # sets its rows apart from the same figures of another job
+    once: bool = False  # counts that need no rounds
+    vbuf_only: bool = False
+    has_limit: bool = False
+
+
+@dataclass(frozen=True)
+class Sample:
+    round: int
+    value: float
+    unit: str
+    counters: Counter[str]
+
+
+class Results:
+    def __init__(self) -> None:
+        self.samples: dict[tuple[Job, str, str], list[Sample]] = defaultdict(list)
+        self.failures: dict[tuple[Job, str], list[str]] = defaultdict(list)
+        self.commands: dict[tuple[Job, str], str] = {}
+        self.errors: list[str] = []  # what jobs wrote to stderr
+
+    def values(self, job: Job, figure: str, transport: str) -> list[float]:
+        return [sample.value for sample in self.samples[job, figure, transport]]
+
+    def median(self, job: Job, figure: str, transport: str) -> float | None:
+        values = self.values(job, figure, transport)
+        return statistics.median(values) if values else None
+
+    def unit(self, job: Job, figure: str) -> str:
+        return next((samples[0].unit for key, samples in self.samples.items()
+                     if samples and key[:2] == (job, figure)), "")
+
+
+@dataclass
+class Runner:
+    place: Place
+    seconds: float | None = None  # for each figure
+    timeout: float | None = None  # for each job
+    output: Path | None = None  # for callgrind's profiles
+
+    @property
+    def emulated(self) -> bool:
+        return self.place.kind == "lab"
+
+    @property
+    def figure_seconds(self) -> float:
+        return self.seconds or (0.6 if self.emulated else 0.1)
+
+    def binding(self, job: Job) -> list[str]:
+        """Ranks spin on a core each, or, where cores are too few, float and yield."""
+        cores = self.place.cores * max(1, len(self.place.hosts))
+        crowded = job.busy_ranks > cores
+        core_for_each_thread = job.threads > 1 and job.busy_ranks * job.threads <= cores
+        return ["--bind-to", "none" if crowded or core_for_each_thread else "core:overload-allowed",
+                "--mca", "mpi_yield_when_idle", str(int(crowded))]
+
+    def program(self, job: Job, transport: Transport) -> tuple[list[str], dict[str, str]]:
+        """The command, and the figure behind each name that it prints."""
+        printed = {figure: figure for figure in job.figures}
+        if job.program != "mpibench":
+            return [f"./{job.program}", *job.options], printed
+        if transport.name == LIMIT and self.place.kind != "host":
+            server = self.place.hosts[0] if self.place.hosts else "localhost"
+            return ["./perftest", server, str(16 << 20 if self.emulated else 1 << 30),
+                    *job.figures], printed
+        if transport.name == LIMIT:
+            printed = {f"bare-{figure}": figure for figure in job.figures
+                       if figure.startswith(("latency:", "bandwidth:"))}
+        return ["./mpibench", "--seconds", f"{self.figure_seconds:g}",
+                "--span", "8M" if self.emulated else "64M", *job.options, *printed], printed
+
+    def time_limit(self, job: Job) -> float:
+        start_up = (30 + 2 * job.ranks) * (6 if self.emulated else 1)
+        return self.timeout or start_up + 20 * self.figure_seconds * len(job.figures)
+
+    def run_job(self, job: Job, transport: Transport, number: int, results: Results) -> None:
+        program, printed = self.program(job, transport)
+        command = [*self.place.mpirun(job.ranks), *self.binding(job), *transport.flags, *program]
+        results.commands[job, transport.name] = shlex.join(command)
+        done = self.place.run(command, self.time_limit(job))
+        for name, value, unit, counters in RESULT.findall(done.stdout):
+            if name in printed:
+                growth = Counter({key: int(count) for key, count
+                                  in (pair.split("=") for pair in counters.split())})
+                results.samples[job, printed.pop(name), transport.name].append(
+                    Sample(number, float(value), unit, growth))
+        profile = self.place.folder / "callgrind.out"
+        if self.output and profile.exists():
+            shutil.move(profile, self.output / f"callgrind.{transport.name}.out")
+        if done.returncode != 0 or printed:
+            failure = "hung" if done.returncode in TIMED_OUT else "failed"
+            failure += f" at {next(iter(printed))}" if printed else " after its last figure"
+            results.failures[job, transport.name].append(f"{failure} in round {number}")
+            print(f"  {transport.name} {failure}", file=sys.stderr)
+        if done.stderr:
+            results.errors.append(f"$ {shlex.join(command)}\n{done.stderr}")
+
+    def run(self, jobs: Sequence[Job], transports: Sequence[Transport], rounds: int,
+            results: Results) -> None:
+        """The order of the transports turns with each round, so that drift favours none."""
+        plan = [(number + 1, job, transport) for number in range(rounds) for job in jobs
+                for transport in rotated(transports, number) if takes_part(job, transport, number)]
+        for step, (number, job, transport) in enumerate(plan, 1):
+            if len(results.failures[job, transport.name]) < FAILURES_TO_GIVE_UP:
+                print(f"[{step}/{len(plan)}] round {number}: {job.name} over {transport.name}",
+                      file=sys.stderr)
+                self.run_job(job, transport, number, results)
+
+
+def rotated(transports: Sequence[Transport], turns: int) -> list[Transport]:
+    first = turns % len(transports)
+    return [*transports[first:], *transports[:first]]
+
+
+def takes_part(job: Job, transport: Transport, rounds_done: int) -> bool:
+    if transport.name == LIMIT:
+        return job.has_limit and rounds_done == 0
+    return (transport.is_vbuf or not job.vbuf_only) and (rounds_done == 0 or not job.once)

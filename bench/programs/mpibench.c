@@ -1,0 +1,261 @@
+/* Times MPI traffic for a given time rather than a given count, so it suits any speed of link. */
+#define _GNU_SOURCE
+#include "mpibench.h"
+#include "quiet.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum { BATCHES = 5, EAGER_SIZE = -1 };
+
+struct options {
+    double seconds;
+    long warmup;
+    size_t span;
+    bool counters;
+};
+
+struct figure {
+    const char *text;
+    const struct pattern *pattern;
+    int size;
+};
+
+void fail(const char *format, ...)
+{
+    int started;
+    char message[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "mpibench: %s\n", message);
+    MPI_Initialized(&started);
+    if (started)
+        MPI_Abort(MPI_COMM_WORLD, 1);
+    exit(2);
+}
+
+static _Noreturn void usage(int status)
+{
+    FILE *to = status ? stderr : stdout;
+    fputs("usage: mpirun -np N mpibench [OPTION]... PATTERN:SIZE...    (latency:8 bandwidth:1M)\n"
+          "Prints 'PATTERN:SIZE VALUE UNIT' for each: the median of five timed batches.\n\n"
+          "  --seconds S    time for each figure, after a warm-up (default 0.15)\n"
+          "  --warmup N     at least so many steps of warm-up (default 2)\n"
+          "  --span SIZE    the most bytes in a window, or in a set of fresh buffers (64M)\n"
+          "  --counters     add the messages sent and the growth of vbuf's counters, summed over\n"
+          "                 the ranks; allows the size 'eager', just under vbuf's eager limit\n\n"
+          "Patterns of two ranks run on ranks 0 and 1; any others connect to both, then sleep.\n",
+          to);
+    for (const struct pattern *pattern = patterns; pattern->name; pattern++)
+        fprintf(to, "  %-14s %s\n", pattern->name, pattern->help);
+    exit(status);
+}
+
+static int parse_size(const char *text)
+{
+    static const char *const suffixes[][3] = {
+        {"", "b", "b"}, {"k", "kb", "kib"}, {"m", "mb", "mib"}, {"g", "gb", "gib"}};
+    char *suffix;
+    unsigned long long number = strtoull(text, &suffix, 10);
+    for (int power = 0; isdigit((unsigned char)*text) && power < 4; power++)
+        for (int i = 0; i < 3; i++)
+            if (strcasecmp(suffix, suffixes[power][i]) == 0 && number <= 1u * INT_MAX >> 10 * power)
+                return (int)(number << 10 * power);
+    fail("'%s' is not a size under 2G, such as 8, 4k or 1M", text);
+}
+
+static double parse_amount(const char *option, const char *text)
+{
+    char *end;
+    double amount = strtod(text, &end);
+    if (end == text || *end || !(amount >= 0 && amount <= 1e6))
+        fail("%s needs a number from 0 to a million, not '%s'", option, text);
+    return amount;
+}
+
+static struct figure parse_figure(const char *text)
+{
+    size_t length = strcspn(text, ":");
+    const char *size = text + length + 1;
+    for (const struct pattern *p = patterns; text[length] && p->name; p++)
+        if (strlen(p->name) == length && strncasecmp(text, p->name, length) == 0)
+            return (struct figure){text, p,
+                                   strcasecmp(size, "eager") ? parse_size(size) : EAGER_SIZE};
+    fail("'%s' is not PATTERN:SIZE; --help lists the patterns", text);
+}
+
+static struct options parse_options(int argc, char **argv)
+{
+    static const struct option known[] = {
+        {"seconds", required_argument, NULL, 's'}, {"warmup", required_argument, NULL, 'w'},
+        {"span", required_argument, NULL, 'p'},    {"counters", no_argument, NULL, 'c'},
+        {"help", no_argument, NULL, 'h'},          {0}};
+    struct options options = {.seconds = 0.15, .warmup = 2, .span = 64 << 20};
+    for (int letter; (letter = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
+        if (letter == 's')
+            options.seconds = parse_amount("--seconds", optarg);
+        else if (letter == 'w')
+            options.warmup = (long)parse_amount("--warmup", optarg);
+        else if (letter == 'p')
+            options.span = parse_size(optarg);
+        else if (letter == 'c')
+            options.counters = true;
+        else
+            usage(letter == 'h' ? 0 : 2);
+    }
+    if (optind == argc)
+        usage(2);
+    return options;
+}
+
+/* Returns the slowest rank's time on every rank, so that all take the same next step. */
+static double time_batch(const struct pattern *pattern, struct trial *trial, long steps,
+                         bool counted)
+{
+    if (pattern->before_batch)
+        pattern->before_batch(trial);
+    if (counted)
+        counters_resume();
+    MPI_Barrier(trial->comm);
+    double start = MPI_Wtime();
+    pattern->run(trial, steps);
+    double seconds = MPI_Wtime() - start;
+    if (counted)
+        counters_pause();
+    MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, trial->comm);
+    return seconds;
+}
+
+static long within_batch_limit(const struct trial *trial, long steps)
+{
+    return trial->max_steps && steps > trial->max_steps ? trial->max_steps : steps;
+}
+
+/* Doubles the batch until it is long enough to judge by, and returns the steps for a timed one. */
+static long warm_up(const struct pattern *pattern, struct trial *trial,
+                    const struct options *options)
+{
+    double wanted = options->seconds / BATCHES;
+    long steps = 1, done = 0;
+    for (int long_batches = 0;;) {
+        double seconds = time_batch(pattern, trial, steps, false);
+        done += steps;
+        /* One long batch may be a connection being made, or a rank that lost its core. */
+        if (seconds < wanted / 2 && steps != trial->max_steps)
+            steps = within_batch_limit(trial, 2 * steps);
+        else if (++long_batches >= 2 && done >= options->warmup)
+            return within_batch_limit(trial, 1 + (long)((double)steps * wanted / seconds));
+    }
+}
+
+static int by_value(const void *a, const void *b)
+{
+    double left = *(const double *)a, right = *(const double *)b;
+    return (left > right) - (left < right);
+}
+
+static void print_value(const struct figure *figure, const struct trial *trial, double step_seconds)
+{
+    enum unit unit = figure->pattern->unit;
+    double rate = (double)trial->messages / step_seconds;
+    if (unit == MESSAGES_PER_S)
+        printf("%s %.0f msg/s", figure->text, rate);
+    else if (unit == MB_PER_S)
+        printf("%s %.3f MB/s", figure->text, rate * trial->size / 1e6);
+    else
+        printf("%s %.4f us", figure->text, step_seconds * (unit == HALF_STEP_US ? 5e5 : 1e6));
+}
+
+static void measure(const struct figure *figure, MPI_Comm comm, const struct options *options)
+{
+    const struct pattern *pattern = figure->pattern;
+    struct trial trial = {.comm = comm, .span = options->span, .threads = pattern->threads};
+    trial.size = figure->size == EAGER_SIZE ? (int)largest_eager_message() : figure->size;
+    MPI_Comm_rank(comm, &trial.rank);
+    MPI_Comm_size(comm, &trial.ranks);
+    pattern->open(&trial);
+
+    double seconds[BATCHES];
+    long steps = warm_up(pattern, &trial, options);
+    for (int i = 0; i < BATCHES; i++)
+        seconds[i] = time_batch(pattern, &trial, steps, true);
+    qsort(seconds, BATCHES, sizeof *seconds, by_value);
+
+    if (trial.rank == 0)
+        print_value(figure, &trial, seconds[BATCHES / 2] / (double)steps);
+    if (trial.rank == 0 && options->counters)
+        printf(" messages=%ld", BATCHES * steps * trial.messages);
+    if (options->counters)
+        counters_print_and_clear(comm);
+    if (trial.rank == 0)
+        putchar('\n');
+    fflush(stdout);
+    trial_close(&trial);
+}
+
+/* Connects every other rank to ranks 0 and 1, and returns a communicator of those two. */
+static MPI_Comm form_pair(int rank, int ranks)
+{
+    MPI_Comm pair = MPI_COMM_NULL;
+    if (ranks == 2)
+        return MPI_COMM_WORLD;
+    for (int peer = rank < 2 ? 2 : 0; peer < (rank < 2 ? ranks : 2); peer++)
+        greet(peer, SHORT_NAP_US);
+    if (rank < 2) {
+        MPI_Group world, two;
+        MPI_Comm_group(MPI_COMM_WORLD, &world);
+        MPI_Group_incl(world, 2, (int[]){0, 1}, &two);
+        MPI_Comm_create_group(MPI_COMM_WORLD, two, 0, &pair);
+        MPI_Group_free(&two);
+        MPI_Group_free(&world);
+    }
+    return pair;
+}
+
+int main(int argc, char **argv)
+{
+    struct options options = parse_options(argc, argv);
+    int wanted = MPI_THREAD_SINGLE, provided, rank, ranks;
+    bool needs_pair = false;
+    for (int i = optind; i < argc; i++) {
+        const struct pattern *pattern = parse_figure(argv[i]).pattern;
+        needs_pair |= !pattern->all_ranks;
+        if (pattern->threads)
+            wanted = MPI_THREAD_MULTIPLE;
+    }
+
+    MPI_Init_thread(NULL, NULL, wanted, &provided);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    if (provided < wanted)
+        fail("this MPI does not provide MPI_THREAD_MULTIPLE");
+    if (ranks < 2)
+        fail("needs at least two ranks: mpirun -np 2 ...");
+    if (options.counters)
+        counters_open();
+
+    MPI_Comm pair = needs_pair ? form_pair(rank, ranks) : MPI_COMM_NULL;
+    for (int i = optind; i < argc; i++) {
+        struct figure figure = parse_figure(argv[i]);
+        if (figure.pattern->all_ranks) {
+            measure(&figure, MPI_COMM_WORLD, &options);
+        } else if (rank < 2) {
+            measure(&figure, pair, &options);
+            if (rank == 0)
+                wake(2, ranks);
+        } else {
+            sleep_until_woken(0);
+        }
+    }
+    counters_close();
+    MPI_Finalize();
+    return 0;
+}
