@@ -1,0 +1,11 @@
+# Builds the MPI test programs into the current folder: make -f PATH/tests/mpi/Makefile
+VPATH := $(dir $(lastword $(MAKEFILE_LIST)))
+CC = mpicc
+CFLAGS = -std=c11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -pthread
+LDFLAGS = -pthread -Wl,--as-needed
+CHECKED = dynamic faults memory messages onesided peers remap sessions threads
+
+all: $(CHECKED) forbid
+$(CHECKED): %: %.o check.o
+$(CHECKED:=.o) check.o: check.h
+.PHONY: all

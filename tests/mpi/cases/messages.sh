@@ -1,0 +1,67 @@
+# shellcheck shell=bash disable=SC2034 # ../case reads the variables
+# Messages by every route, and the rest of MPI.
+
+case_messages() {
+    healthy 2 messages quiet_peer busy_peer zero_copy all early_finalize
+}
+
+case_no_rings() {
+    with max_rings=0
+    healthy 2 messages no_rings all early_finalize
+}
+
+case_finalize_unconnected() {
+    healthy 2 messages early_finalize
+}
+
+case_beyond_4_gib() {
+    TIME_LIMIT=$(by_link 180 1500)
+    healthy 2 messages beyond_4_gib
+}
+
+case_first_contact() {
+    healthy "$(by_link 24 6)" peers first_contact all
+}
+
+case_all_to_all_first() {
+    healthy "$(by_link 24 6)" peers all_to_all
+}
+
+case_one_sided() {
+    healthy "$(by_link 4 2)" onesided all
+}
+
+case_threads() {
+    healthy "$(by_link 4 2)" threads all
+}
+
+case_spawn() {
+    if on_shm; then
+        healthy 2 dynamic all
+    else
+        with links=verbs
+        healthy 2 dynamic spawn_3_times connect_50_times
+    fi
+}
+
+case_spawn_50_times() {
+    TIME_LIMIT=900
+    with links="$LINK"
+    healthy 2 dynamic spawn_50_times
+}
+
+case_sessions() {
+    with stats=1
+    launch 2 sessions "$(by_link 20 4)"
+    reported_traffic
+}
+
+case_mixed_links() {
+    LINK=mixed
+    healthy 4 peers first_contact all
+}
+
+case_mixed_one_sided() {
+    LINK=mixed
+    healthy 4 onesided created allocated shared one_word
+}

@@ -1,0 +1,118 @@
+# shellcheck shell=bash disable=SC2034 # ../case reads the variables
+# The component as Open MPI and its users see it: symbols, parameters and other BTLs.
+
+COMPONENT=$STAGE/components/mca_btl_vbuf.so
+
+case_linkage() {
+    nm --dynamic --defined-only --format=just-symbols "$COMPONENT" | tee symbols
+    [[ $(<symbols) == mca_btl_vbuf_component ]] || fail "it must export the component alone"
+    readelf --dynamic "$COMPONENT" | grep NEEDED | tee libraries
+    grep -q libibverbs libraries || fail "it does not link libibverbs"
+    ! grep -E 'libuc[mpst]|libfabric' libraries || fail "it links another transport"
+}
+
+case_parameters_explained() {
+    local name
+    ompi_info --parsable --param btl vbuf --level 9 >info
+    for name in links if_include if_exclude eager_limit max_send_size max_pinned max_shared \
+        ring_size max_rings cache single_copy recovery_timeout probe_timeout service_level \
+        traffic_class ack_timeout retry_count fallback stats \
+        $(sed -n 's/^mca:btl:vbuf:param:btl_vbuf_\([a-z0-9_]*\):value:.*/\1/p' info); do
+        grep -qE "^mca:btl:vbuf:param:btl_vbuf_$name:help:.{20}" info ||
+            fail "btl_vbuf_$name is not explained"
+    done
+}
+
+# refused NAME=VALUE ALLOWED: one message gives the value and what is allowed, and tcp takes over.
+refused() {
+    SETTINGS=() BTLS=vbuf,tcp,self LINK=none
+    with "$1"
+    launch 2 peers none collectives
+    said_once "btl_vbuf_${1%%=*}" "${1#*=}" "$2"
+}
+
+case_bad_parameters() {
+    refused links=pigeon 'shm.*verbs'
+    refused cache=sometimes 'auto.*hooks.*off'
+    refused fallback=maybe 'allow.*error'
+    refused max_pinned=lots '[0-9]'
+    refused eager_limit=7 '[0-9]{2}'
+    refused retry_count=99 '\b[67]\b'
+    refused service_level=16 '\b15\b'
+    refused recovery_timeout=-5 '\b[01]\b'
+    refused if_include=192.0.2.0/99 'prefix|CIDR|address'
+}
+
+case_untidy_parameters() {
+    with 'links= SHM , Verbs' max_pinned=1GiB max_shared=8M ring_size=128K eager_limit=16k cache=Auto
+    healthy 2 messages quiet_peer busy_peer zero_copy every_size
+}
+
+case_only_when_named() {
+    BTLS=^openib,uct,ofi LINK=none
+    healthy 2 peers all
+}
+
+case_no_link_falls_back() {
+    BTLS=vbuf,tcp,self LINK=none
+    with links=verbs if_include=no_such_device
+    run_checks 2 peers all
+}
+
+case_no_link_is_an_error() {
+    BTLS=vbuf,tcp,self LINK=none
+    with links=verbs if_include=no_such_device fallback=error
+    doomed 2 peers all
+    said no_such_device
+}
+
+case_beside_tcp() {
+    BTLS=vbuf,tcp,self
+    healthy 2 peers all
+}
+
+# Open MPI's own shared memory outranks vbuf, which then serves the other nodes only.
+case_beside_vader() {
+    BTLS=vbuf,sm,self
+    (($(<"$STAGE/ompi-major") > 4)) || BTLS=vbuf,vader,self
+    if on_shm; then LINK=none; fi
+    healthy 4 peers all
+}
+
+case_rank_without_vbuf() {
+    BTLS=vbuf,tcp,self LINK=none TIME_LIMIT=60
+    only_rank 1 env OMPI_MCA_btl=tcp,self OMPI_MCA_opal_mca_base_component_path=SYSTEM_DEFAULT
+    run_checks 2 peers all
+}
+
+case_user_namespaces() {
+    WRAPPER=(unshare --map-current-user)
+    healthy 2 messages copied all
+    healthy 2 onesided copied_window
+}
+
+case_attach_forbidden() {
+    WRAPPER=("$STAGE/bin/forbid" process_vm_readv "$STAGE/bin/forbid" process_vm_writev)
+    healthy 2 messages copied
+}
+
+case_single_copy_off() {
+    with single_copy=0
+    healthy 2 messages copied
+}
+
+case_containers() {
+    # shellcheck disable=SC2016 # the rank's shell expands it
+    WRAPPER=(unshare --map-current-user --keep-caps --pid --fork --ipc --mount-proc
+        sh -c 'mount -t tmpfs tmpfs /dev/shm && exec "$@"' sh)
+    healthy 4 peers first_contact all
+    healthy 2 messages copied mixed_burst
+}
+
+# The stage of another version holds a copy of the component that was built for Open MPI 4.
+case_wrong_open_mpi() {
+    export OMPI_MCA_opal_mca_base_component_path=$STAGE/foreign:SYSTEM_DEFAULT
+    BTLS=vbuf,tcp,self LINK=none
+    run_checks 2 peers all
+    said 'built for'
+}
