@@ -35,3 +35,11 @@ vbuf_check_SOURCES = btl_vbuf/ctl/check/main.c \
 made_up_fabric_LDADD = libvbufctl.la
 made_up_fabric_SOURCES = tests/ctl/made_up_fabric.c
 MOSTLYCLEANFILES = $(EXTRA_PROGRAMS)
+
+# The installation's paths are compiled in.
+$(libvbufctl_la_OBJECTS) $(vbufctl_OBJECTS): Makefile
+
+# A parameter file that names a missing component would stop every job.
+uninstall-hook: vbufctl$(EXEEXT)
+	-test -n "$(DESTDIR)" || ./vbufctl disable --uninstalling
+	-rmdir "$(DESTDIR)$(vbufctl_libexecdir)"
