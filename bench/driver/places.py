@@ -124,7 +124,7 @@ def enter_lab(place: Place, component: Path, cleanup: contextlib.ExitStack) -> N
             os.environ["LAB"] = cleanup.enter_context(
                 tempfile.TemporaryDirectory(prefix="vbuf-bench-", dir="/var/tmp"))
         os.environ.update(LAB_NODES="1", LAB_CPUS="2")
-        os.environ.setdefault("LAB_PORT", "22230")
+        os.environ.setdefault("LAB_PORT", "22260")
         print("Starting the lab", file=sys.stderr)
         cleanup.callback(output_of, LAB, "down")
         output_of(LAB, "up")

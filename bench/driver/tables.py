@@ -87,6 +87,9 @@ class Tables:
 
     def ratio_verdicts(self, jobs: Sequence[Job], least: float, mean: float | None = None) -> str:
         target = (f"mean {mean:g} or more, " if mean else "") + f"none under {least:g}"
+        absent = [rival for rival in self.rivals if not all(
+            self.results.values(job, figure, rival) for job in jobs for figure in job.figures)]
+        caveat = f", but without {' and '.join(absent)} for some figures" if absent else ""
         lines = []
         for name in self.vbufs:
             ratios = {row_name(job, figure): self.ratio(job, figure, name)
@@ -100,7 +103,7 @@ class Tables:
             geometric = statistics.geometric_mean(known.values())
             holds = known[worst] >= least and geometric >= (mean or 0)
             lines.append(f"- {name}: geometric mean {geometric:.3f}, worst {known[worst]:.3f} "
-                         f"({worst}). Target: {target}: {met(holds)}.")
+                         f"({worst}). Target: {target}: {met(holds)}{caveat}.")
         return "\n".join(lines)
 
     def bound_verdicts(self, job: Job, figure: str, most: float | None) -> str:
