@@ -91,8 +91,7 @@ class Runner:
             return [f"./{job.program}", *job.options], printed
         if transport.name == LIMIT and self.place.kind != "host":
             server = self.place.hosts[0] if self.place.hosts else "localhost"
-            return ["./perftest", server, str(16 << 20 if self.emulated else 1 << 30),
-                    *job.figures], printed
+            return ["./perftest", server, *job.figures], printed
         if transport.name == LIMIT:
             printed = {f"bare-{figure}": figure for figure in job.figures
                        if figure.startswith(("latency:", "bandwidth:"))}

@@ -110,8 +110,8 @@ def build_programs(folder: Path, wanted: Sequence[str]) -> None:
     for name in wanted:
         program = folder / name
         if not program.exists() or program.stat().st_mtime < newest:
-            output_of(str(mpicc), "-std=c11", "-O2", "-g", "-pthread", "-o", str(program),
-                      *(str(sources / file) for file in PROGRAMS[name]))
+            output_of(str(mpicc), "-std=c11", "-D_GNU_SOURCE", "-O2", "-g", "-pthread",
+                      "-o", str(program), *(str(sources / file) for file in PROGRAMS[name]))
     for name in SCRIPTS:
         shutil.copy(sources / name, folder)
 

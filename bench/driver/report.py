@@ -19,7 +19,7 @@ LIBRARY_VERSIONS = {
            "print(f().decode())",
     "libfabric": "print(*divmod(CDLL('libfabric.so.1').fi_version(), 1 << 16), sep='.')"}
 MACHINE = ("uname -srm; sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo; "
-           "echo memlock $(ulimit -l); ls /sys/class/infiniband")
+           "echo memlock $(ulimit -l); ls -1 /sys/class/infiniband")
 
 
 def first_line(*command: str) -> str:
@@ -37,10 +37,10 @@ def method(runner: Runner, tables: Tables, rounds: int) -> str:
                   for name, code in LIBRARY_VERSIONS.items() if name in tables.transports)]
     limit = ("a cache line crossing plus one core's memcpy" if place.kind == "host" else "perftest")
     return "\n".join([
-        f"- Measured on {place.description}, {time.strftime('%Y-%m-%d')}: {place.cores} cores, "
-        f"{', '.join(machine)}.",
+        f"- Measured on {place.description}, {time.strftime('%Y-%m-%d')}: {', '.join(machine)}; "
+        f"cores: {place.cores}.",
         f"- Versions: {', '.join(versions)}.",
-        f"- Timings are medians of {rounds} interleaved rounds, ± half the range.",
+        f"- Interleaved rounds: {rounds}. Timings are their medians, ± half the range.",
         f"- A ratio is to the better of {' and '.join(tables.rivals)}; above 1, vbuf leads.",
         *([f"- '{LIMIT}' is {limit}, measured once."] if LIMIT in tables.transports else []),
         "- Each busy rank is bound to a core. Where they outnumber the cores, ranks are unbound "

@@ -3,7 +3,6 @@
  * answer has arrived and no waiting is counted. There are several dumps, since one late answer
  * spoils a dump.
  */
-#define _GNU_SOURCE
 #include <mpi.h>
 #include <stdint.h>
 #include <stdio.h>

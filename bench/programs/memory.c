@@ -1,5 +1,4 @@
 /* What a transport pins and shares, as the kernel reports it. */
-#define _GNU_SOURCE
 #include "quiet.h"
 
 #include <stdio.h>

@@ -1,5 +1,4 @@
 /* Times MPI traffic for a given time rather than a given count, so it suits any speed of link. */
-#define _GNU_SOURCE
 #include "mpibench.h"
 #include "quiet.h"
 

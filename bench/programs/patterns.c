@@ -1,5 +1,4 @@
 /* The traffic that mpibench times. Nothing here knows which transport carries it. */
-#define _GNU_SOURCE
 #include "mpibench.h"
 
 #include <pthread.h>
