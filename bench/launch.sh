@@ -9,6 +9,8 @@ launch() {
     # shellcheck source=scripts/setup.sh
     source "$bench/../scripts/setup.sh"
     [[ " $* " != *' --no-install '* ]] || export NO_INSTALL=1
-    [[ -x /usr/bin/python3 ]] || install_packages python3 || exit
+    if [[ ! -x /usr/bin/python3 ]]; then
+        install_packages python3 "${BUILD_PACKAGES[@]}" && [[ -x /usr/bin/python3 ]] || exit 1
+    fi
     exec /usr/bin/python3 -B "$bench/driver/$module.py" "$@"
 }

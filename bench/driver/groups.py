@@ -1,4 +1,6 @@
 """What the comparison measures, group by group, and the target of each."""
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,6 @@
 """Runs jobs in interleaved rounds and keeps what they print."""
+from __future__ import annotations
+
 import re
 import shlex
 import shutil

@@ -1,4 +1,6 @@
 """Turns results into Markdown tables that also read well in a terminal."""
+from __future__ import annotations
+
 import statistics
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
