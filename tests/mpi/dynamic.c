@@ -56,8 +56,10 @@ static void repeat(int times, void (*meet)(MPI_Comm *others))
     EXPECT(settled, "connections %lu to %lu, QPs %lu to %lu, bytes %lu to %lu, fds %lu to %lu",
            after_first.connections, now.connections, after_first.queue_pairs, now.queue_pairs,
            after_first.memory, now.memory, after_first.descriptors, now.descriptors);
-    EXPECT(process_status("RssAnon") <= resident + 4 * MIB, "resident memory grew from %lu to %lu",
-           resident, process_status("RssAnon"));
+    /* Open MPI 5 itself keeps about 100 KiB for each job that it has met. */
+    uint64_t allowance = OMPI_MAJOR_VERSION >= 5 ? 8 * MIB : 2 * MIB;
+    EXPECT(process_status("RssAnon") <= resident + allowance,
+           "resident memory grew from %lu to %lu", resident, process_status("RssAnon"));
     expect_carried((uint64_t)times * LARGE);
 }
 

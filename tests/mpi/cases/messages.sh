@@ -50,10 +50,15 @@ case_spawn_50_times() {
     healthy 2 dynamic spawn_50_times
 }
 
+# Open MPI 5 leaks descriptors of its own with every session, so tcp gives the number to expect.
 case_sessions() {
+    local over_tcp
+    BTLS=tcp,self launch 2 sessions "$(by_link 20 3)"
+    over_tcp=$(grep -oP 'leaked: \K\d+' out)
     with stats=1
-    launch 2 sessions "$(by_link 20 4)"
+    launch 2 sessions "$(by_link 20 3)"
     reported_traffic
+    (($(grep -oP 'leaked: \K\d+' out) <= over_tcp)) || fail "vbuf leaks descriptors"
 }
 
 case_mixed_links() {
