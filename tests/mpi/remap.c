@@ -169,7 +169,7 @@ static void heap_trim(void)
 
 static void read_only(void)
 {
-    static const char constant[MIB] = {1, 2, 3, [MIB - 1] = 4};
+    static const char constant[MIB] = "the rest is zero";
     char *buffer = map_pages(SIZE);
     transfer_in(buffer, SIZE / 2, 1); /* caches the first half as writable at rank 0 */
     fill(buffer, SIZE, 0);
