@@ -103,7 +103,7 @@ struct rdma_event_channel *rdma_create_event_channel(void)
         return NULL;
     }
     struct channel *channel = sim_alloc(sizeof(*channel));
-    sim_events_open(&channel->events);
+    sim_events_open(&channel->events, sim_caller);
     channel->channel.fd = channel->events.fd;
     channel->node = sim_caller;
     channel->node->objects++;
@@ -206,9 +206,9 @@ static void destroy_end(struct sim_end *end)
 static struct sim_end *unfetched_request(const struct sim_end *listener)
 {
     const struct sim_event *event;
-    TAILQ_FOREACH(event, &channel_of(listener)->events.queue, link)
-    if (event->cm.listen_id == &listener->id)
-        return event->subject;
+    TAILQ_FOREACH (event, &channel_of(listener)->events.queue, link)
+        if (event->cm.listen_id == &listener->id)
+            return event->subject;
     return NULL;
 }
 
@@ -313,6 +313,8 @@ static void take_private_data(struct sim_end *end, const void *data, uint8_t len
     end->param.private_data_len = length;
     if (length > 0)
         memcpy(end->private_data, data, length);
+    if (end->node->tamper_with_greeting)
+        end->node->tamper_with_greeting(end->private_data, length);
 }
 
 static void take_parameters(struct sim_end *end, const struct rdma_conn_param *param, uint8_t limit)
@@ -404,10 +406,10 @@ static void deliver_request(struct sim_end *end, struct sim_port *port)
 {
     in_port_t service = *service_of(&end->id.route.addr.dst_addr);
     struct sim_end *listener;
-    LIST_FOREACH(listener, &port->node->ends, of_node)
-    if (listener->state == SIM_LISTENING && listener->port == port &&
-        rdma_get_src_port(&listener->id) == service)
-        break;
+    LIST_FOREACH (listener, &port->node->ends, of_node)
+        if (listener->state == SIM_LISTENING && listener->port == port &&
+            rdma_get_src_port(&listener->id) == service)
+            break;
     if (!listener) {
         give_up(end, RDMA_CM_EVENT_REJECTED, sim_is_iwarp(end) ? -ECONNREFUSED : NO_SUCH_SERVICE);
         return;

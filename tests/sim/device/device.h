@@ -20,6 +20,7 @@ struct sim_event {
 
 struct sim_events {
     TAILQ_HEAD(, sim_event) queue;
+    struct sim_node *node;
     int fd; /* readable while the queue holds an event; -1 without threads */
 };
 
@@ -136,7 +137,7 @@ void sim_wake(struct sim_end *end);
 struct sim_port *sim_port_at(struct sim_node *from, const struct sockaddr *address);
 bool sim_path_works(const struct sim_port *from, const struct sim_port *to);
 bool sim_call_fails(struct sim_node *node);
-void sim_events_open(struct sim_events *events);
+void sim_events_open(struct sim_events *events, struct sim_node *node);
 void sim_events_close(struct sim_events *events);
 struct sim_event *sim_events_add(struct sim_events *events, void *subject);
 struct sim_event *sim_events_take(struct sim_events *events);
@@ -146,8 +147,7 @@ void sim_events_withdraw(struct sim_events *events, const void *subject);
 void sim_forget_regions(void);
 bool sim_lock_pages(struct sim_node *node, size_t *account, size_t bytes);
 void *sim_local_memory(const struct ibv_pd *pd, const struct ibv_sge *sge, unsigned access);
-void *sim_remote_memory(const struct ibv_pd *pd, const struct sim_request *request,
-                        unsigned access);
+const char *sim_remote_fault(const struct ibv_pd *pd, const struct sim_request *request);
 void sim_complete(struct ibv_cq *cq, struct sim_completion completion, bool solicited);
 void sim_purge_completions(struct ibv_cq *cq, const struct sim_end *end);
 extern const struct ibv_context_ops sim_context_ops;

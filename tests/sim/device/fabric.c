@@ -119,8 +119,9 @@ static void bag_add(struct bag *bag, void *item)
 
 /* ---- Event queues ---- */
 
-void sim_events_open(struct sim_events *events)
+void sim_events_open(struct sim_events *events, struct sim_node *node)
 {
+    events->node = node;
     TAILQ_INIT(&events->queue);
     events->fd = sim.threaded ? eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE) : -1;
 }
@@ -130,6 +131,7 @@ struct sim_event *sim_events_add(struct sim_events *events, void *subject)
     struct sim_event *event = sim_alloc(sizeof(*event));
     event->subject = subject;
     TAILQ_INSERT_TAIL(&events->queue, event, link);
+    events->node->events++;
     if (events->fd >= 0)
         eventfd_write(events->fd, 1);
     return event;
@@ -141,6 +143,7 @@ static struct sim_event *unlink_event(struct sim_events *events, struct sim_even
     if (events->fd >= 0)
         eventfd_read(events->fd, &one);
     TAILQ_REMOVE(&events->queue, event, link);
+    events->node->events--;
     return event;
 }
 
@@ -226,7 +229,7 @@ static struct sim_device *create_device(struct sim_port *port, int index)
     device->device.transport_type = iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
     snprintf(device->device.name, sizeof(device->device.name), "%s_%d", device->profile->name,
              index);
-    sim_events_open(&device->events);
+    sim_events_open(&device->events, port->node);
     device->context = (struct ibv_context){.device = &device->device,
                                            .ops = sim_context_ops,
                                            .cmd_fd = -1,
@@ -375,9 +378,9 @@ bool sim_break_queue_pair(struct sim_node *node)
     SIM_LOCKED();
     struct sim_end *end, *victim = NULL;
     unsigned candidates = 0;
-    LIST_FOREACH(end, &node->ends, of_node)
-    if (end->id.qp && end->id.qp->state == IBV_QPS_RTS && sim_random(++candidates) == 0)
-        victim = end;
+    LIST_FOREACH (end, &node->ends, of_node)
+        if (end->id.qp && end->id.qp->state == IBV_QPS_RTS && sim_random(++candidates) == 0)
+            victim = end;
     if (!victim)
         return false;
     struct sim_event *event = sim_events_add(&victim->port->device->events, victim->id.qp);
@@ -393,8 +396,7 @@ void sim_kill(struct sim_node *node)
     sim_trace("node %d: killed", node->index);
     node->killed = true;
     struct sim_end *end;
-    LIST_FOREACH(end, &node->ends, of_node)
-    {
+    LIST_FOREACH (end, &node->ends, of_node) {
         sim_hang_up(end);
         sim_qp_fail(end, IBV_WC_WR_FLUSH_ERR);
     }

@@ -74,17 +74,21 @@ struct sim_node {
     size_t memlock_limit;
     const char *read_only;
     size_t read_only_length;
+    /* These may change what it sends: payloads and immediate data, and rdma_cm's private data. */
+    void (*tamper)(void *bytes, size_t size);
+    void (*tamper_with_greeting)(void *bytes, size_t size);
 
     size_t registered_bytes, queue_bytes, peak_locked_bytes;
     long objects, queue_pairs; /* alive now */
+    long events;               /* unread, on any channel */
     uint64_t control_calls;    /* those that would enter the kernel */
 };
 
 struct sim_world {
     uint64_t now_ms;
-    bool threaded;    /* take a lock in every call, and give channels real descriptors */
-    bool trace;       /* print every event */
-    char replay[128]; /* the command that sim_fail() prints */
+    bool threaded; /* take a lock in every call, and give channels real descriptors */
+    bool has_liar; /* a request that the peer turns down only breaks the connection */
+    bool trace;    /* print every event */
 };
 extern struct sim_world sim;
 
@@ -101,6 +105,8 @@ bool sim_step(void);
 void sim_advance(uint64_t ms);
 
 void sim_port_set_down(struct sim_port *port, bool down);
+/* The pages are replaced: the regions that hold any of them must not be used again. */
+void sim_release_pages(const void *base, size_t size);
 /* Fails one of the node's connected queue pairs. False if it has none. */
 bool sim_break_queue_pair(struct sim_node *node);
 /* What the kernel does after SIGKILL. The node's objects stay valid, so that they can be freed. */

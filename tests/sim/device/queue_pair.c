@@ -296,6 +296,10 @@ static bool fetch_request(struct sim_end *end)
         if (!(request->wr.send_flags & IBV_SEND_INLINE))
             dma(request->payload, sim_local_memory(qp->qp.pd, &request->sge, 0),
                 request->sge.length);
+        if (end->node->tamper)
+            end->node->tamper(request->payload, request->sge.length);
+        if (end->node->tamper && request->wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+            end->node->tamper(&request->wr.imm_data, sizeof request->wr.imm_data);
         if (request->wr.opcode != IBV_WR_SEND)
             cut_into_pieces(request);
         request->done = sim_is_iwarp(end); /* TCP has it, which is not to say that it arrives */
@@ -314,17 +318,33 @@ static struct sim_qp *responder(const struct sim_end *end)
     return answers ? qp : NULL;
 }
 
+/* A request that the peer's device turns down is a fault of the sender, unless it was misled. */
+static bool turned_down(struct sim_end *end, const struct sim_request *request)
+{
+    const struct sim_qp *peer = sim_qp_of(end->peer);
+    const struct sim_receive *receive = STAILQ_FIRST(&peer->receives);
+    enum ibv_wr_opcode opcode = request->wr.opcode;
+    const char *fault = opcode == IBV_WR_SEND ? NULL : sim_remote_fault(peer->qp.pd, request);
+    if (!receive && (opcode == IBV_WR_SEND || opcode == IBV_WR_RDMA_WRITE_WITH_IMM))
+        fault = "with no receive posted, and there is no RNR retry";
+    else if (opcode == IBV_WR_SEND && request->sge.length > receive->sge.length)
+        fault = "that is longer than its receive";
+    if (!fault)
+        return false;
+    SIM_REQUIRE(sim.has_liar, "node %d: a request of %u bytes to node %d %s", end->node->index,
+                request->sge.length, end->peer->node->index, fault);
+    sim_qp_fail(end, IBV_WC_REM_ACCESS_ERR);
+    sim_drop_wire(end);
+    return true;
+}
+
 static void consume_receive(struct sim_qp *qp, const struct sim_request *request)
 {
-    int node = qp->end->node->index;
     struct sim_receive *receive = STAILQ_FIRST(&qp->receives);
-    SIM_REQUIRE(receive, "node %d: receiver not ready: a send came with no receive posted", node);
     STAILQ_REMOVE_HEAD(&qp->receives, link);
     struct ibv_wc wc = {
         .wr_id = receive->wr_id, .opcode = IBV_WC_RECV, .byte_len = request->sge.length};
     if (request->wr.opcode == IBV_WR_SEND) {
-        SIM_REQUIRE(wc.byte_len <= receive->sge.length, "node %d: %u bytes for a receive of %u",
-                    node, wc.byte_len, receive->sge.length);
         dma(sim_local_memory(qp->qp.pd, &receive->sge, IBV_ACCESS_LOCAL_WRITE), request->payload,
             wc.byte_len);
     } else {
@@ -357,9 +377,11 @@ static bool land_request(struct sim_end *end)
     struct sim_qp *qp = sim_qp_of(end), *peer = request ? responder(end) : NULL;
     if (!peer)
         return false;
+    if (turned_down(end, request))
+        return true;
     peer->has_received = true;
     if (request->pieces_left > 0) {
-        char *target = sim_remote_memory(peer->qp.pd, request, IBV_ACCESS_REMOTE_WRITE);
+        char *target = (char *)request->wr.wr.rdma.remote_addr;
         struct sim_piece piece = request->pieces[--request->pieces_left];
         if (piece.length > 0)
             dma(target + piece.offset, request->payload + piece.offset, piece.length);
@@ -385,13 +407,14 @@ static bool answer_read(struct sim_end *end)
 {
     struct sim_qp *qp = sim_qp_of(end);
     struct sim_request *request = qp ? STAILQ_FIRST(&qp->reads) : NULL;
-    struct sim_qp *peer = request ? responder(end) : NULL;
-    if (!peer)
+    if (!request || !responder(end))
         return false;
+    if (turned_down(end, request))
+        return true;
     STAILQ_REMOVE_HEAD(&qp->reads, in_transit);
     unsigned access = IBV_ACCESS_LOCAL_WRITE | (sim_is_iwarp(end) ? IBV_ACCESS_REMOTE_WRITE : 0);
-    dma(sim_local_memory(qp->qp.pd, &request->sge, access),
-        sim_remote_memory(peer->qp.pd, request, IBV_ACCESS_REMOTE_READ), request->sge.length);
+    dma(sim_local_memory(qp->qp.pd, &request->sge, access), (void *)request->wr.wr.rdma.remote_addr,
+        request->sge.length);
     qp->reads_out--;
     record_landing(end, request);
     return true;

@@ -13,6 +13,7 @@ enum { PAGE = 4096, CQE_BYTES = 64, REMOTE_KEY = 0x40000000 };
 struct region {
     struct ibv_mr mr;
     unsigned access;
+    bool stale;
 };
 
 struct completion_channel {
@@ -243,39 +244,50 @@ int ibv_dereg_mr(struct ibv_mr *mr)
     return destroy_object(mr->context, mr);
 }
 
+void sim_release_pages(const void *base, size_t size)
+{
+    for (uint32_t i = 0; i < region_count; i++) {
+        struct region *region = regions[i];
+        if (region && (uintptr_t)region->mr.addr < (uintptr_t)base + size &&
+            (uintptr_t)base < (uintptr_t)region->mr.addr + region->mr.length)
+            region->stale = true;
+    }
+}
+
 void sim_forget_regions(void)
 {
     region_count = 0;
 }
 
-static void *checked_memory(const char *side, const struct ibv_pd *pd, struct ibv_sge range,
-                            unsigned access)
+/* What is wrong with an access, or NULL. */
+static const char *access_fault(const struct ibv_pd *pd, struct ibv_sge range, unsigned access)
 {
+    const struct region *region = range.lkey - 1 < region_count ? regions[range.lkey - 1] : NULL;
     if (range.length == 0)
         return NULL;
-    int node = node_of(pd->context)->index;
-    const struct region *region = range.lkey - 1 < region_count ? regions[range.lkey - 1] : NULL;
-    SIM_REQUIRE(region, "node %d: %s access with a key that is not registered", node, side);
-    SIM_REQUIRE(region->mr.pd == pd, "node %d: %s access with another domain's key", node, side);
+    if (!region || region->mr.pd != pd)
+        return "with a key that is not registered in its domain";
+    if (region->stale)
+        return "to pages that were replaced";
     uint64_t offset = range.addr - (uintptr_t)region->mr.addr;
-    SIM_REQUIRE(offset <= region->mr.length && range.length <= region->mr.length - offset,
-                "node %d: %s access outside the region", node, side);
-    SIM_REQUIRE((region->access & access) == access,
-                "node %d: %s access needs rights %#x, and the region has %#x", node, side, access,
-                region->access);
-    return (void *)range.addr;
+    if (offset > region->mr.length || range.length > region->mr.length - offset)
+        return "outside the region";
+    return (region->access & access) == access ? NULL : "without the right to it";
 }
 
 void *sim_local_memory(const struct ibv_pd *pd, const struct ibv_sge *sge, unsigned access)
 {
-    return checked_memory("local", pd, *sge, access);
+    const char *fault = access_fault(pd, *sge, access);
+    SIM_REQUIRE(!fault, "node %d: local access %s", node_of(pd->context)->index, fault);
+    return (void *)sge->addr;
 }
 
-void *sim_remote_memory(const struct ibv_pd *pd, const struct sim_request *request, unsigned access)
+const char *sim_remote_fault(const struct ibv_pd *pd, const struct sim_request *request)
 {
     struct ibv_sge range = {request->wr.wr.rdma.remote_addr, request->sge.length,
                             request->wr.wr.rdma.rkey ^ REMOTE_KEY};
-    return checked_memory("remote", pd, range, access);
+    bool is_read = request->wr.opcode == IBV_WR_RDMA_READ;
+    return access_fault(pd, range, is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE);
 }
 
 /* ---- Completions ---- */
@@ -289,7 +301,7 @@ struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
     SIM_LOCKED();
     struct completion_channel *channel = create_object(context, sizeof(*channel));
-    sim_events_open(&channel->events);
+    sim_events_open(&channel->events, node_of(context));
     channel->channel = (struct ibv_comp_channel){.context = context, .fd = channel->events.fd};
     return &channel->channel;
 }

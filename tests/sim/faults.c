@@ -1,0 +1,238 @@
+/* One named fault at a time. The seed picks the kind of device and the order of events. */
+#include "scenarios.h"
+
+#include <string.h>
+
+void scenario_routes(uint64_t seed)
+{
+    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
+    job_start(2, &port, 1);
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1];
+    const struct vbuf_traffic *traffic = a->counters.traffic[VBUF_VERBS];
+    SIM_REQUIRE(a->node->queue_pairs == 0, "a connection was made before its first use");
+
+    send_message(a, b, VBUF_PORT_MESSAGE, 8);
+    job_complete(SECONDS);
+    SIM_REQUIRE(traffic[VBUF_ROUTE_SLOT].messages == 1, "a small message took no slot");
+    send_message(a, b, VBUF_PORT_MESSAGE, 8 * KIB);
+    job_complete(SECONDS);
+    SIM_REQUIRE(traffic[VBUF_ROUTE_PULL].messages == 1, "a quiet peer did not pull");
+    start_transfer(a, b, VBUF_GET, 300 * KIB);
+    start_transfer(a, b, VBUF_PUT, 300 * KIB);
+    job_complete(SECONDS);
+    SIM_REQUIRE(traffic[VBUF_ROUTE_GET].bytes == 300 * KIB &&
+                    traffic[VBUF_ROUTE_PUT].bytes == 300 * KIB,
+                "transfers were copied");
+
+    /* Every size up to beyond any inline limit. */
+    for (size_t size = 0; size <= 1100; size++) {
+        send_message(a, b, VBUF_PORT_MESSAGE, size);
+        job_complete(SECONDS);
+    }
+    SIM_REQUIRE(traffic[VBUF_ROUTE_RING].messages > 1000, "a busy peer was granted no ring");
+    SIM_REQUIRE(a->counters.reconnections == 0, "a healthy connection was made again");
+    job_finish();
+}
+
+void scenario_flood(uint64_t seed)
+{
+    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
+    job_start(6, &port, 1);
+    struct rank *victim = &job.ranks[0];
+    for (int i = 1; i <= 3; i++) /* the others have yet to connect */
+        greet(&job.ranks[i], victim, i * i * i);
+    victim->stopped_until = sim.now_ms + 3 * victim->config.recovery_timeout * SECONDS;
+    for (struct rank *rank = victim + 1; rank < job.ranks + job.size; rank++)
+        for (int i = 0; i < 2000; i++)
+            send_message(rank, victim, sim_random(2), sim_random(i % 50 ? 400 : 30000));
+    job_complete(victim->stopped_until + 70 * SECONDS);
+    SIM_REQUIRE(job.ranks[1].counters.credit_stalls > 0, "the flood never ran out of credits");
+    job_finish();
+}
+
+void scenario_computing_target(uint64_t seed)
+{
+    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
+    job_start(3, &port, 1);
+    struct rank *target = &job.ranks[0];
+    greet(&job.ranks[1], target, 40);
+    target->computes_until = UINT64_MAX;
+    for (int round = 0; round < 20; round++) {
+        target->node->failure_percent = round >= 10 ? 100 : 0; /* it can pin nothing more */
+        for (int i = 1; i < job.size; i++) {
+            add_to_tally(&job.ranks[i], target);
+            start_transfer(&job.ranks[i], target, round % 2 ? VBUF_GET : VBUF_PUT, 50 * KIB);
+        }
+        job_complete(5 * SECONDS);
+    }
+    SIM_REQUIRE(target->counters.atomics_served == 40, "the target did not serve 40 atomics");
+    target->computes_until = 0;
+    job_finish();
+}
+
+static void start_mixed_traffic(struct rank *a, struct rank *b)
+{
+    for (int i = 0; i < 30; i++) {
+        start_any_operation(a, b);
+        start_any_operation(b, a);
+    }
+    for (uint64_t turns = sim_random(100); turns > 0; turns--) {
+        sim_step();
+        rank_progress(sim_chance(50) ? a : b);
+    }
+}
+
+void scenario_lost_rail(uint64_t seed)
+{
+    int profile = seed / 2 % SIM_PROFILES;
+    struct sim_port_spec ports[] = {plain_port(profile, 1, 100), plain_port(profile, 2, 100)};
+    job_start(2, ports, 2);
+    job.largest_transfer = 2 * MIB;
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1];
+    struct sim_port *lost = &a->node->ports[seed % 2];
+    move_bulk(a, b);
+    start_transfer(a, b, VBUF_GET, job.largest_transfer);
+    start_mixed_traffic(a, b);
+    lost->cut = true;
+    job_complete(30 * SECONDS);
+    job_run_for(100 * SECONDS);
+    move_bulk(a, b);
+
+    lost->cut = false;
+    job_run_for(100 * SECONDS);
+    SIM_REQUIRE(share_of_bulk(a, b, lost) > 30, "a rail that came back is not used again");
+    job_finish();
+}
+
+static void require_mention(const struct rank *rank, const char *word)
+{
+    SIM_REQUIRE(strstr(rank->message, word), "no \"%s\" in: %s", word, rank->message);
+}
+
+void scenario_lost_fabric(uint64_t seed)
+{
+    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
+    job_start(2, &port, 1);
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1];
+    greet(a, b, 1);
+    a->node->ports[0].cut = true;
+    send_message(a, b, VBUF_PORT_MESSAGE, 8);
+    job_run_for((a->config.recovery_timeout - 1) * SECONDS);
+    a->may_lose_peers = b->may_lose_peers = true;
+    job_run_for(30 * SECONDS);
+    EACH_RANK (rank) { /* b only waits for a message, and finds out by its probes */
+        SIM_REQUIRE(rank->failures == 1, "rank %d reported %d times", rank->index, rank->failures);
+        require_mention(rank, "host0");
+        require_mention(rank, "host1");
+        require_mention(rank, port.profile->name);
+    }
+    job_destroy();
+}
+
+void scenario_killed_peer(uint64_t seed)
+{
+    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
+    job_start(3, &port, 1);
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1], *victim = &job.ranks[2];
+    if (seed % 2)
+        greet(a, victim, 40);
+    start_mixed_traffic(a, victim);
+    sim_kill(victim->node);
+    send_message(a, victim, VBUF_PORT_MESSAGE, 8);
+    a->may_lose_peers = true;
+    job_run_for(a->config.recovery_timeout * SECONDS);
+    SIM_REQUIRE(a->failures == 1, "the death was reported %d times", a->failures);
+    require_mention(a, victim->host);
+
+    send_message(a, b, VBUF_PORT_MESSAGE, 8 * KIB);
+    job_run_for(SECONDS);
+    SIM_REQUIRE(b->awaited == 0, "the survivors no longer talk");
+    vbuf_leave(rank_enter(a));
+    job_run_for(SECONDS);
+    SIM_REQUIRE(vbuf_has_left(rank_enter(a)), "a dead peer keeps a rank from leaving");
+    job_destroy();
+}
+
+void scenario_low_memlock(uint64_t seed)
+{
+    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
+    const size_t budgets[] = {896 * KIB, 896 * KIB, 7 * MIB, 1024 * MIB, 16 * KIB};
+    job_create(VBUF_COUNT(budgets));
+    job.largest_transfer = 2 * MIB;
+    EACH_RANK (rank) {
+        rank_place(rank, &port, 1);
+        rank->node->memlock_limit = rank->config.max_pinned = budgets[rank->index];
+        SIM_REQUIRE(rank_try_open(rank) == (rank->index < 4), "rank %d: %s", rank->index,
+                    rank->message);
+    }
+    SIM_REQUIRE(job.ranks[4].warnings == 1, "a hopeless budget got no single message");
+    require_mention(&job.ranks[4], "max_pinned");
+    for (int i = 0; i < 16; i++)
+        if (i / 4 != i % 4)
+            start_transfer(&job.ranks[i / 4], &job.ranks[i % 4], VBUF_GET, 2 * MIB);
+    job_complete(SECONDS);
+    SIM_REQUIRE(job.ranks[0].counters.traffic[VBUF_VERBS][VBUF_ROUTE_COPY].bytes > 0,
+                "nothing was copied, though the budget is below the size of a transfer");
+    job_finish();
+}
+
+void scenario_read_only_source(uint64_t seed)
+{
+    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
+    job_start(2, &port, 1);
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1];
+    greet(a, b, 1);
+    job.read_only_sources = true;
+    start_transfer(b, a, VBUF_GET, 200 * KIB);
+    job_complete(SECONDS);
+    start_transfer(a, b, VBUF_PUT, 200 * KIB);
+    job_complete(SECONDS);
+    SIM_REQUIRE(b->counters.traffic[VBUF_VERBS][VBUF_ROUTE_GET].bytes == 200 * KIB &&
+                    a->counters.traffic[VBUF_VERBS][VBUF_ROUTE_PUT].bytes == 200 * KIB,
+                "a read-only source was copied");
+    job_finish();
+}
+
+/* A request starts with its wire version. */
+static void raise_version(void *bytes, size_t size)
+{
+    if (size > 0)
+        ++*(uint8_t *)bytes;
+}
+
+void scenario_strangers(uint64_t seed)
+{
+    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
+    job_start(4, &port, 1);
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1];
+    struct rank *stranger = &job.ranks[2], *newer = &job.ranks[3];
+    char why[VBUF_TEXT_SIZE];
+    struct vbuf_card card = a->card;
+    card.version++;
+    SIM_REQUIRE(!vbuf_peer_add(rank_enter(b), &card, sizeof card, why) && strstr(why, "version"),
+                "a card of another wire version was taken");
+
+    /* The stranger knows where to call, but not the secret. */
+    const uint64_t secret = a->card.secret;
+    a->card.secret ^= UINT64_C(1) << sim_random(64);
+    stranger->may_lose_peers = true;
+    send_message(stranger, a, VBUF_PORT_MESSAGE, 8);
+    a->card.secret = secret;
+    job_run_for(SECONDS);
+    uint64_t refused = a->counters.refused_connections;
+    SIM_REQUIRE(refused > 0, "a wrong secret was not refused");
+
+    newer->node->tamper_with_greeting = raise_version;
+    newer->may_lose_peers = true;
+    send_message(newer, a, VBUF_PORT_MESSAGE, 8);
+    job_run_for(90 * SECONDS);
+    SIM_REQUIRE(a->counters.refused_connections > refused, "a wrong version was not refused");
+    SIM_REQUIRE(a->awaited == 2 && a->node->queue_pairs == 0, "a stranger got in");
+    SIM_REQUIRE(stranger->failures == 1 && newer->failures == 1, "a refused caller was not told");
+    require_mention(newer, "version");
+
+    send_message(b, a, VBUF_PORT_MESSAGE, 8);
+    job_run_for(SECONDS);
+    SIM_REQUIRE(a->awaited == 2, "the job did not go on");
+    job_destroy();
+}

@@ -1,0 +1,149 @@
+/*
+ * libFuzzer targets for vbuf's decoders. Two ranks run a short script on the simulated device, and
+ * the input says which bytes of the second rank's frames, card or connection requests to change.
+ * The ranks may give each other up. They must not crash, leak, or misuse their own device.
+ */
+#include "job.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { WINDOW = 3000, LARGEST_MESSAGE = 1000, ROUNDS = 3 };
+
+/* An input is one byte that picks the device, then these. */
+struct edit {
+    uint8_t skipped; /* frames or requests that pass unchanged first */
+    uint8_t offset[2];
+    uint8_t flipped[4];
+};
+
+struct side {
+    struct vbuf_peer *peer;
+    char *window, *local; /* on the heap, where AddressSanitizer guards them */
+    struct vbuf_ticket *pinned, unpinned;
+    struct vbuf_transfer transfers[ROUNDS][5];
+};
+
+static const struct edit *next_edit, *last_edit;
+static unsigned passed;
+
+static void tamper(void *bytes, size_t size)
+{
+    for (; size > 0 && next_edit < last_edit && passed++ == next_edit->skipped; next_edit++) {
+        size_t offset = (next_edit->offset[0] | next_edit->offset[1] << 8) % size;
+        for (size_t i = 0; i < sizeof next_edit->flipped && offset + i < size; i++)
+            ((uint8_t *)bytes)[offset + i] ^= next_edit->flipped[i];
+        passed = 0;
+    }
+}
+
+static void read_message(void *user, struct vbuf_peer *peer, uint8_t tag, void *bytes, size_t size)
+{
+    (void)user, (void)peer, (void)tag;
+    static volatile char sum;
+    for (size_t i = 0; i < size; i++)
+        sum ^= ((char *)bytes)[i];
+}
+
+static void release_buffer(void *user, struct vbuf_buffer *buffer)
+{
+    vbuf_buffer_release(((struct rank *)user)->context, buffer);
+}
+
+static void ignore_transfer(struct vbuf_transfer *transfer)
+{
+    (void)transfer;
+}
+
+static void open_side(struct side *side, struct rank *rank, int profile)
+{
+    struct sim_port_spec ports[] = {plain_port(profile, 1, 100), plain_port(profile, 2, 100)};
+    rank_place(rank, ports, VBUF_COUNT(ports));
+    rank->may_lose_peers = true;
+    rank->callbacks.receive = read_message;
+    rank->callbacks.sent = release_buffer;
+    rank->config.eager_limit = rank->config.max_send_size = LARGEST_MESSAGE;
+    rank->config.ring_size = 4 * KIB;
+    rank->config.recovery_timeout = 1;
+    rank_open(rank);
+    *side = (struct side){.window = sim_alloc(WINDOW), .local = sim_alloc(WINDOW)};
+    side->pinned = vbuf_expose(rank->context, NULL, side->window, WINDOW, VBUF_ACCESS_ALL);
+    side->unpinned = (struct vbuf_ticket){.region = side->pinned->region};
+}
+
+/* Every route, and every kind of control message. */
+static void play_round(struct rank *rank, struct side *side, const struct side *other, int round)
+{
+    static const size_t sizes[] = {0, 8, 104, 304, 305, LARGEST_MESSAGE, LARGEST_MESSAGE + 100};
+    static const enum vbuf_verb verbs[] = {VBUF_GET, VBUF_PUT, VBUF_GET, VBUF_PUT, VBUF_SWAP};
+    rank_enter(rank);
+    for (size_t i = 0; side->peer && i < VBUF_COUNT(sizes); i++) {
+        struct vbuf_buffer *buffer = vbuf_buffer_take(side->peer, sizes[i]);
+        memset(buffer->data, round, buffer->size);
+        if (vbuf_send(side->peer, i % 2, round, buffer))
+            release_buffer(rank, buffer);
+    }
+    for (size_t i = 0; side->peer && i < VBUF_COUNT(verbs); i++) {
+        struct vbuf_transfer *transfer = &side->transfers[round][i];
+        *transfer = (struct vbuf_transfer){.verb = verbs[i],
+                                           .local = side->local,
+                                           .remote = (uintptr_t)other->window,
+                                           .ticket = i < 2 ? *other->pinned : other->unpinned,
+                                           .size = verbs[i] == VBUF_SWAP ? 8 : WINDOW,
+                                           .done = ignore_transfer};
+        vbuf_transfer_start(side->peer, transfer);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const char *target = getenv("VBUF_FUZZ_TARGET");
+    SIM_REQUIRE(target, "set VBUF_FUZZ_TARGET to frame, card or request");
+    if (size == 0)
+        return 0;
+    next_edit = (const struct edit *)(data + 1);
+    last_edit = next_edit + (size - 1) / sizeof(struct edit);
+    passed = 0;
+    sim_reset(data[0]);
+    sim.has_liar = true;
+    job_create(2);
+    struct side sides[2];
+    struct rank *honest = &job.ranks[0], *liar = &job.ranks[1];
+    EACH_RANK (rank)
+        open_side(&sides[rank->index], rank, data[0] % SIM_PROFILES);
+
+    struct vbuf_card card = liar->card;
+    if (!strcmp(target, "frame"))
+        liar->node->tamper = tamper;
+    else if (!strcmp(target, "request"))
+        liar->node->tamper_with_greeting = tamper;
+    else
+        while (next_edit < last_edit)
+            tamper(&card, sizeof card);
+    char why[VBUF_TEXT_SIZE];
+    sides[1].peer = vbuf_peer_add(rank_enter(liar), &honest->card, sizeof card, why);
+
+    for (int round = 0; round < ROUNDS; round++) {
+        if (round == data[0] / 128) /* it calls at once, or is called and introduced first */
+            sides[0].peer = vbuf_peer_add(rank_enter(honest), &card, sizeof card, why);
+        EACH_RANK (rank)
+            play_round(rank, &sides[rank->index], &sides[!rank->index], round);
+        for (int turn = 0; turn < 3 * round; turn++) {
+            sim_step();
+            rank_progress(&job.ranks[turn % 2]);
+        }
+        if (round == ROUNDS - 1)
+            sim_break_queue_pair(honest->node);
+        job_run_for(100);
+    }
+    vbuf_leave(rank_enter(liar));
+    job_run_for(1500);
+    job_destroy();
+    for (int i = 0; i < 2; i++) {
+        free(sides[i].window);
+        free(sides[i].local);
+    }
+    sim_reset(0);
+    return 0;
+}

@@ -1,0 +1,258 @@
+/* Opens, schedules and closes the ranks. */
+#include "job.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { LONGEST_TICK_MS = 1000, SETTLE_ROUNDS = 1000000, FINISH_MS = 200 * SECONDS };
+
+struct job job;
+
+static void on_failed(void *user, struct vbuf_peer *peer, const char *message)
+{
+    struct rank *rank = user;
+    SIM_REQUIRE(rank->may_lose_peers && (peer || sim.has_liar), "rank %d gave up: %s", rank->index,
+                message);
+    sim_trace("rank %d: %s", rank->index, message);
+    rank->failures++;
+    snprintf(rank->message, sizeof rank->message, "%s", message);
+}
+
+static void on_warning(void *user, enum vbuf_medium medium, const char *message)
+{
+    struct rank *rank = user;
+    SIM_REQUIRE(medium == VBUF_VERBS, "a warning about a link that is not in use: %s", message);
+    rank->warnings++;
+    snprintf(rank->message, sizeof rank->message, "%s", message);
+}
+
+/* A service thread runs only when it is due or woken, so a forgotten wake-up is a hang here too. */
+void __real_vbuf_link_wake(const struct vbuf_link_host *host);
+void __wrap_vbuf_link_wake(const struct vbuf_link_host *host);
+void __wrap_vbuf_link_wake(const struct vbuf_link_host *host)
+{
+    if (sim.threaded)
+        __real_vbuf_link_wake(host);
+    else
+        job.ranks[sim_caller->index].service_due = 0;
+}
+
+/* This machine's routing table must not have a say. */
+bool __wrap_verbs_route_exists(const void *from, const void *to);
+bool __wrap_verbs_route_exists(const void *from, const void *to)
+{
+    return from && to && job.has_default_routes;
+}
+
+void job_create(int size)
+{
+    job = (struct job){
+        .ranks = sim_alloc(size * sizeof *job.ranks), .size = size, .largest_transfer = 384 * KIB};
+    for (int i = 0; i < size; i++)
+        job.ranks[i].index = i;
+}
+
+void rank_place(struct rank *rank, const struct sim_port_spec *ports, int count)
+{
+    rank->node = sim_node_create(ports, count);
+    SIM_REQUIRE(rank->node->index == rank->index, "ranks must be placed in order");
+    snprintf(rank->host, sizeof rank->host, "host%d", rank->index);
+    vbuf_config_init(&rank->config);
+    rank->config.links = 1 << VBUF_VERBS;
+    rank->config.cache = VBUF_CACHE_HOOKS;
+    rank->config.max_pinned = 1024 * VBUF_MIB;
+    rank->config.name = UINT64_C(7) << 32 | rank->index;
+    rank->config.host = rank->host;
+    rank->config.job_size = job.size;
+    rank->config.service_thread = false;
+    rank->callbacks = (struct vbuf_callbacks){.receive = traffic_on_receive,
+                                              .sent = traffic_on_sent,
+                                              .failed = on_failed,
+                                              .warn = on_warning,
+                                              .user = rank};
+}
+
+struct vbuf_context *rank_enter(struct rank *rank)
+{
+    sim_caller = rank->node;
+    return rank->context;
+}
+
+bool rank_try_open(struct rank *rank)
+{
+    SIM_REQUIRE(vbuf_config_finish(&rank->config, rank->message), "%s", rank->message);
+    rank_enter(rank);
+    rank->context = vbuf_open(&rank->config, &rank->callbacks, &rank->counters, &rank->card);
+    if (!rank->context)
+        return false;
+    if (rank->config.cache == VBUF_CACHE_HOOKS)
+        vbuf_trust_hooks(rank->context);
+    if (!rank->config.service_thread)
+        rank_service(rank);
+    return true;
+}
+
+void rank_open(struct rank *rank)
+{
+    SIM_REQUIRE(rank_try_open(rank), "rank %d did not open: %s", rank->index, rank->message);
+}
+
+struct sim_port_spec plain_port(int profile, int network, int gbps)
+{
+    return (struct sim_port_spec){
+        .profile = &sim_profiles[profile], .network = network, .gbps = gbps, .family = AF_INET};
+}
+
+void job_start(int size, const struct sim_port_spec *ports, int count)
+{
+    job_create(size);
+    EACH_RANK (rank) {
+        rank_place(rank, ports, count);
+        rank_open(rank);
+    }
+}
+
+void rank_close(struct rank *rank)
+{
+    sim_trace("rank %d closes", rank->index);
+    traffic_close(rank);
+    if (rank->context)
+        vbuf_close(rank_enter(rank));
+    rank->context = NULL;
+    const struct sim_node *node = rank->node;
+    SIM_REQUIRE(node->objects == 0, "rank %d leaked %ld verbs objects", rank->index, node->objects);
+    SIM_REQUIRE(rank->counters.pinned_bytes == 0 && rank->counters.queue_pairs == 0,
+                "rank %d still counts %" PRIu64 " pinned bytes and %" PRIu64 " queue pairs",
+                rank->index, rank->counters.pinned_bytes, rank->counters.queue_pairs);
+    SIM_REQUIRE(node->peak_locked_bytes <= rank->config.max_pinned,
+                "rank %d locked %zu bytes, on a budget of %zu", rank->index,
+                node->peak_locked_bytes, rank->config.max_pinned);
+}
+
+void job_destroy(void)
+{
+    EACH_RANK (rank)
+        rank_close(rank);
+    traffic_reset();
+    free(job.ranks);
+    job = (struct job){0};
+}
+
+/* ---- Scheduling ---- */
+
+static bool is_running(const struct rank *rank)
+{
+    return rank->context && !rank->node->killed && sim.now_ms >= rank->stopped_until;
+}
+
+bool rank_progress(struct rank *rank)
+{
+    return is_running(rank) && sim.now_ms >= rank->computes_until &&
+           vbuf_progress(rank_enter(rank)) > 0;
+}
+
+bool rank_service(struct rank *rank)
+{
+    if (!is_running(rank) || (sim.now_ms < rank->service_due && rank->node->events == 0))
+        return false;
+    rank->service_due = UINT64_MAX;
+    uint64_t due = sim.now_ms + vbuf_max(1, vbuf_service(rank_enter(rank), sim.now_ms));
+    rank->service_due = vbuf_min(rank->service_due, due);
+    return true;
+}
+
+void job_settle(void)
+{
+    /* An engine may look at some things only every so many calls, so one idle round is too few. */
+    for (long round = 0, idle = 0; idle < 2; round++) {
+        SIM_REQUIRE(round < SETTLE_ROUNDS, "livelock: the job is busy, and no time passes");
+        bool busy = false;
+        while (sim_step())
+            busy = true;
+        EACH_RANK (rank) {
+            busy |= rank_service(rank);
+            busy |= rank_progress(rank);
+        }
+        idle = busy ? 0 : idle + 1;
+    }
+}
+
+/* Lets time pass up to the next thing that is due. */
+static void tick(uint64_t until)
+{
+    uint64_t next = vbuf_min(until, sim.now_ms + LONGEST_TICK_MS);
+    EACH_RANK (rank)
+        if (is_running(rank))
+            next = vbuf_min(next, rank->service_due);
+    sim_advance(vbuf_max(next, sim.now_ms + 1) - sim.now_ms);
+    job_settle();
+}
+
+void job_run_for(uint64_t ms)
+{
+    job_settle();
+    for (uint64_t until = sim.now_ms + ms; sim.now_ms < until;)
+        tick(until);
+}
+
+static void require_time_left(uint64_t deadline)
+{
+    if (sim.now_ms < deadline)
+        return;
+    traffic_print_outstanding();
+    EACH_RANK (rank)
+        if (rank->context && rank->leaving)
+            fprintf(stderr, "rank %d is still leaving\n", rank->index);
+    sim_fail("deadlock, with %ld operations outstanding", job.outstanding);
+}
+
+void job_complete(uint64_t limit_ms)
+{
+    job_settle();
+    for (uint64_t deadline = sim.now_ms + limit_ms; job.outstanding > 0; tick(deadline))
+        require_time_left(deadline);
+}
+
+/* Returns whether the rank took a step towards the exit. */
+static bool move_to_exit(struct rank *rank)
+{
+    if (!is_running(rank) || rank->awaited > 0 || sim.now_ms < rank->computes_until)
+        return false;
+    if (!rank->leaving) {
+        sim_trace("rank %d leaves", rank->index);
+        rank->leaving = true;
+        traffic_close(rank);
+        vbuf_leave(rank_enter(rank));
+        return true;
+    }
+    if (!vbuf_has_left(rank_enter(rank)))
+        return false;
+    rank_close(rank);
+    return true;
+}
+
+void job_finish(void)
+{
+    job.reply_percent = 0;
+    for (uint64_t deadline = sim.now_ms + FINISH_MS, idle = 0;;) {
+        bool open = false, busy = false;
+        EACH_RANK (rank) {
+            for (uint64_t steps = sim_random(8); steps > 0; steps--)
+                busy |= sim_step();
+            busy |= move_to_exit(rank);
+            busy |= rank_service(rank);
+            busy |= rank_progress(rank);
+            open |= rank->context && !rank->node->killed;
+        }
+        if (!open)
+            break;
+        idle = busy || sim_step() ? 0 : idle + 1;
+        if (idle >= 2) {
+            require_time_left(deadline);
+            tick(deadline);
+        }
+    }
+    SIM_REQUIRE(job.outstanding == 0, "%ld operations were lost", job.outstanding);
+    job_destroy();
+}

@@ -1,0 +1,100 @@
+/* A job of many ranks in one process: the real engine and verbs link over the simulated fabric. */
+#ifndef SIM_JOB_H
+#define SIM_JOB_H
+
+#include "core/vbuf.h"
+#include "device/fabric.h"
+
+enum { SECONDS = 1000, KIB = 1024, MIB = 1024 * 1024 };
+
+struct rank {
+    int index;
+    struct sim_node *node;
+    struct vbuf_config config;
+    struct vbuf_callbacks callbacks;
+    struct vbuf_counters counters;
+    struct vbuf_card card;
+    struct vbuf_context *context; /* NULL before it opens and after it closes */
+    char host[16];
+
+    uint64_t computes_until; /* only its service thread runs */
+    uint64_t stopped_until;  /* nothing of it runs */
+    uint64_t service_due;
+    bool leaving;
+
+    long awaited; /* operations that keep a correct program from leaving */
+    struct slot *free_slots;
+    struct tally *tally;
+
+    bool may_lose_peers;
+    int failures, warnings;
+    char message[2 * VBUF_TEXT_SIZE]; /* the last of either */
+};
+
+struct job {
+    struct rank *ranks;
+    int size;
+    long outstanding;
+    unsigned reply_percent; /* of messages, answered from within the callback */
+    size_t largest_transfer;
+    bool has_default_routes; /* hosts believe that they reach every subnet */
+    bool read_only_sources;  /* for one transfer at a time */
+};
+extern struct job job;
+
+#define EACH_RANK(each) \
+    for (struct rank * (each) = job.ranks; (each) < job.ranks + job.size; (each)++)
+
+/* ---- job.c ---- */
+
+void job_create(int size);
+/* Closes what is still open, and checks that nothing is left on any device. */
+void job_destroy(void);
+/* Gives a rank its host and its default parameters. */
+void rank_place(struct rank *rank, const struct sim_port_spec *ports, int count);
+bool rank_try_open(struct rank *rank);
+void rank_open(struct rank *rank);
+void rank_close(struct rank *rank);
+/* Creates a job of ranks that are all alike, and opens them. */
+void job_start(int size, const struct sim_port_spec *ports, int count);
+struct sim_port_spec plain_port(int profile, int network, int gbps);
+
+/* The rank's context, for a call that the rank makes. */
+struct vbuf_context *rank_enter(struct rank *rank);
+/* Each gives the rank a turn if it could run now, and returns whether anything happened. */
+bool rank_progress(struct rank *rank);
+bool rank_service(struct rank *rank);
+
+/* Runs everything until all is still, without time passing. */
+void job_settle(void);
+void job_run_for(uint64_t ms);
+/* Runs until every operation has completed; not doing so in time is a deadlock. */
+void job_complete(uint64_t limit_ms);
+/* Ranks leave as soon as a correct program might, and close as soon as the engine lets them. */
+void job_finish(void);
+
+/* ---- traffic.c: operations that check themselves ---- */
+
+void traffic_reset(void);
+void traffic_close(struct rank *rank);
+void traffic_on_receive(void *user, struct vbuf_peer *peer, uint8_t tag, void *bytes, size_t size);
+void traffic_on_sent(void *user, struct vbuf_buffer *buffer);
+void traffic_print_outstanding(void);
+
+struct vbuf_peer *peer_of(struct rank *rank, const struct rank *other);
+void send_message(struct rank *from, struct rank *to, enum vbuf_port_id port, size_t size);
+/* A get, a put, or an atomic on a word of its own. */
+void start_transfer(struct rank *from, struct rank *to, enum vbuf_verb verb, size_t size);
+/* Adds 1 to the word that all ranks share at `to`. No two may fetch the same value. */
+void add_to_tally(struct rank *from, struct rank *to);
+void start_any_operation(struct rank *from, struct rank *to);
+
+/* These run to completion. */
+/* Small messages to and fro. */
+void greet(struct rank *a, struct rank *b, int rounds);
+/* Gets and puts of the largest size. */
+void move_bulk(struct rank *from, struct rank *to);
+/* The percentage of those that one of `from`'s ports carries, once all rails are connected. */
+int share_of_bulk(struct rank *from, struct rank *to, const struct sim_port *port);
+
+#endif

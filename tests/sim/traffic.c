@@ -1,0 +1,453 @@
+/* Messages, transfers and atomics that check their order, their count and every byte. */
+#include "job.h"
+
+#include "core/ring.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { PAGE = 4096, FENCE = 32, FENCE_BYTE = 0xa5, BUCKETS = 1 << 14, MAX_TALLY = 4096 };
+enum { NOISE_SIZE = 9 * MIB, NOISE_STARTS = 64 * KIB };
+#define ARENA_SIZE (4096 * VBUF_MIB)
+
+struct message {
+    const char *bytes;
+    size_t size;
+    uint8_t tag;
+    STAILQ_ENTRY(message) link;
+};
+
+/* What one rank has sent to another. */
+struct flow {
+    int from, to;
+    struct vbuf_peer *peer;
+    STAILQ_HEAD(, message) under_way[2];
+    struct flow *next_in_bucket, *next;
+};
+
+/* Pages of a rank, used again and again so that registrations are found in the cache. */
+struct slot {
+    char *pages;
+    struct slot *next_free, *next;
+};
+
+struct tally {
+    uint64_t word, started;
+    struct vbuf_ticket *ticket;
+    bool fetched[MAX_TALLY];
+};
+
+struct operation {
+    struct vbuf_transfer transfer;
+    struct rank *from, *to;
+    struct slot *local_slot, *remote_slot; /* NULL for the tally */
+    struct vbuf_ticket *ticket;
+    char *local, *remote;
+    const char *bytes;
+    size_t size;
+    uint64_t fetched;
+    LIST_ENTRY(operation) link;
+};
+
+static struct flow *buckets[BUCKETS], *flows;
+static struct slot *slots;
+static LIST_HEAD(, operation) operations;
+static size_t arena_used;
+
+static const char *some_noise(size_t size)
+{
+    static uint64_t noise[(NOISE_SIZE + NOISE_STARTS) / sizeof(uint64_t)];
+    static size_t filled;
+    SIM_REQUIRE(size <= NOISE_SIZE, "the test has no pattern of %zu bytes", size);
+    for (; filled * sizeof *noise < size + NOISE_STARTS; filled++)
+        noise[filled] = vbuf_mix(vbuf_mix(1, filled), 2);
+    return (const char *)noise + sim_random(NOISE_STARTS);
+}
+
+static void count_awaited(struct rank *rank, int change)
+{
+    rank->awaited += change;
+    job.outstanding += change;
+}
+
+static struct flow **bucket_of(int from, int to)
+{
+    return &buckets[vbuf_mix(from, (uint64_t)to << 32) % BUCKETS];
+}
+
+static struct flow *flow_of(int from, int to)
+{
+    struct flow **bucket = bucket_of(from, to), *flow = *bucket;
+    while (flow && (flow->from != from || flow->to != to))
+        flow = flow->next_in_bucket;
+    if (flow)
+        return flow;
+    flow = sim_alloc(sizeof *flow);
+    *flow = (struct flow){.from = from, .to = to, .next_in_bucket = *bucket, .next = flows};
+    STAILQ_INIT(&flow->under_way[0]);
+    STAILQ_INIT(&flow->under_way[1]);
+    return *bucket = flows = flow;
+}
+
+struct vbuf_peer *peer_of(struct rank *rank, const struct rank *other)
+{
+    char why[VBUF_TEXT_SIZE];
+    struct vbuf_context *context = rank_enter(rank);
+    struct flow *flow = flow_of(rank->index, other->index);
+    if (!flow->peer)
+        flow->peer = vbuf_peer_add(context, &other->card, sizeof other->card, why);
+    SIM_REQUIRE(flow->peer, "rank %d does not reach rank %d: %s", rank->index, other->index, why);
+    return flow->peer;
+}
+
+/* ---- Messages; the low bit of a tag is the port ---- */
+
+/* As the BTL's sendi does. */
+static bool send_without_buffer(struct vbuf_peer *peer, const struct message *message)
+{
+    vbuf_lock(&peer->context->lock);
+    bool fits = vbuf_ring_fits(peer, message->size);
+    struct vbuf_header *header = fits ? vbuf_ring_header(&peer->out, peer->out.position) : NULL;
+    char *payload = fits ? (char *)(header + 1) : vbuf_claim(peer, message->size);
+    if (payload)
+        vbuf_copy(payload, message->bytes, message->size);
+    if (fits)
+        vbuf_ring_commit(peer, header, message->tag, message->size);
+    else if (payload)
+        vbuf_commit(peer, message->tag, message->size);
+    vbuf_unlock(&peer->context->lock);
+    return payload != NULL;
+}
+
+void send_message(struct rank *from, struct rank *to, enum vbuf_port_id port, size_t size)
+{
+    struct vbuf_peer *peer = peer_of(from, to);
+    struct message *message = sim_alloc(sizeof *message);
+    *message = (struct message){
+        .bytes = some_noise(size), .size = size, .tag = 2 * sim_random(128) + port};
+    STAILQ_INSERT_TAIL(&flow_of(from->index, to->index)->under_way[port], message, link);
+    count_awaited(to, 1);
+    sim_trace("rank %d sends %zu bytes to rank %d, tag %d", from->index, size, to->index,
+              message->tag);
+
+    if (port == VBUF_PORT_MESSAGE && sim_chance(70) && send_without_buffer(peer, message))
+        return;
+    struct vbuf_buffer *buffer = vbuf_buffer_take(peer, size);
+    SIM_REQUIRE(buffer && buffer->capacity >= size, "no buffer for %zu bytes", size);
+    memcpy(buffer->data, message->bytes, size);
+    buffer->reused = sim_chance(10);
+    count_awaited(from, 1);
+    if (vbuf_send(peer, port, message->tag, buffer))
+        traffic_on_sent(from, buffer);
+}
+
+void traffic_on_sent(void *user, struct vbuf_buffer *buffer)
+{
+    struct rank *rank = user;
+    if (buffer->reused)
+        memset(buffer->data, 0, buffer->size);
+    vbuf_buffer_release(rank->context, buffer);
+    count_awaited(rank, -1);
+}
+
+void traffic_on_receive(void *user, struct vbuf_peer *peer, uint8_t tag, void *bytes, size_t size)
+{
+    struct rank *rank = user;
+    int from = (int)(uint32_t)vbuf_peer_name(peer);
+    sim_trace("rank %d receives %zu bytes from rank %d, tag %d", rank->index, size, from, tag);
+    struct flow *flow = flow_of(from, rank->index);
+    struct message *message = STAILQ_FIRST(&flow->under_way[tag % 2]);
+    SIM_REQUIRE(message, "rank %d: a message from %d came twice, or from nowhere", rank->index,
+                from);
+    SIM_REQUIRE(
+        message->tag == tag && message->size == size,
+        "rank %d: out of order: %zu bytes with tag %d from %d, where %zu with tag %d were due",
+        rank->index, size, tag, from, message->size, message->tag);
+    SIM_REQUIRE(!memcmp(bytes, message->bytes, size), "rank %d: wrong bytes in a message from %d",
+                rank->index, from);
+    SIM_REQUIRE((uintptr_t)bytes % 8 == 0, "a message is not aligned");
+    STAILQ_REMOVE_HEAD(&flow->under_way[tag % 2], link);
+    free(message);
+    count_awaited(rank, -1);
+    if (job.reply_percent && sim_chance(job.reply_percent))
+        start_any_operation(rank, &job.ranks[from]);
+}
+
+/* ---- Memory for transfers; an arena, so that a seed gives the same overlaps every time ---- */
+
+static size_t slot_size(void)
+{
+    return vbuf_round_up(job.largest_transfer, PAGE) + 2 * PAGE;
+}
+
+static struct slot *take_slot(struct rank *rank)
+{
+    static char *arena;
+    struct slot *slot = rank->free_slots;
+    if (slot) {
+        rank->free_slots = slot->next_free;
+        return slot;
+    }
+    if (!arena)
+        arena = mmap(NULL, ARENA_SIZE, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    SIM_REQUIRE(arena != MAP_FAILED && arena_used + slot_size() <= ARENA_SIZE, "the arena is full");
+    slot = sim_alloc(sizeof *slot);
+    *slot = (struct slot){.pages = arena + arena_used, .next = slots};
+    arena_used += slot_size();
+    return slots = slot;
+}
+
+/* Fences and fills a range of the slot. */
+static char *lay_out(const struct slot *slot, const char *bytes, size_t size, size_t alignment)
+{
+    char *start = slot->pages + FENCE + sim_random(PAGE) / alignment * alignment;
+    memset(start - FENCE, FENCE_BYTE, FENCE);
+    memcpy(start, bytes, size);
+    memset(start + size, FENCE_BYTE, FENCE);
+    return start;
+}
+
+static void give_slot(struct rank *rank, struct slot *slot, unsigned char *start, size_t size)
+{
+    for (int i = 0; i < FENCE; i++)
+        SIM_REQUIRE(start[-1 - i] == FENCE_BYTE && start[size + i] == FENCE_BYTE,
+                    "rank %d: a transfer wrote outside its buffer", rank->index);
+    if (sim_chance(20)) {
+        sim_release_pages(slot->pages, slot_size());
+        vbuf_memory_released(rank_enter(rank), slot->pages, slot_size());
+    }
+    slot->next_free = rank->free_slots;
+    rank->free_slots = slot;
+}
+
+/* ---- Transfers and atomics ---- */
+
+static uint64_t word_at(const void *bytes)
+{
+    uint64_t word;
+    memcpy(&word, bytes, sizeof word);
+    return word;
+}
+
+static uint64_t applied(const struct vbuf_transfer *transfer, uint64_t old)
+{
+    switch (transfer->verb) {
+    case VBUF_FETCH_ADD:
+        return old + transfer->operand;
+    case VBUF_FETCH_AND:
+        return old & transfer->operand;
+    case VBUF_FETCH_OR:
+        return old | transfer->operand;
+    case VBUF_FETCH_XOR:
+        return old ^ transfer->operand;
+    case VBUF_COMPARE_SWAP:
+        return old == transfer->compare ? transfer->operand : old;
+    default:
+        return transfer->operand;
+    }
+}
+
+static void retire(struct operation *operation)
+{
+    sim_trace("rank %d: verb %d of %zu bytes at rank %d is done", operation->from->index,
+              operation->transfer.verb, operation->transfer.size, operation->to->index);
+    count_awaited(operation->from, -1);
+    count_awaited(operation->to, -1);
+    LIST_REMOVE(operation, link);
+    free(operation);
+}
+
+static void on_transfer_done(struct vbuf_transfer *transfer)
+{
+    struct operation *operation = VBUF_OWNER(transfer, struct operation, transfer);
+    void *local = operation->local, *remote = operation->remote;
+    size_t size = operation->size;
+    uint64_t result = applied(transfer, word_at(operation->bytes));
+    const void *due = transfer->verb > VBUF_PUT ? (const void *)&result : operation->bytes;
+    SIM_REQUIRE(!memcmp(local, operation->bytes, size) && !memcmp(remote, due, size),
+                "rank %d: wrong bytes after verb %d of %zu bytes at rank %d",
+                operation->from->index, transfer->verb, size, operation->to->index);
+    vbuf_conceal(rank_enter(operation->to), operation->ticket);
+    give_slot(operation->to, operation->remote_slot, remote, size);
+    give_slot(operation->from, operation->local_slot, local, size);
+    rank_enter(operation->from);
+    retire(operation);
+}
+
+static struct operation *create_operation(struct rank *from, struct rank *to)
+{
+    struct operation *operation = sim_alloc(sizeof *operation);
+    operation->from = from;
+    operation->to = to;
+    LIST_INSERT_HEAD(&operations, operation, link);
+    count_awaited(from, 1);
+    count_awaited(to, 1);
+    return operation;
+}
+
+void start_transfer(struct rank *from, struct rank *to, enum vbuf_verb verb, size_t size)
+{
+    sim_trace("rank %d starts verb %d of %zu bytes at rank %d", from->index, verb, size, to->index);
+    struct operation *operation = create_operation(from, to);
+    const char *bytes = operation->bytes = some_noise(size + 1), *other = bytes + 1;
+    size_t alignment = verb > VBUF_PUT ? sizeof(uint64_t) : 1;
+    operation->size = size;
+    operation->local_slot = take_slot(from);
+    operation->remote_slot = take_slot(to);
+    operation->local =
+        lay_out(operation->local_slot, verb == VBUF_PUT ? bytes : other, size, alignment);
+    operation->remote =
+        lay_out(operation->remote_slot, verb == VBUF_PUT ? other : bytes, size, alignment);
+
+    if (job.read_only_sources) {
+        struct sim_node *source = verb == VBUF_GET ? to->node : from->node;
+        source->read_only = verb == VBUF_GET ? operation->remote : operation->local;
+        source->read_only_length = size;
+    }
+    enum vbuf_access access = verb == VBUF_GET ? VBUF_ACCESS_READ : VBUF_ACCESS_ALL;
+    struct vbuf_peer *visitor = sim_chance(70) ? peer_of(to, from) : NULL;
+    operation->ticket = vbuf_expose(rank_enter(to), visitor, operation->remote, size, access);
+    operation->transfer = (struct vbuf_transfer){.verb = verb,
+                                                 .local = operation->local,
+                                                 .remote = (uintptr_t)operation->remote,
+                                                 .ticket = *operation->ticket,
+                                                 .size = size,
+                                                 .operand = sim_random(UINT64_MAX),
+                                                 .compare = word_at(sim_chance(50) ? bytes : other),
+                                                 .done = on_transfer_done};
+    vbuf_transfer_start(peer_of(from, to), &operation->transfer);
+}
+
+static void on_tally_done(struct vbuf_transfer *transfer)
+{
+    struct operation *operation = VBUF_OWNER(transfer, struct operation, transfer);
+    struct tally *tally = operation->to->tally;
+    SIM_REQUIRE(operation->fetched < tally->started && tally->word <= tally->started &&
+                    !tally->fetched[operation->fetched],
+                "an atomic at rank %d was applied twice, or not at all", operation->to->index);
+    tally->fetched[operation->fetched] = true;
+    retire(operation);
+}
+
+void add_to_tally(struct rank *from, struct rank *to)
+{
+    if (!to->tally) {
+        to->tally = sim_alloc(sizeof *to->tally);
+        to->tally->ticket = vbuf_expose(rank_enter(to), NULL, &to->tally->word,
+                                        sizeof to->tally->word, VBUF_ACCESS_ALL);
+    }
+    SIM_REQUIRE(to->tally->started++ < MAX_TALLY, "the test's tally is full");
+    sim_trace("rank %d adds to the tally at rank %d", from->index, to->index);
+    struct operation *operation = create_operation(from, to);
+    operation->transfer = (struct vbuf_transfer){.verb = VBUF_FETCH_ADD,
+                                                 .local = &operation->fetched,
+                                                 .remote = (uintptr_t)&to->tally->word,
+                                                 .ticket = *to->tally->ticket,
+                                                 .size = sizeof(uint64_t),
+                                                 .operand = 1,
+                                                 .done = on_tally_done};
+    vbuf_transfer_start(peer_of(from, to), &operation->transfer);
+}
+
+/* Mostly small, often next to a power of two or a slot's size, and now and then the most. */
+static size_t any_size(size_t most)
+{
+    size_t scale = (size_t)1 << sim_random(64 - __builtin_clzll(most));
+    size_t sizes[] = {sim_random(64),        sim_random(64),        sim_random(VBUF_SLOT_SIZE + 16),
+                      sim_random(2 * scale), sim_random(2 * scale), scale + sim_random(130) - 1,
+                      most - sim_random(2)};
+    return vbuf_min(most, sizes[sim_random(VBUF_COUNT(sizes) - sim_chance(75))]);
+}
+
+void start_any_operation(struct rank *from, struct rank *to)
+{
+    uint64_t choice = sim_random(100);
+    if (choice < 76)
+        send_message(from, to, choice < 56 ? VBUF_PORT_MESSAGE : VBUF_PORT_BULK,
+                     any_size(from->config.max_send_size));
+    else if (choice < 90)
+        start_transfer(from, to, choice % 2 ? VBUF_GET : VBUF_PUT, any_size(job.largest_transfer));
+    else if (choice < 95)
+        start_transfer(from, to, VBUF_FETCH_ADD + sim_random(6), sizeof(uint64_t));
+    else
+        add_to_tally(from, to);
+}
+
+void greet(struct rank *a, struct rank *b, int rounds)
+{
+    for (int i = 0; i < 2 * rounds; i++) {
+        send_message(i % 2 ? b : a, i % 2 ? a : b, VBUF_PORT_MESSAGE, 8);
+        job_complete(SECONDS);
+    }
+}
+
+void move_bulk(struct rank *from, struct rank *to)
+{
+    for (int i = 0; i < 2; i++) {
+        start_transfer(from, to, i % 2 ? VBUF_PUT : VBUF_GET, job.largest_transfer);
+        job_complete(30 * SECONDS);
+    }
+}
+
+int share_of_bulk(struct rank *from, struct rank *to, const struct sim_port *port)
+{
+    move_bulk(from, to);
+    uint64_t before = port->payload_bytes;
+    move_bulk(from, to);
+    return (int)(100 * (port->payload_bytes - before) / (2 * job.largest_transfer));
+}
+
+/* ---- The end ---- */
+
+void traffic_close(struct rank *rank)
+{
+    struct tally *tally = rank->tally;
+    if (!tally)
+        return;
+    SIM_REQUIRE(tally->word == tally->started || rank->awaited > 0,
+                "rank %d: %" PRIu64 " atomics added up to %" PRIu64, rank->index, tally->started,
+                tally->word);
+    vbuf_conceal(rank_enter(rank), tally->ticket);
+    free(tally);
+    rank->tally = NULL;
+}
+
+void traffic_print_outstanding(void)
+{
+    for (const struct flow *flow = flows; flow; flow = flow->next)
+        for (int port = 0; port < 2; port++) {
+            const struct message *message = STAILQ_FIRST(&flow->under_way[port]);
+            if (message)
+                fprintf(stderr, "rank %d waits for %zu bytes with tag %d from rank %d\n", flow->to,
+                        message->size, message->tag, flow->from);
+        }
+    const struct operation *operation;
+    LIST_FOREACH (operation, &operations, link)
+        fprintf(stderr, "rank %d waits for verb %d of %zu bytes at rank %d\n",
+                operation->from->index, operation->transfer.verb, operation->transfer.size,
+                operation->to->index);
+}
+
+void traffic_reset(void)
+{
+    for (struct flow *flow; (flow = flows); free(flow)) {
+        flows = flow->next;
+        *bucket_of(flow->from, flow->to) = NULL;
+        STAILQ_CONCAT(&flow->under_way[0], &flow->under_way[1]);
+        for (struct message *message; (message = STAILQ_FIRST(&flow->under_way[0])); free(message))
+            STAILQ_REMOVE_HEAD(&flow->under_way[0], link);
+    }
+    for (struct slot *slot; (slot = slots); free(slot))
+        slots = slot->next;
+    for (struct operation *operation = LIST_FIRST(&operations), *next; operation;
+         operation = next) {
+        next = LIST_NEXT(operation, link);
+        free(operation);
+    }
+    LIST_INIT(&operations);
+    arena_used = 0;
+}

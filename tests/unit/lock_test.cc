@@ -1,0 +1,73 @@
+// Without ThreadSanitizer a fault shows only as a lost increment.
+#include "shim.h"
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <thread>
+
+namespace
+{
+class Lock : public testing::Test
+{
+  protected:
+    void count(bool as_service_thread)
+    {
+        shim_lock_enter(lock, as_service_thread);
+        long before = counted;
+        if (before % 64 == 0)
+            std::this_thread::yield();
+        counted = before + 1;
+        shim_lock_leave(lock, as_service_thread);
+        expected.fetch_add(1, std::memory_order_relaxed);
+    }
+
+    // The program's threads count for as long as the service thread does.
+    void compete(int program_threads)
+    {
+        std::atomic<bool> finished{false};
+        std::vector<std::thread> program(program_threads);
+        for (std::thread &thread : program)
+            thread = std::thread([&] {
+                while (!finished.load(std::memory_order_relaxed))
+                    count(false);
+            });
+        for (int turn = 0; turn < 300; turn++) {
+            count(true);
+            std::this_thread::sleep_for(std::chrono::microseconds(20));
+        }
+        finished = true;
+        for (std::thread &thread : program)
+            thread.join();
+        EXPECT_EQ(counted, expected);
+    }
+
+    ~Lock() override
+    {
+        shim_lock_destroy(lock);
+    }
+
+    vbuf_lock *lock = nullptr;
+    long counted = 0;
+    std::atomic<long> expected{0};
+};
+
+TEST_F(Lock, BiasedExcludesTheServiceThread)
+{
+    lock = shim_lock_create(false);
+    compete(1);
+}
+
+TEST_F(Lock, ExcludesManyThreads)
+{
+    lock = shim_lock_create(true);
+    compete(4);
+}
+
+TEST_F(Lock, AdmitsManyThreadsOnceUnbiased)
+{
+    lock = shim_lock_create(false);
+    shim_lock_unbias(lock);
+    compete(4);
+}
+} // namespace

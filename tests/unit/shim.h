@@ -1,0 +1,116 @@
+/* The product's headers are C11, which C++ cannot read. The tests see it through these calls. */
+#ifndef UNIT_SHIM_H
+#define UNIT_SHIM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Handles ---- */
+struct vbuf_handles *shim_handles_create(void);
+void shim_handles_destroy(struct vbuf_handles *table);
+uint32_t shim_handles_add(struct vbuf_handles *table, void *object);
+void shim_handles_remove(struct vbuf_handles *table, uint32_t handle);
+void *shim_handles_find(const struct vbuf_handles *table, uint32_t handle);
+
+/* ---- Parameters ---- */
+struct shim_setting {
+    bool accepted;
+    size_t number;     /* the value afterwards, for all but filters */
+    char message[768]; /* the error, or an accepted filter */
+};
+/* Sets one parameter of a default configuration. */
+struct shim_setting shim_set(const char *name, const char *text);
+/* NULL after the last. */
+const char *shim_parameter(size_t index, const char **preset);
+bool shim_network_contains(const char *network, const char *host);
+
+/* ---- Pools ---- */
+struct shim_buffer {
+    struct vbuf_buffer *buffer; /* NULL if there is none */
+    char *data;
+    size_t capacity, header_reserve;
+};
+struct shim_pool *shim_pool_create(size_t largest, size_t limit);
+/* Returns the bytes that were not given back to the link. */
+size_t shim_pool_destroy(struct shim_pool *pool);
+struct shim_buffer shim_pool_take(struct shim_pool *pool, size_t size);
+bool shim_pool_drop(struct shim_buffer buffer);
+void shim_pool_trim(struct shim_pool *pool);
+size_t shim_pool_link_bytes(const struct shim_pool *pool);
+uint64_t shim_pool_buffers_in_use(const struct shim_pool *pool);
+
+/* ---- The range tree ---- */
+struct vbuf_range *shim_ranges_insert(struct vbuf_range **root, uintptr_t start, uintptr_t end);
+void shim_ranges_remove(struct vbuf_range **root, struct vbuf_range *range);
+/* Both give 0 if there is no such range. */
+uintptr_t shim_ranges_furthest_end(struct vbuf_range *root, uintptr_t address);
+uintptr_t shim_ranges_next_start(struct vbuf_range *root, uintptr_t address);
+
+/* ---- The registration cache; addresses are only numbers ---- */
+enum { SHIM_READ = 1, SHIM_WRITE = 2, SHIM_RAILS = 2 };
+struct shim_pin {
+    uintptr_t start, end;
+    unsigned rail, access;
+    uint64_t serial; /* counts the registrations made */
+};
+struct shim_cache_counts {
+    uint64_t operations, misses, evictions, registrations;
+    size_t pinned_bytes; /* by the link's count */
+    unsigned depth;      /* of the deepest tree */
+};
+struct shim_cache *shim_cache_create(size_t budget, bool watched);
+/* Returns the bytes that stay pinned. */
+size_t shim_cache_destroy(struct shim_cache *cache);
+struct vbuf_registration *shim_cache_acquire(struct shim_cache *cache, struct shim_pin wanted,
+                                             bool partly, struct shim_pin *given);
+void shim_cache_release(struct shim_cache *cache, struct vbuf_registration *registration);
+void shim_cache_unmap(struct shim_cache *cache, uintptr_t start, uintptr_t end);
+struct shim_cache_counts shim_cache_state(const struct shim_cache *cache);
+
+/* ---- The memory watch ---- */
+struct vbuf_watch *shim_watch_open(const char **why);
+void shim_watch_close(struct vbuf_watch *watch);
+bool shim_watch_add(struct vbuf_watch *watch, const char *base, size_t size);
+bool shim_watch_covers(struct vbuf_watch *watch, const char *base, size_t size);
+/* Collects all reports, and tells whether one of them touches the range. */
+bool shim_watch_saw_release(struct vbuf_watch *watch, const char *base, size_t size);
+
+/* ---- The lock ---- */
+struct vbuf_lock *shim_lock_create(bool threads);
+void shim_lock_destroy(struct vbuf_lock *lock);
+void shim_lock_unbias(struct vbuf_lock *lock);
+void shim_lock_enter(struct vbuf_lock *lock, bool as_service_thread);
+void shim_lock_leave(struct vbuf_lock *lock, bool as_service_thread);
+
+/* ---- Virtual ports: a sender and a receiver, joined by a link that has only slots ---- */
+enum { SHIM_DATA_SLOTS = 8 };
+typedef void shim_receive_fn(void *user, uint8_t tag, const char *bytes, size_t size);
+struct shim_pair *shim_pair_create(shim_receive_fn *receive, void *user);
+void shim_pair_destroy(struct shim_pair *pair);
+/* Whether it went without queueing. */
+bool shim_pair_send(struct shim_pair *pair, bool bulk, uint8_t tag, const char *bytes, size_t size);
+void shim_pair_run_sender(struct shim_pair *pair);
+/* The receiver takes up to that many frames. */
+void shim_pair_run_receiver(struct shim_pair *pair, unsigned frames);
+unsigned shim_pair_data_frames_under_way(const struct shim_pair *pair);
+bool shim_pair_sender_has_ready_ports(const struct shim_pair *pair);
+
+/* ---- Device choice ---- */
+struct shim_port {
+    const char *name;
+    uint32_t gbps;
+    bool down;
+};
+/* Sorts the ports for a rank that is bound to `cpus` of the machine in the XML file. */
+bool shim_rank_ports(struct shim_port *ports, unsigned count, const char *xml, unsigned long cpus,
+                     unsigned local_rank);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
