@@ -13,7 +13,7 @@ struct vbuf_slab {
     struct vbuf_list link;
     struct vbuf_class *class;
     struct vbuf_block block;
-    uint32_t in_use;
+    uint32_t count, in_use;
     bool used; /* since the pool was last trimmed */
 };
 

@@ -131,5 +131,7 @@ struct vbuf_transfer {
 };
 
 void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer);
+/* Carries one out at once, on memory that we can address ourselves. There is no callback. */
+void vbuf_transfer_locally(const struct vbuf_transfer *transfer, void *target);
 
 #endif

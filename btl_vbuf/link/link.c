@@ -18,3 +18,8 @@ void vbuf_link_wake(const struct vbuf_link_host *host)
     if (host->wake_fd >= 0)
         eventfd_write(host->wake_fd, 1);
 }
+
+void vbuf_link_ignore(const struct vbuf_link_host *host, int fd)
+{
+    epoll_ctl(host->sleep_fd, EPOLL_CTL_DEL, fd, NULL);
+}

@@ -19,6 +19,7 @@ enum {
     VBUF_SLOTS = VBUF_DATA_SLOTS + VBUF_CONTROL_SLOTS,
     VBUF_MAX_NOTICES = 32,
     VBUF_LINK_CARD_SIZE = 432,
+    VBUF_GRACE_MS = 3000, /* before a dead peer is reported: the launcher may know better why */
     VBUF_NEVER = 1000000, /* milliseconds: no timer is running */
 };
 
@@ -44,6 +45,18 @@ struct vbuf_block {
     struct vbuf_key key;
     struct vbuf_mr mr[VBUF_MAX_RAILS];
 };
+
+/* Orders later reads after one that saw what a device wrote. */
+static inline void vbuf_device_read_barrier(void)
+{
+#if defined(__aarch64__)
+    __asm__ volatile("dmb oshld" ::: "memory");
+#elif defined(__x86_64__)
+    atomic_signal_fence(memory_order_seq_cst);
+#else
+    atomic_thread_fence(memory_order_seq_cst);
+#endif
+}
 
 /* Where a peer writes how much of our traffic it has consumed. It may be read half written. */
 struct vbuf_mailbox {
@@ -75,7 +88,8 @@ struct vbuf_conn {
 struct vbuf_way {
     void *channel;
     unsigned rail;
-    size_t most; /* bytes in one transfer */
+    size_t most;  /* bytes in one transfer */
+    bool striped; /* there are others beside it */
 };
 
 enum vbuf_way_state { VBUF_WAY_OPEN, VBUF_WAY_BUSY, VBUF_WAY_NONE };
@@ -102,8 +116,8 @@ struct vbuf_link_events {
     struct vbuf_conn *(*accept)(struct vbuf_link *link, uint64_t name);
     struct vbuf_greeting (*greet)(struct vbuf_conn *conn);
     void (*up)(struct vbuf_conn *conn, struct vbuf_greeting theirs);
-    /* Nothing more arrives until `up`. The link tries to reconnect. */
-    void (*down)(struct vbuf_conn *conn);
+    /* Nothing more arrives until `up`. False: the peer has left in good order; `lost` is next. */
+    bool (*down)(struct vbuf_conn *conn);
     /* The link has given up. The engine calls `close` before it returns. */
     void (*lost)(struct vbuf_conn *conn, const char *cause);
     void (*slot)(struct vbuf_conn *conn, char *bytes, size_t size);
@@ -191,6 +205,7 @@ struct vbuf_link *vbuf_verbs_open(struct vbuf_link_host *host, void *card,
 
 /* Makes the service thread wake when a descriptor is readable. It becomes non-blocking. */
 void vbuf_link_listen(const struct vbuf_link_host *host, int fd);
+void vbuf_link_ignore(const struct vbuf_link_host *host, int fd);
 void vbuf_link_wake(const struct vbuf_link_host *host);
 
 #endif

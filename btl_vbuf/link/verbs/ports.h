@@ -29,8 +29,9 @@ struct vbuf_port_info {
     uint32_t mtu;
     uint32_t max_transfer;
     unsigned distance; /* levels of the topology between the device and our CPUs; 0 if unknown */
+    bool filtered;     /* an address of it was left out */
     unsigned addresses;
-    struct vbuf_port_address address[VBUF_PORT_ADDRESSES]; /* link-local ones last */
+    struct vbuf_port_address address[VBUF_PORT_ADDRESSES];
 };
 
 /* Every port, usable or not. Returns how many. */

@@ -1,0 +1,108 @@
+ACLOCAL_AMFLAGS = -I m4
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/btl_vbuf $(VERBS_CFLAGS) $(HWLOC_CFLAGS)
+AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden $(STRICT_FLAGS) $(SANITIZER_FLAGS)
+AM_CXXFLAGS = -std=c++17 -pthread $(STRICT_FLAGS) $(SANITIZER_FLAGS)
+AM_LDFLAGS = -pthread $(SANITIZER_FLAGS)
+
+# The engine and its links, for the component, vbufctl and the tests.
+noinst_LTLIBRARIES = libvbuf.la
+libvbuf_la_SOURCES = \
+    btl_vbuf/base/budget.h \
+    btl_vbuf/base/common.h \
+    btl_vbuf/base/config.c \
+    btl_vbuf/base/config.h \
+    btl_vbuf/base/counters.h \
+    btl_vbuf/base/handles.c \
+    btl_vbuf/base/handles.h \
+    btl_vbuf/base/list.h \
+    btl_vbuf/base/network.c \
+    btl_vbuf/base/network.h \
+    btl_vbuf/base/thread.h \
+    btl_vbuf/core/cache.c \
+    btl_vbuf/core/cache.h \
+    btl_vbuf/core/context.c \
+    btl_vbuf/core/control.c \
+    btl_vbuf/core/credit.c \
+    btl_vbuf/core/engine.h \
+    btl_vbuf/core/failure.c \
+    btl_vbuf/core/grant.c \
+    btl_vbuf/core/lock.c \
+    btl_vbuf/core/lock.h \
+    btl_vbuf/core/peer.c \
+    btl_vbuf/core/pool.c \
+    btl_vbuf/core/pool.h \
+    btl_vbuf/core/progress.c \
+    btl_vbuf/core/ranges.c \
+    btl_vbuf/core/ranges.h \
+    btl_vbuf/core/receive.c \
+    btl_vbuf/core/record.c \
+    btl_vbuf/core/region.c \
+    btl_vbuf/core/ring.h \
+    btl_vbuf/core/send.c \
+    btl_vbuf/core/served.c \
+    btl_vbuf/core/service.c \
+    btl_vbuf/core/status.c \
+    btl_vbuf/core/status.h \
+    btl_vbuf/core/transfer.c \
+    btl_vbuf/core/vbuf.h \
+    btl_vbuf/core/watch.c \
+    btl_vbuf/core/watch.h \
+    btl_vbuf/core/wire.h \
+    btl_vbuf/link/link.c \
+    btl_vbuf/link/link.h \
+    btl_vbuf/link/shm/attach.c \
+    btl_vbuf/link/shm/meet.c \
+    btl_vbuf/link/shm/segment.c \
+    btl_vbuf/link/shm/shm.c \
+    btl_vbuf/link/shm/shm.h \
+    btl_vbuf/link/verbs/channel.c \
+    btl_vbuf/link/verbs/frames.c \
+    btl_vbuf/link/verbs/handshake.c \
+    btl_vbuf/link/verbs/memory.c \
+    btl_vbuf/link/verbs/pairs.c \
+    btl_vbuf/link/verbs/ports.c \
+    btl_vbuf/link/verbs/ports.h \
+    btl_vbuf/link/verbs/rail.c \
+    btl_vbuf/link/verbs/rdma.c \
+    btl_vbuf/link/verbs/recovery.c \
+    btl_vbuf/link/verbs/route.c \
+    btl_vbuf/link/verbs/verbs.c \
+    btl_vbuf/link/verbs/verbs.h
+
+component_LTLIBRARIES = mca_btl_vbuf.la
+mca_btl_vbuf_la_CPPFLAGS = $(AM_CPPFLAGS) $(OPAL_CFLAGS)
+mca_btl_vbuf_la_LIBADD = libvbuf.la $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS)
+mca_btl_vbuf_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version \
+    -export-symbols-regex '^mca_btl_vbuf_component$$'
+mca_btl_vbuf_la_SOURCES = \
+    btl_vbuf/mca/btl_vbuf.h \
+    btl_vbuf/mca/component.c \
+    btl_vbuf/mca/hooks.c \
+    btl_vbuf/mca/messages.c \
+    btl_vbuf/mca/params.c \
+    btl_vbuf/mca/procs.c \
+    btl_vbuf/mca/rdma.c \
+    btl_vbuf/mca/send.c \
+    btl_vbuf/mca/stats.c
+
+EXTRA_DIST = .clang-format .clang-tidy btl_vbuf/mca/fallback bench docs packaging scripts tests
+
+# The tests' objects lie among their sources after a build in the source tree.
+dist-hook:
+	find $(distdir) \( -name __pycache__ -o -name .deps -o -name .libs -o -name .dirstamp \
+	    -o -name '*.o' \) -prune -exec rm -rf {} +
+
+install-data-hook:
+	rm -f "$(DESTDIR)$(componentdir)/mca_btl_vbuf.la"
+	@test "$(componentdir)" = "$(ompi_components)" || printf '%s\n' '' \
+	    'For mpirun to find vbuf, run "$(bindir)/vbufctl enable --user", or:' \
+	    '  export OMPI_MCA_opal_mca_base_component_path="$(componentdir):$(ompi_components)"' ''
+
+uninstall-local:
+	rm -f "$(DESTDIR)$(componentdir)/mca_btl_vbuf.so"
+
+check_PROGRAMS =
+TESTS =
+include btl_vbuf/ctl/Makefile.inc
+include tests/unit/Makefile.inc
+include tests/sim/Makefile.inc

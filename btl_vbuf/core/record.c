@@ -1,0 +1,223 @@
+/* Writes records into slots and rings, as far as credit allows, and hands them to the link. */
+#include "core/ring.h"
+
+static unsigned urgency(enum vbuf_port_id port)
+{
+    return port >= VBUF_PORT_COPY ? VBUF_POST_URGENT : 0;
+}
+
+static unsigned data_slot(uint64_t position)
+{
+    return position / VBUF_LINE % VBUF_DATA_SLOTS;
+}
+
+static unsigned control_slot(uint64_t count)
+{
+    return VBUF_DATA_SLOTS + count % VBUF_CONTROL_SLOTS;
+}
+
+static struct vbuf_header *slot_header(const struct vbuf_peer *peer, unsigned slot)
+{
+    return (struct vbuf_header *)(peer->conn.slots + slot * VBUF_SLOT_SIZE);
+}
+
+static uint64_t ring_limit(const struct vbuf_outgoing *out)
+{
+    return out->acknowledged + out->mask + 1 - VBUF_RING_MARGIN;
+}
+
+static bool may_notify(const struct vbuf_outgoing *out)
+{
+    return out->notice_ends[(out->notices - out->notice_window) % VBUF_MAX_NOTICES] <=
+           out->acknowledged;
+}
+
+static bool may_start_frame(const struct vbuf_peer *peer)
+{
+    return peer->conn.room && (peer->mapped || may_notify(&peer->out));
+}
+
+static bool same_lap(const struct vbuf_outgoing *out, uint64_t a, uint64_t b)
+{
+    return (a ^ b) <= out->mask;
+}
+
+static void post_with_notice(struct vbuf_peer *peer, uint64_t from, uint64_t to, unsigned flags)
+{
+    struct vbuf_outgoing *out = &peer->out;
+    out->notice_ends[out->notices++ % VBUF_MAX_NOTICES] = to;
+    peer->conn.link->ops->post_ring(&peer->conn, from & out->mask, to - from, (uint32_t)to,
+                                    flags | VBUF_POST_NOTICE);
+    if (!may_start_frame(peer))
+        out->limit = 0;
+}
+
+VBUF_INLINE void append_to_mirror(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word)
+{
+    atomic_store_explicit(&header->word, word, memory_order_relaxed);
+    header->credit = (uint32_t)(peer->in.told = peer->in.credit);
+    peer->out.position += vbuf_ring_span(peer, vbuf_word_size(word));
+}
+
+VBUF_INLINE void post_proven(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word,
+                             uint64_t position)
+{
+    uint64_t proof;
+    _Atomic uint64_t *end = vbuf_ring_proof(header, word, position, &proof);
+    atomic_store_explicit(end, proof, memory_order_relaxed);
+    if (peer->conn.room == 1)
+        peer->out.limit = 0;
+    peer->conn.link->ops->post_ring(&peer->conn, (char *)header - peer->out.ring,
+                                    (char *)(end + 1) - (char *)header, 0, 0);
+}
+
+void vbuf_ring_post(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word)
+{
+    uint64_t start = peer->out.position;
+    append_to_mirror(peer, header, word);
+    peer->out.posted = peer->out.position;
+    if (vbuf_word_size(word) <= VBUF_TINY_PAYLOAD)
+        post_proven(peer, header, word, start);
+    else
+        post_with_notice(peer, start, peer->out.position, 0);
+}
+
+void vbuf_records_flush(struct vbuf_peer *peer)
+{
+    struct vbuf_outgoing *out = &peer->out;
+    uint64_t start = out->posted;
+    if (peer->mapped || !out->ring || start == out->position)
+        return;
+    struct vbuf_header *first = vbuf_ring_header(out, start);
+    uint64_t word = atomic_load_explicit(&first->word, memory_order_relaxed);
+    bool alone = start + vbuf_ring_span(peer, vbuf_word_size(word)) == out->position;
+    if (alone && vbuf_word_size(word) <= VBUF_TINY_PAYLOAD && !out->unposted_flags)
+        post_proven(peer, first, word, start);
+    else
+        post_with_notice(peer, start, out->position, out->unposted_flags);
+    out->posted = out->position;
+    out->unposted_flags = 0;
+}
+
+static struct vbuf_header *place_in_ring(struct vbuf_peer *peer, size_t size)
+{
+    struct vbuf_outgoing *out = &peer->out;
+    if (out->position + vbuf_ring_span(peer, size) > ring_limit(out))
+        return NULL;
+    /* A frame is one stretch of the mirror. */
+    if (!same_lap(out, out->posted, out->position))
+        vbuf_records_flush(peer);
+    return may_start_frame(peer) ? vbuf_ring_header(out, out->position) : NULL;
+}
+
+char *vbuf_record_place(struct vbuf_peer *peer, enum vbuf_port_id port, size_t size)
+{
+    const struct vbuf_outgoing *out = &peer->out;
+    struct vbuf_header *header = NULL;
+    if (!peer->conn.room)
+        return NULL;
+    if (port == VBUF_PORT_CONTROL) {
+        if (out->control - out->control_acknowledged < VBUF_CONTROL_SLOTS)
+            header = slot_header(peer, control_slot(out->control));
+    } else if (out->ring) {
+        header = place_in_ring(peer, size);
+    } else if (size <= VBUF_SLOT_PAYLOAD &&
+               out->position - out->acknowledged < VBUF_DATA_SLOTS * VBUF_LINE) {
+        header = slot_header(peer, data_slot(out->position));
+    }
+    return header ? (char *)(header + 1) : NULL;
+}
+
+static void post_slot(struct vbuf_peer *peer, unsigned slot)
+{
+    struct vbuf_header *header = slot_header(peer, slot);
+    uint64_t word = atomic_load_explicit(&header->word, memory_order_relaxed);
+    /* A mapped link has the mailbox alone: a header could lie unread while its credit wraps. */
+    if (!peer->mapped) {
+        header->credit = (uint32_t)(peer->in.told = peer->in.credit);
+        header->control_credit = (uint32_t)(peer->in.control_told = peer->in.control);
+    }
+    peer->conn.link->ops->post_slot(&peer->conn, slot, VBUF_HEADER + vbuf_word_size(word),
+                                    urgency(vbuf_word_port(word)));
+    if (!peer->conn.room)
+        peer->out.limit = 0;
+}
+
+void vbuf_record_seal(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_kind kind,
+                      uint8_t tag, size_t size)
+{
+    struct vbuf_outgoing *out = &peer->out;
+    uint64_t word = vbuf_word(kind, port, peer->ports[port].sent++, tag, size);
+    if (port == VBUF_PORT_CONTROL || !out->ring) {
+        unsigned slot =
+            port == VBUF_PORT_CONTROL ? control_slot(out->control++) : data_slot(out->position);
+        out->position += port == VBUF_PORT_CONTROL ? 0 : VBUF_LINE;
+        atomic_store_explicit(&slot_header(peer, slot)->word, word, memory_order_relaxed);
+        post_slot(peer, slot);
+    } else if (peer->mapped) {
+        vbuf_ring_publish(out, vbuf_ring_header(out, out->position), word,
+                          vbuf_ring_span(peer, size));
+        if (urgency(port))
+            peer->conn.link->ops->post_ring(&peer->conn, 0, 0, 0, urgency(port));
+    } else {
+        peer->context->counters->packed_messages += out->posted != out->position;
+        out->unposted_flags |= urgency(port);
+        append_to_mirror(peer, vbuf_ring_header(out, out->position), word);
+    }
+}
+
+char *vbuf_claim(struct vbuf_peer *peer, size_t size)
+{
+    if (!peer->conn.room || !vbuf_list_empty(&peer->ports[VBUF_PORT_MESSAGE].outbox))
+        return NULL;
+    char *payload = vbuf_record_place(peer, VBUF_PORT_MESSAGE, size);
+    if (!payload && peer->mapped) {
+        vbuf_credit_read_mailbox(peer);
+        payload = vbuf_record_place(peer, VBUF_PORT_MESSAGE, size);
+    }
+    if (payload && peer->out.ring)
+        peer->out.limit = ring_limit(&peer->out);
+    return payload;
+}
+
+void vbuf_commit(struct vbuf_peer *peer, uint8_t tag, size_t size)
+{
+    vbuf_count(peer, peer->out.ring ? VBUF_ROUTE_RING : VBUF_ROUTE_SLOT, size);
+    vbuf_record_seal(peer, VBUF_PORT_MESSAGE, VBUF_WHOLE, tag, size);
+    vbuf_records_flush(peer);
+    vbuf_ring_ask(peer);
+}
+
+/* One frame for each lap. A greeting that names no record's start makes the peer fail, not us. */
+static void replay_ring(struct vbuf_peer *peer, uint64_t from)
+{
+    struct vbuf_outgoing *out = &peer->out;
+    memset(out->notice_ends, 0, sizeof out->notice_ends);
+    while (from < out->position) {
+        uint64_t to = from;
+        while (to < out->position && same_lap(out, from, to))
+            to += vbuf_ring_span(peer, vbuf_word_size(vbuf_ring_header(out, to)->word));
+        if (to > out->position || (from & out->mask) + (to - from) > peer->conn.mirror.size) {
+            vbuf_peer_garbled(peer);
+            return;
+        }
+        post_with_notice(peer, from, to, VBUF_POST_URGENT);
+        from = to;
+    }
+}
+
+bool vbuf_records_replay(struct vbuf_peer *peer, struct vbuf_greeting theirs)
+{
+    struct vbuf_outgoing *out = &peer->out;
+    uint64_t data = out->acknowledged, control = out->control_acknowledged;
+    if (!vbuf_credit_accept(&data, out->position, theirs.data) || data % VBUF_LINE ||
+        !vbuf_credit_accept(&control, out->control, theirs.control))
+        return false;
+    for (; control < out->control; control++)
+        post_slot(peer, control_slot(control));
+    for (; data < (out->ring ? out->ring_origin : out->position); data += VBUF_LINE)
+        post_slot(peer, data_slot(data));
+    if (out->ring)
+        replay_ring(peer, data);
+    return true;
+}

@@ -1,0 +1,109 @@
+/* Memory that peers may reach: registered where the budget allows, and always known by handle. */
+#include "core/engine.h"
+
+#include <stdlib.h>
+
+struct region {
+    struct vbuf_ticket ticket;
+    struct vbuf_context *context;
+    uintptr_t base;
+    size_t size;
+    enum vbuf_access access;
+    struct vbuf_registration *registrations[VBUF_MAX_RAILS];
+};
+
+static unsigned rails_for(struct vbuf_context *context, struct vbuf_peer *peer, size_t size)
+{
+    struct vbuf_link *link = context->media[VBUF_VERBS].link;
+    if (!link || !size)
+        return 0;
+    if (!peer)
+        return (1U << link->rails) - 1;
+    if (peer->conn.link != link || peer->self)
+        return 0;
+    vbuf_peer_contact(peer);
+    return peer->conn.state ? link->ops->rails_to(&peer->conn, size >= VBUF_STRIPE_FROM) : 0;
+}
+
+static void pin(struct region *region, unsigned rails)
+{
+    for (unsigned rail = 0; rails >> rail; rail++) {
+        if (!(rails >> rail & 1))
+            continue;
+        struct vbuf_registration *registration =
+            vbuf_cache_acquire(&region->context->caches, rail, (void *)region->base, region->size,
+                               region->access, false);
+        if (!registration)
+            continue;
+        region->registrations[rail] = registration;
+        region->ticket.key.rails |= 1U << rail;
+        region->ticket.key.rkey[rail] = registration->mr.rkey;
+    }
+}
+
+struct vbuf_ticket *vbuf_expose(struct vbuf_context *context, struct vbuf_peer *peer, void *base,
+                                size_t size, enum vbuf_access access)
+{
+    struct region *region = malloc(sizeof *region);
+    if (!region)
+        return NULL;
+    *region = (struct region){
+        .context = context, .base = (uintptr_t)base, .size = size, .access = access};
+    vbuf_lock(&context->lock);
+    region->ticket.region = vbuf_handles_add(&context->regions, region);
+    if (region->ticket.region)
+        pin(region, rails_for(context, peer, size));
+    vbuf_unlock(&context->lock);
+    if (region->ticket.region)
+        return &region->ticket;
+    free(region);
+    return NULL;
+}
+
+static void region_free(void *object)
+{
+    struct region *region = object;
+    for (unsigned rail = 0; region->ticket.key.rails >> rail; rail++)
+        if (region->registrations[rail])
+            vbuf_cache_release(&region->context->caches, region->registrations[rail]);
+    free(region);
+}
+
+void vbuf_conceal(struct vbuf_context *context, struct vbuf_ticket *ticket)
+{
+    vbuf_lock(&context->lock);
+    vbuf_handles_remove(&context->regions, ticket->region);
+    region_free(VBUF_OWNER(ticket, struct region, ticket));
+    vbuf_unlock(&context->lock);
+}
+
+void vbuf_regions_destroy(struct vbuf_context *context)
+{
+    vbuf_handles_destroy(&context->regions, region_free);
+}
+
+void *vbuf_region_reach(struct vbuf_peer *peer, uint32_t handle, uint64_t address, uint64_t size,
+                        enum vbuf_access access)
+{
+    const struct region *region = vbuf_handles_find(&peer->context->regions, handle);
+    if (region && (region->access & access) == access &&
+        vbuf_within(address, size, region->base, region->size))
+        return (void *)(uintptr_t)address;
+    vbuf_peer_fail(peer, "it asked for memory that is not exposed to it. Look for a one-sided "
+                         "access outside a window, or after the window was freed");
+    return NULL;
+}
+
+void vbuf_memory_released(struct vbuf_context *context, void *base, size_t size)
+{
+    if (context->hook_watch)
+        vbuf_watch_report(context->hook_watch, (uintptr_t)base, (uintptr_t)base + size);
+}
+
+void vbuf_trust_hooks(struct vbuf_context *context)
+{
+    vbuf_lock(&context->lock);
+    if (context->hook_watch)
+        context->caches.watch = context->hook_watch;
+    vbuf_unlock(&context->lock);
+}

@@ -1,0 +1,94 @@
+/*
+ * Sending on the message port without a buffer. Under the lock: claim, fill in the payload, commit.
+ * The ring versions are inline, since most messages take that way.
+ */
+#ifndef VBUF_RING_H
+#define VBUF_RING_H
+
+#include "core/engine.h"
+
+#include <string.h>
+
+/* Where the payload goes, in a slot or the ring. NULL if the message has to take a buffer. */
+char *vbuf_claim(struct vbuf_peer *peer, size_t size);
+void vbuf_commit(struct vbuf_peer *peer, uint8_t tag, size_t size);
+
+VBUF_INLINE uint64_t vbuf_ring_span(const struct vbuf_peer *peer, size_t size)
+{
+    return (size + peer->out.overhead) & ~(uint64_t)(VBUF_LINE - 1);
+}
+
+VBUF_INLINE struct vbuf_header *vbuf_ring_header(const struct vbuf_outgoing *out, uint64_t position)
+{
+    return (struct vbuf_header *)(out->ring + (position & out->mask));
+}
+
+/* If false, vbuf_claim may still find a place. */
+VBUF_INLINE bool vbuf_ring_fits(const struct vbuf_peer *peer, size_t size)
+{
+    return peer->out.position + vbuf_ring_span(peer, size) <= peer->out.limit;
+}
+
+/*
+ * The receiver of a mapped ring takes any word but 0 for a record, so the next header has to be
+ * clear before this one is stored. Clearing a line further spares the next small record that wait.
+ */
+VBUF_INLINE void vbuf_ring_publish(struct vbuf_outgoing *out, struct vbuf_header *header,
+                                   uint64_t word, uint64_t span)
+{
+    uint64_t end = out->position + span;
+    char *ring = out->ring;
+    uint32_t mask = out->mask;
+    out->position = end;
+    if (span != VBUF_LINE)
+        atomic_store_explicit((_Atomic uint64_t *)(ring + (end & mask)), 0, memory_order_relaxed);
+    atomic_store_explicit(&header->word, word, memory_order_release);
+    atomic_store_explicit((_Atomic uint64_t *)(ring + ((end + VBUF_LINE) & mask)), 0,
+                          memory_order_relaxed);
+}
+
+/*
+ * The bytes of an RDMA write may land in any order, so a tiny record that comes without a notice
+ * is followed by this hash of its words and its position. Returns where that goes.
+ */
+VBUF_INLINE _Atomic uint64_t *vbuf_ring_proof(struct vbuf_header *header, uint64_t word,
+                                              uint64_t position, uint64_t *proof)
+{
+    _Atomic uint64_t *at = &header->word + 1;
+    _Atomic uint64_t *end = at + (vbuf_word_size(word) + 15) / 8;
+    uint64_t hash = vbuf_mix(~position, word);
+    do
+        hash = vbuf_mix(hash, atomic_load_explicit(at, memory_order_relaxed));
+    while (++at < end);
+    *proof = hash;
+    return end;
+}
+
+/* Posts the mirror's newest record, which is the only one not posted yet. */
+void vbuf_ring_post(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word);
+
+/* For a message that vbuf_ring_fits. */
+VBUF_INLINE void vbuf_ring_commit(struct vbuf_peer *peer, struct vbuf_header *header, uint8_t tag,
+                                  size_t size)
+{
+    uint16_t sequence = peer->ports[VBUF_PORT_MESSAGE].sent++;
+    uint64_t word = vbuf_word(VBUF_WHOLE, VBUF_PORT_MESSAGE, sequence, tag, size);
+    if (peer->mapped)
+        vbuf_ring_publish(&peer->out, header, word, vbuf_ring_span(peer, size));
+    else
+        vbuf_ring_post(peer, header, word);
+    vbuf_count(peer, VBUF_ROUTE_RING, size);
+}
+
+/* memcpy, without the call for the sizes of headers and small messages. */
+VBUF_INLINE void vbuf_copy(char *to, const char *from, size_t size)
+{
+    if (size - 8 <= 8) {
+        memcpy(to, from, 8);
+        memcpy(to + size - 8, from + size - 8, 8);
+    } else {
+        memcpy(to, from, size);
+    }
+}
+
+#endif

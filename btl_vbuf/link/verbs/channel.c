@@ -1,0 +1,113 @@
+/* Makes and destroys channels, and keeps account of what they hold. */
+#include "link/verbs/verbs.h"
+
+#include <stdlib.h>
+
+struct verbs_channel *verbs_channel_create(struct verbs_peer *peer, enum verbs_role role,
+                                           unsigned rail)
+{
+    struct verbs_link *verbs = peer->verbs;
+    const struct vbuf_link_host *host = verbs->link.host;
+    struct verbs_channel *channel = calloc(1, sizeof *channel);
+    uint32_t handle = channel ? vbuf_handles_add(&verbs->channels, channel) : 0;
+    if (!handle) {
+        free(channel);
+        return NULL;
+    }
+    channel->peer = peer;
+    channel->counters = host->counters;
+    channel->id_bits = (uint64_t)handle << 32;
+    channel->rail = rail;
+    channel->iwarp = verbs->rails[rail].port.fabric == VBUF_IWARP;
+    channel->role = role;
+    channel->deadline = host->now + 1000 * host->config->probe_timeout;
+    channel->frame = (struct ibv_send_wr){.wr_id = channel->id_bits | VERBS_FRAME << 8,
+                                          .sg_list = &channel->frame_part,
+                                          .num_sge = 1};
+    vbuf_list_init(&channel->rdmas);
+    vbuf_list_append(&peer->channels, &channel->link);
+    if (role != VERBS_STRIPE)
+        peer->primary = channel;
+    verbs_attend(peer);
+    return channel;
+}
+
+static enum vbuf_need need_of(const struct verbs_channel *channel)
+{
+    return channel->role == VERBS_STRIPE ? VBUF_OPTIONAL : VBUF_ESSENTIAL;
+}
+
+/* No call tells the inline limit: step down until the device agrees, and take what it gives. */
+static bool create_qp(struct verbs_channel *channel, struct verbs_rail *rail)
+{
+    uint32_t receives = channel->role == VERBS_MESSAGES ? VERBS_RECEIVES : 1;
+    for (uint32_t asked = rail->inline_size;; asked -= 16) {
+        struct ibv_qp_init_attr attributes = {.send_cq = channel->cq->cq,
+                                              .recv_cq = channel->cq->cq,
+                                              .qp_type = IBV_QPT_RC,
+                                              .cap = {.max_send_wr = channel->cq_entries - receives,
+                                                      .max_recv_wr = receives,
+                                                      .max_send_sge = 1,
+                                                      .max_recv_sge = 1,
+                                                      .max_inline_data = asked}};
+        if (rdma_create_qp(channel->id, rail->pd, &attributes) == 0) {
+            rail->inline_size = asked;
+            channel->inline_size = vbuf_min(asked, attributes.cap.max_inline_data);
+            channel->qp = channel->id->qp;
+            channel->counters->queue_pairs++;
+            return true;
+        }
+        if (!asked)
+            return false;
+    }
+}
+
+bool verbs_channel_equip(struct verbs_channel *channel)
+{
+    struct verbs_link *verbs = channel->peer->verbs;
+    struct verbs_rail *rail = &verbs->rails[channel->rail];
+    if (channel->id->verbs != rail->port.device)
+        return false;
+    channel->cq_entries = verbs_cq_need(channel->role, channel->iwarp);
+    channel->cq = verbs_cq_reserve(verbs, rail, channel->cq_entries, need_of(channel));
+    if (!channel->cq || !vbuf_budget_take(&verbs->link.budget, VERBS_QP_COST, need_of(channel)))
+        return false;
+    if (!create_qp(channel, rail)) {
+        vbuf_budget_give(&verbs->link.budget, VERBS_QP_COST, need_of(channel));
+        return false;
+    }
+    return channel->role != VERBS_MESSAGES ||
+           verbs_post_receives(channel, 0,
+                               channel->peer->more_receives.base ? VERBS_RECEIVES
+                                                                 : VERBS_FIRST_RECEIVES);
+}
+
+void verbs_channel_destroy(struct verbs_channel *channel)
+{
+    struct verbs_peer *peer = channel->peer;
+    struct verbs_link *verbs = peer->verbs;
+    if (channel->qp) {
+        if (channel->state >= VERBS_ACCEPTED)
+            rdma_disconnect(channel->id);
+        rdma_destroy_qp(channel->id);
+        vbuf_budget_give(&verbs->link.budget, VERBS_QP_COST, need_of(channel));
+        channel->counters->queue_pairs--;
+    }
+    if (channel->id)
+        rdma_destroy_id(channel->id);
+    if (channel->cq) {
+        channel->cq->reserved -= channel->cq_entries;
+        channel->cq->retiring += channel->cq_entries;
+    }
+    /* Only now has the device let go of their memory. */
+    while (!vbuf_list_empty(&channel->rdmas))
+        verbs_rdma_ended(channel, channel->denied ? VBUF_REFUSED : VBUF_INTERRUPTED);
+
+    verbs->attempts -= !channel->guest && channel->state != VERBS_OPEN;
+    if (peer->primary == channel)
+        peer->primary = NULL;
+    vbuf_handles_remove(&verbs->channels, channel->id_bits >> 32);
+    vbuf_list_remove(&channel->link);
+    free(channel->path);
+    free(channel);
+}

@@ -1,0 +1,180 @@
+/* Messages: descriptors down into the engine, and arrivals and completions up out of it. */
+#include "mca/btl_vbuf.h"
+
+#include "core/ring.h"
+
+enum { OB1_FRAGMENT_TAG = MCA_BTL_TAG_PML + 6 }; /* a later part of a copied message */
+
+static struct vbuf_buffer *buffer_of(mca_btl_base_descriptor_t *descriptor)
+{
+    return VBUF_OWNER(descriptor, struct vbuf_buffer, extra);
+}
+
+mca_btl_base_descriptor_t *btl_vbuf_alloc(mca_btl_base_module_t *module,
+                                          struct mca_btl_base_endpoint_t *endpoint, uint8_t order,
+                                          size_t size, uint32_t flags)
+{
+    (void)module, (void)order;
+    btl_vbuf_follow_thread_level(btl_vbuf.context);
+    struct vbuf_buffer *buffer = vbuf_buffer_take(btl_vbuf_peer(endpoint), size);
+    if (!buffer)
+        return NULL;
+    struct btl_vbuf_descriptor *descriptor = (struct btl_vbuf_descriptor *)buffer->extra;
+    descriptor->segment = (mca_btl_base_segment_t){.seg_addr.pval = buffer->data, .seg_len = size};
+    descriptor->base.des_segments = &descriptor->segment;
+    descriptor->base.des_segment_count = 1;
+    descriptor->base.des_cbfunc = NULL;
+    descriptor->base.des_flags = flags;
+    descriptor->base.order = MCA_BTL_NO_ORDER;
+    return &descriptor->base;
+}
+
+int btl_vbuf_free(mca_btl_base_module_t *module, mca_btl_base_descriptor_t *descriptor)
+{
+    (void)module;
+    vbuf_buffer_release(btl_vbuf.context, buffer_of(descriptor));
+    return OPAL_SUCCESS;
+}
+
+/* Returns how much was packed, which a datatype's layout can make less than asked for. */
+static size_t pack(opal_convertor_t *convertor, void *to, size_t size)
+{
+    if (size)
+        opal_convertor_pack(convertor, &(struct iovec){to, size}, &(uint32_t){1}, &size);
+    return size;
+}
+
+mca_btl_base_descriptor_t *btl_vbuf_prepare_src(mca_btl_base_module_t *module,
+                                                struct mca_btl_base_endpoint_t *endpoint,
+                                                opal_convertor_t *convertor, uint8_t order,
+                                                size_t reserve, size_t *size, uint32_t flags)
+{
+    size_t total = vbuf_max(vbuf_min(reserve + *size, module->btl_max_send_size), reserve);
+    mca_btl_base_descriptor_t *descriptor = btl_vbuf_alloc(module, endpoint, order, total, flags);
+    if (!descriptor)
+        return NULL;
+    *size = pack(convertor, buffer_of(descriptor)->data + reserve, total - reserve);
+    descriptor->des_segments->seg_len = reserve + *size;
+    return descriptor;
+}
+
+static void complete(struct vbuf_buffer *buffer, bool call_back)
+{
+    struct btl_vbuf_descriptor *descriptor = (struct btl_vbuf_descriptor *)buffer->extra;
+    bool ours = !buffer->reused; /* read first: the callback may free or resend the others */
+    if (call_back && descriptor->base.des_cbfunc)
+        descriptor->base.des_cbfunc(&btl_vbuf_module, descriptor->endpoint, &descriptor->base,
+                                    OPAL_SUCCESS);
+    if (ours)
+        vbuf_buffer_release(btl_vbuf.context, buffer);
+}
+
+void btl_vbuf_sent(void *user, struct vbuf_buffer *buffer)
+{
+    (void)user;
+    complete(buffer, true);
+}
+
+int btl_vbuf_send(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
+                  mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag)
+{
+    enum { WILL_CALL_BACK = 0, GONE = 1 };
+    struct vbuf_buffer *buffer = buffer_of(descriptor);
+    (void)module;
+    ((struct btl_vbuf_descriptor *)descriptor)->endpoint = endpoint;
+    buffer->size = descriptor->des_segments->seg_len;
+    buffer->reused = !(descriptor->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
+    if (!vbuf_send(btl_vbuf_peer(endpoint),
+                   tag == OB1_FRAGMENT_TAG ? VBUF_PORT_BULK : VBUF_PORT_MESSAGE, tag, buffer))
+        return WILL_CALL_BACK;
+    complete(buffer, descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK);
+    return GONE;
+}
+
+/* Contiguous, unconverted, and not on a GPU: nothing else may be read with memcpy. */
+VBUF_INLINE bool is_plain(const opal_convertor_t *convertor)
+{
+    return (convertor->flags & (CONVERTOR_NO_OP | BTL_VBUF_GPU_MEMORY)) == CONVERTOR_NO_OP;
+}
+
+VBUF_INLINE const char *plain_bytes(const opal_convertor_t *convertor)
+{
+    void *bytes;
+    opal_convertor_get_current_pointer(convertor, &bytes);
+    return bytes;
+}
+
+/* Takes over the lock from btl_vbuf_sendi. With no payload the convertor must not be touched. */
+static __attribute__((noinline)) int
+send_by_any_route(struct vbuf_peer *peer, opal_convertor_t *convertor, const void *header,
+                  size_t header_size, size_t payload_size, uint32_t flags, mca_btl_base_tag_t tag,
+                  mca_btl_base_descriptor_t **descriptor)
+{
+    size_t size = header_size + payload_size;
+    char *to = size <= btl_vbuf_config.max_send_size ? vbuf_claim(peer, size) : NULL;
+    if (to) {
+        vbuf_copy(to, header, header_size);
+        if (payload_size && is_plain(convertor))
+            vbuf_copy(to + header_size, plain_bytes(convertor), payload_size);
+        else
+            size = header_size + pack(convertor, to + header_size, payload_size);
+        vbuf_commit(peer, tag, size);
+    }
+    vbuf_unlock(&peer->context->lock);
+    if (to)
+        return OPAL_SUCCESS;
+    /* ob1 does not fall back to btl_alloc. */
+    if (descriptor)
+        *descriptor = btl_vbuf_alloc(&btl_vbuf_module, (struct mca_btl_base_endpoint_t *)peer,
+                                     MCA_BTL_NO_ORDER, size, flags);
+    return OPAL_ERR_OUT_OF_RESOURCE;
+}
+
+int btl_vbuf_sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
+                   opal_convertor_t *convertor, void *header, size_t header_size,
+                   size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
+                   mca_btl_base_descriptor_t **descriptor)
+{
+    struct vbuf_peer *peer = btl_vbuf_peer(endpoint);
+    struct vbuf_context *context = peer->context;
+    size_t size = header_size + payload_size;
+    (void)module, (void)order;
+    btl_vbuf_follow_thread_level(context);
+    vbuf_lock(&context->lock);
+    if (VBUF_UNLIKELY(!vbuf_ring_fits(peer, size) || (payload_size && !is_plain(convertor))))
+        return send_by_any_route(peer, convertor, header, header_size, payload_size, flags, tag,
+                                 descriptor);
+    struct vbuf_header *record = vbuf_ring_header(&peer->out, peer->out.position);
+    char *to = (char *)(record + 1);
+    if (payload_size)
+        vbuf_copy(to + header_size, plain_bytes(convertor), payload_size);
+    vbuf_copy(to, header, header_size);
+    vbuf_ring_commit(peer, record, tag, size);
+    vbuf_unlock(&context->lock);
+    return OPAL_SUCCESS;
+}
+
+void btl_vbuf_receive(void *user, struct vbuf_peer *peer, uint8_t tag, void *bytes, size_t size)
+{
+    const mca_btl_active_message_callback_t *trigger = &mca_btl_base_active_message_trigger[tag];
+    mca_btl_base_segment_t segment = {.seg_addr.pval = bytes, .seg_len = size};
+    if (VBUF_UNLIKELY(tag == MCA_BTL_TAG_MAX || !trigger->cbfunc)) {
+        btl_vbuf_failed(user, peer,
+                        "a peer sent a kind of message that this rank has no handler "
+                        "for. The job ends. Use one Open MPI and one pml for all ranks.");
+        return;
+    }
+#if OPAL_MAJOR_VERSION >= 5
+    trigger->cbfunc(&btl_vbuf_module, &(mca_btl_base_receive_descriptor_t){
+                                          .endpoint = (struct mca_btl_base_endpoint_t *)peer,
+                                          .des_segments = &segment,
+                                          .des_segment_count = 1,
+                                          .tag = tag,
+                                          .cbdata = trigger->cbdata});
+#else
+    mca_btl_base_descriptor_t descriptor; /* receivers read these two fields only */
+    descriptor.des_segments = &segment;
+    descriptor.des_segment_count = 1;
+    trigger->cbfunc(&btl_vbuf_module, tag, &descriptor, trigger->cbdata);
+#endif
+}
