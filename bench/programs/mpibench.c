@@ -121,9 +121,9 @@ static double time_batch(const struct pattern *pattern, struct trial *trial, lon
 {
     if (pattern->before_batch)
         pattern->before_batch(trial);
+    MPI_Barrier(trial->comm);
     if (counted)
         counters_resume();
-    MPI_Barrier(trial->comm);
     double start = MPI_Wtime();
     pattern->run(trial, steps);
     double seconds = MPI_Wtime() - start;
