@@ -32,6 +32,7 @@ libvbuf_la_SOURCES = \
     btl_vbuf/core/pool.c \
     btl_vbuf/core/pool.h \
     btl_vbuf/core/progress.c \
+    btl_vbuf/core/progress.h \
     btl_vbuf/core/ranges.c \
     btl_vbuf/core/ranges.h \
     btl_vbuf/core/receive.c \
@@ -82,6 +83,7 @@ mca_btl_vbuf_la_SOURCES = \
     btl_vbuf/mca/params.c \
     btl_vbuf/mca/procs.c \
     btl_vbuf/mca/rdma.c \
+    btl_vbuf/mca/receive.c \
     btl_vbuf/mca/send.c \
     btl_vbuf/mca/stats.c
 

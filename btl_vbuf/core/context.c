@@ -13,6 +13,8 @@ static void open_link(struct vbuf_context *context, enum vbuf_medium medium)
 {
     char why[VBUF_TEXT_SIZE] = "";
     struct vbuf_medium_state *state = &context->media[medium];
+    static const _Atomic uint64_t silence;
+    context->bells[medium] = &silence;
     if (!(context->config.links >> medium & 1))
         return;
     state->link = (medium == VBUF_SHM ? vbuf_shm_open : vbuf_verbs_open)(
@@ -26,6 +28,7 @@ static void open_link(struct vbuf_context *context, enum vbuf_medium medium)
     vbuf_pool_init(&state->pool, state->link, context->config.max_send_size,
                    context->callbacks.buffer_extra, vbuf_min(spare / 2, LARGEST_POOL));
     context->links[context->links[0] != NULL] = state->link;
+    context->bells[medium] = state->link->bell;
     context->card.links |= 1U << medium;
 }
 

@@ -38,7 +38,7 @@ static bool introduced(struct vbuf_peer *peer, const struct vbuf_piece *piece, c
 static bool said_goodbye(struct vbuf_peer *peer, uint64_t end)
 {
     peer->said_goodbye = peer->conn.parting = true;
-    peer->in.mark = vbuf_max(peer->in.mark, end);
+    vbuf_credit_promptly(peer, end);
     vbuf_credit_recount(peer);
     return true;
 }
@@ -103,6 +103,8 @@ void vbuf_goodbye_when_drained(struct vbuf_peer *peer)
 
 void vbuf_leave(struct vbuf_context *context)
 {
+    vbuf_lock_unbias(
+        &context->lock); /* so that the quick way need not ask whether we are leaving */
     vbuf_lock(&context->lock);
     context->leaving = true;
     VBUF_LIST_EACH (node, &context->peers) {

@@ -63,6 +63,6 @@ void vbuf_credit_noticed(struct vbuf_conn *conn, uint32_t position)
         in->announced = in->position + ahead;
     if (++in->untold_notices >= in->notice_window / 2) {
         in->untold_notices = 0;
-        in->mark = vbuf_max(in->mark, in->announced);
+        vbuf_credit_promptly(peer, in->announced);
     }
 }

@@ -43,13 +43,14 @@ struct vbuf_incoming {
     uint64_t position;
     char *ring;
     uint32_t mask, largest;
-    bool streaming;     /* the last look at the ring found a record */
-    bool withheld;      /* credit lags behind the position: see vbuf_credit_recount */
-    bool owed;          /* the peer needs to hear of our credit now */
-    uint64_t credit;    /* the position that we can acknowledge */
-    uint64_t told;      /* the position that we have acknowledged */
-    uint64_t mark;      /* acknowledge at once on reaching this */
-    uint64_t announced; /* ring records before this position are known to be whole */
+    uint64_t credit_due;  /* before this position there is no need to look at credit */
+    uint32_t streak_left; /* see VBUF_STREAK */
+    bool withheld;        /* credit lags behind the position: see vbuf_credit_recount */
+    bool owed;            /* the peer needs to hear of our credit now */
+    uint64_t credit;      /* the position that we can acknowledge */
+    uint64_t told;        /* the position that we have acknowledged */
+    uint64_t mark;        /* acknowledge at once on reaching this */
+    uint64_t announced;   /* ring records before this position are known to be whole */
     uint64_t control, control_told;
     uint32_t notice_window, untold_notices;
     size_t parked_bytes;
@@ -100,9 +101,9 @@ struct vbuf_medium_state {
 
 struct vbuf_context {
     struct vbuf_lock lock;
-    bool progressing; /* a thread is inside vbuf_progress, perhaps in a callback */
-    bool polled;      /* since the service thread last looked */
-    bool serving;     /* the service thread is at work: no callbacks */
+    _Atomic bool progressing; /* a thread is inside vbuf_progress, perhaps in a callback */
+    bool polled;              /* since the service thread last looked */
+    bool serving;             /* the service thread is at work: no callbacks */
     bool leaving;
     bool chores;               /* something may be on one of the next four lists */
     struct vbuf_list ready;    /* ports with work, in order of arrival */
@@ -111,6 +112,7 @@ struct vbuf_context {
     struct vbuf_list failures; /* peers that do */
     const char *own_failure;   /* likewise, with no peer to blame */
     bool own_failure_reported;
+    const _Atomic uint64_t *bells[VBUF_MEDIA];
     struct vbuf_link *links[VBUF_MEDIA + 1]; /* those in use, then NULL */
     struct vbuf_peer **rings;                /* peers that have a ring here, then NULL */
     struct vbuf_callbacks callbacks;
@@ -159,6 +161,14 @@ static inline void vbuf_schedule(struct vbuf_peer *peer, enum vbuf_port_id id)
     if (!vbuf_list_linked(&peer->ports[id].ready))
         vbuf_list_append(&peer->context->ready, &peer->ports[id].ready);
     peer->context->chores = true;
+}
+
+static inline void vbuf_deliver(struct vbuf_peer *peer, uint8_t tag, char *bytes, size_t size)
+{
+    struct vbuf_context *context = peer->context;
+    bool by_mutex = vbuf_lock_suspend(&context->lock);
+    context->callbacks.receive(context->callbacks.user, peer, tag, bytes, size);
+    vbuf_lock_resume(&context->lock, by_mutex);
 }
 
 /* peer.c */
@@ -230,9 +240,18 @@ static inline void vbuf_credit_earn(struct vbuf_peer *peer, uint64_t batch)
     if (VBUF_UNLIKELY(in->withheld))
         return;
     in->credit = in->position;
-    if (VBUF_UNLIKELY(in->credit - in->told >= batch ||
-                      (in->told < in->mark && in->credit >= in->mark)))
+    if (VBUF_LIKELY(in->credit < in->credit_due))
+        return;
+    in->credit_due = vbuf_min(in->told + batch, in->told < in->mark ? in->mark : UINT64_MAX);
+    if (in->credit >= in->credit_due)
         vbuf_credit_owe(peer);
+}
+
+/* Credit is to go as soon as everything before this position is consumed. */
+static inline void vbuf_credit_promptly(struct vbuf_peer *peer, uint64_t position)
+{
+    peer->in.mark = vbuf_max(peer->in.mark, position);
+    peer->in.credit_due = 0;
 }
 
 /* grant.c */

@@ -36,6 +36,11 @@ VBUF_INLINE bool vbuf_lock_quickly(struct vbuf_lock *lock)
     return VBUF_LIKELY(!atomic_load_explicit(&lock->diverted, memory_order_acquire));
 }
 
+VBUF_INLINE void vbuf_unlock_quickly(struct vbuf_lock *lock)
+{
+    atomic_store_explicit(&lock->inside, false, memory_order_release);
+}
+
 VBUF_INLINE void vbuf_lock(struct vbuf_lock *lock)
 {
     if (!vbuf_lock_quickly(lock))
@@ -47,7 +52,22 @@ VBUF_INLINE void vbuf_unlock(struct vbuf_lock *lock)
     if (VBUF_UNLIKELY(lock->by_mutex))
         vbuf_unlock_mutex(lock);
     else
-        atomic_store_explicit(&lock->inside, false, memory_order_release);
+        vbuf_unlock_quickly(lock);
+}
+
+/* Around a callback. Only the mutex has to be let go of: see vbuf_progress_with. */
+VBUF_INLINE bool vbuf_lock_suspend(struct vbuf_lock *lock)
+{
+    bool by_mutex = lock->by_mutex;
+    if (by_mutex)
+        vbuf_unlock_mutex(lock);
+    return by_mutex;
+}
+
+VBUF_INLINE void vbuf_lock_resume(struct vbuf_lock *lock, bool by_mutex)
+{
+    if (by_mutex)
+        vbuf_lock_by_mutex(lock);
 }
 
 #endif

@@ -1,80 +1,60 @@
 /* One round of work: the links, the rings, the ports that are ready, and the callbacks. */
-#include "core/ring.h"
+#include "core/progress.h"
 
 enum { RING_BATCH = 32 };
 
-/* For a ring that the link writes to: whether all of the record is there. */
-VBUF_INLINE bool has_landed(const struct vbuf_incoming *in, struct vbuf_header *header,
-                            uint64_t word)
+static bool take_record(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word)
 {
-    if (in->position < in->announced)
-        return true;
-    if (vbuf_word_size(word) > VBUF_TINY_PAYLOAD)
+    struct vbuf_context *context = peer->context;
+    if (!peer->mapped &&
+        !vbuf_credit_accept(&peer->out.acknowledged, peer->out.position, header->credit))
         return false;
-    uint64_t proof;
-    _Atomic uint64_t *stated = vbuf_ring_proof(header, word, in->position, &proof);
-    if (atomic_load_explicit(stated, memory_order_relaxed) != proof)
-        return false;
-    vbuf_device_read_barrier();
-    return true;
-}
-
-VBUF_INLINE bool take_record(struct vbuf_context *context, struct vbuf_peer *peer,
-                             struct vbuf_header *header, uint64_t word, bool quietly)
-{
-    struct vbuf_port *port = &peer->ports[VBUF_PORT_MESSAGE];
-    uint64_t usual = vbuf_word(VBUF_WHOLE, VBUF_PORT_MESSAGE, port->arrived, 0, 0);
-    if (VBUF_UNLIKELY(vbuf_word_size(word) > peer->in.largest))
-        return false;
-    if (quietly || VBUF_UNLIKELY(word >> 40 != usual >> 40 || !vbuf_list_empty(&port->inbox)))
-        return vbuf_word_port(word) != VBUF_PORT_CONTROL &&
+    if (context->serving || !vbuf_ring_is_usual(peer, word))
+        return vbuf_word_size(word) <= peer->in.largest &&
+               vbuf_word_port(word) != VBUF_PORT_CONTROL &&
                vbuf_record_arrived(peer, word, (char *)(header + 1));
-    port->arrived++;
-    vbuf_unlock(&context->lock);
-    context->callbacks.receive(context->callbacks.user, peer, vbuf_word_tag(word), header + 1,
-                               vbuf_word_size(word));
-    vbuf_lock(&context->lock);
+    peer->ports[VBUF_PORT_MESSAGE].arrived++;
+    vbuf_deliver(peer, vbuf_word_tag(word), (char *)(header + 1), vbuf_word_size(word));
     return true;
 }
 
-/*
- * The next header is in the sender's cache, and looking at it would delay the program's answer to
- * this message. So a ring that was empty last time gives up only one record.
- */
-VBUF_INLINE int poll_ring(struct vbuf_context *context, struct vbuf_peer *peer, bool quietly)
+int vbuf_ring_poll(struct vbuf_peer *peer)
 {
     struct vbuf_incoming *in = &peer->in;
     int taken = 0;
-    do {
-        struct vbuf_header *header = (struct vbuf_header *)(in->ring + (in->position & in->mask));
+    for (; taken < RING_BATCH; taken++) {
+        struct vbuf_header *header = vbuf_ring_next(in);
         uint64_t word = atomic_load_explicit(&header->word, memory_order_acquire);
-        if (!word || (!peer->mapped && !has_landed(in, header, word)))
+        if (!word || (!peer->mapped && !vbuf_ring_landed(in, header, word)))
             break;
-        if (VBUF_UNLIKELY(
-                (!peer->mapped && !vbuf_credit_accept(&peer->out.acknowledged, peer->out.position,
-                                                      header->credit)) ||
-                !take_record(context, peer, header, word, quietly))) {
+        if (VBUF_UNLIKELY(!take_record(peer, header, word))) {
             vbuf_peer_garbled(peer);
             break;
         }
-        if (!peer->mapped) /* spares the next lap from hashing it while the ring is idle */
-            atomic_store_explicit(&header->word, 0, memory_order_relaxed);
-        in->position += vbuf_ring_span(peer, vbuf_word_size(word));
-    } while (++taken < RING_BATCH && (in->streaming || in->position < in->announced));
-    in->streaming = taken;
+        vbuf_ring_pass(peer, header, in->position + vbuf_ring_span(peer, vbuf_word_size(word)));
+    }
+    in->streak_left = taken > 1 ? 1 : VBUF_STREAK;
     if (taken)
         vbuf_credit_earn(peer, in->mask / 4);
     return taken;
 }
 
-VBUF_INLINE int poll_arrivals(struct vbuf_context *context, bool quietly)
+int vbuf_links_poll(struct vbuf_context *context)
 {
     int events = 0;
-    for (struct vbuf_link **link = context->links; *link; link++)
-        if (atomic_load_explicit((*link)->bell, memory_order_relaxed))
-            events += (*link)->ops->poll(*link, quietly);
+    for (enum vbuf_medium medium = 0; medium < VBUF_MEDIA; medium++) {
+        struct vbuf_link *link = context->media[medium].link;
+        if (atomic_load_explicit(context->bells[medium], memory_order_relaxed))
+            events += link->ops->poll(link, context->serving);
+    }
+    return events;
+}
+
+static int poll_arrivals(struct vbuf_context *context)
+{
+    int events = vbuf_links_poll(context);
     for (struct vbuf_peer **peer = context->rings; *peer; peer++)
-        events += poll_ring(context, *peer, quietly);
+        events += vbuf_ring_poll(*peer);
     return events;
 }
 
@@ -144,7 +124,7 @@ static int run_callbacks(struct vbuf_context *context)
     vbuf_list_move(&finished, &context->finished);
     vbuf_list_move(&failures, &context->failures);
 
-    vbuf_unlock(&context->lock);
+    bool by_mutex = vbuf_lock_suspend(&context->lock);
     if (own_failure)
         callbacks->failed(callbacks->user, NULL, own_failure);
     while ((node = vbuf_list_pop(&failures))) {
@@ -158,11 +138,11 @@ static int run_callbacks(struct vbuf_context *context)
         struct vbuf_transfer *transfer = VBUF_OWNER(node, struct vbuf_transfer, link);
         transfer->done(transfer);
     }
-    vbuf_lock(&context->lock);
+    vbuf_lock_resume(&context->lock, by_mutex);
     return events;
 }
 
-static __attribute__((noinline)) int do_chores(struct vbuf_context *context)
+int vbuf_chores_do(struct vbuf_context *context)
 {
     context->chores = false;
     int events = serve_ready_ports(context);
@@ -172,7 +152,7 @@ static __attribute__((noinline)) int do_chores(struct vbuf_context *context)
 int vbuf_progress_quietly(struct vbuf_context *context)
 {
     context->serving = true;
-    int events = poll_arrivals(context, true);
+    int events = poll_arrivals(context);
     events += serve_ready_ports(context);
     context->serving = false;
     return events;
@@ -182,24 +162,30 @@ void vbuf_ring_drain(struct vbuf_peer *peer)
 {
     uint64_t end = peer->in.position + peer->in.mask;
     peer->context->serving = true;
-    while (peer->in.ring && peer->in.position <= end && poll_ring(peer->context, peer, true))
+    while (peer->in.ring && peer->in.position <= end && vbuf_ring_poll(peer))
         continue;
     peer->context->serving = false;
 }
 
-int vbuf_progress(struct vbuf_context *context)
+int vbuf_progress_slowly(struct vbuf_context *context)
 {
     int events = 0;
-    vbuf_lock(&context->lock);
-    if (VBUF_LIKELY(!context->progressing && !context->leaving)) {
-        context->progressing = context->polled = true;
-        events = poll_arrivals(context, false);
-        if (VBUF_UNLIKELY(context->chores))
-            events += do_chores(context);
-        context->progressing = false;
-    } else if (!context->progressing) {
+    vbuf_lock_by_mutex(&context->lock);
+    if (context->leaving) {
         events = vbuf_progress_quietly(context);
+    } else if (!context->progressing) {
+        atomic_store_explicit(&context->progressing, true, memory_order_relaxed);
+        context->polled = true;
+        events = poll_arrivals(context);
+        if (context->chores)
+            events += vbuf_chores_do(context);
+        atomic_store_explicit(&context->progressing, false, memory_order_relaxed);
     }
-    vbuf_unlock(&context->lock);
+    vbuf_unlock_mutex(&context->lock);
     return events;
+}
+
+int vbuf_progress(struct vbuf_context *context)
+{
+    return vbuf_progress_with(context, context->callbacks.receive, context->callbacks.user);
 }

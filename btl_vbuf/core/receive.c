@@ -97,11 +97,8 @@ static bool deliver(struct vbuf_peer *peer, const struct vbuf_port *port, uint8_
     struct vbuf_context *context = peer->context;
     if (port->id >= VBUF_PORT_COPY)
         return vbuf_control_arrived(peer, tag, bytes, size);
-    if (!context->leaving) {
-        vbuf_unlock(&context->lock);
-        context->callbacks.receive(context->callbacks.user, peer, tag, bytes, size);
-        vbuf_lock(&context->lock);
-    }
+    if (!context->leaving)
+        vbuf_deliver(peer, tag, bytes, size);
     return true;
 }
 
@@ -142,7 +139,7 @@ static bool pull_arrived(struct vbuf_peer *peer, struct vbuf_port *port, uint64_
 
     if (peer->mapped) {
         char *lent = peer->conn.link->ops->map(&peer->conn, pull.address, VBUF_HEADER + pull.size);
-        peer->in.mark = vbuf_max(peer->in.mark, peer->in.position + VBUF_LINE);
+        vbuf_credit_promptly(peer, peer->in.position + VBUF_LINE);
         return lent && ((struct vbuf_header *)lent)->word == word &&
                whole_arrived(peer, port, word, lent + VBUF_HEADER);
     }

@@ -67,28 +67,45 @@ VBUF_INLINE _Atomic uint64_t *vbuf_ring_proof(struct vbuf_header *header, uint64
 /* Posts the mirror's newest record, which is the only one not posted yet. */
 void vbuf_ring_post(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word);
 
+/* Counts a message that takes the ring, and returns its word. */
+VBUF_INLINE uint64_t vbuf_ring_count(struct vbuf_peer *peer, uint8_t tag, size_t size)
+{
+    vbuf_count(peer, VBUF_ROUTE_RING, size);
+    return vbuf_word(VBUF_WHOLE, VBUF_PORT_MESSAGE, peer->ports[VBUF_PORT_MESSAGE].sent++, tag,
+                     size);
+}
+
 /* For a message that vbuf_ring_fits. */
 VBUF_INLINE void vbuf_ring_commit(struct vbuf_peer *peer, struct vbuf_header *header, uint8_t tag,
                                   size_t size)
 {
-    uint16_t sequence = peer->ports[VBUF_PORT_MESSAGE].sent++;
-    uint64_t word = vbuf_word(VBUF_WHOLE, VBUF_PORT_MESSAGE, sequence, tag, size);
+    uint64_t word = vbuf_ring_count(peer, tag, size);
     if (peer->mapped)
         vbuf_ring_publish(&peer->out, header, word, vbuf_ring_span(peer, size));
     else
         vbuf_ring_post(peer, header, word);
-    vbuf_count(peer, VBUF_ROUTE_RING, size);
 }
 
-/* memcpy, without the call for the sizes of headers and small messages. */
-VBUF_INLINE void vbuf_copy(char *to, const char *from, size_t size)
+/* Copies from `width` to twice as many bytes, without a call or a branch. */
+VBUF_INLINE void vbuf_copy_ends(char *to, const char *from, size_t size, size_t width)
 {
-    if (size - 8 <= 8) {
-        memcpy(to, from, 8);
-        memcpy(to + size - 8, from + size - 8, 8);
-    } else {
-        memcpy(to, from, size);
-    }
+    memcpy(to, from, width);
+    memcpy(to + size - width, from + size - width, width);
+}
+
+/* From 1 to 32 bytes. */
+VBUF_INLINE void vbuf_copy_small(char *to, const char *from, size_t size)
+{
+    if (size - 8 <= 8)
+        vbuf_copy_ends(to, from, size, 8);
+    else if (size > 16)
+        vbuf_copy_ends(to, from, size, 16);
+    else if (size >= 4)
+        vbuf_copy_ends(to, from, size, 4);
+    else if (size >= 2)
+        vbuf_copy_ends(to, from, size, 2);
+    else
+        *to = *from;
 }
 
 #endif

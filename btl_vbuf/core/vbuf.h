@@ -1,7 +1,7 @@
 /*
  * The engine: reliable messages, gets, puts and atomics between processes, over whichever link
- * reaches a peer. It knows nothing of Open MPI. Callbacks run only inside vbuf_progress, with no
- * lock held, and may call anything here but vbuf_leave and vbuf_close.
+ * reaches a peer. It knows nothing of Open MPI. Callbacks run only inside vbuf_progress, and may
+ * call anything here but vbuf_leave and vbuf_close.
  */
 #ifndef VBUF_H
 #define VBUF_H
@@ -25,9 +25,12 @@ struct vbuf_card {
     _Alignas(8) char link[VBUF_MEDIA][VBUF_LINK_CARD_SIZE];
 };
 
+/* The bytes are 8-byte aligned, and the engine's again on return. */
+typedef void vbuf_receive_fn(void *user, struct vbuf_peer *peer, uint8_t tag, void *bytes,
+                             size_t size);
+
 struct vbuf_callbacks {
-    /* The bytes are 8-byte aligned, and the engine's again on return. */
-    void (*receive)(void *user, struct vbuf_peer *peer, uint8_t tag, void *bytes, size_t size);
+    vbuf_receive_fn *receive;
     /* A send that had to queue has gone. The buffer is the caller's again. */
     void (*sent)(void *user, struct vbuf_buffer *buffer);
     /* A peer is lost for good, or, with NULL, memory ran out. Its operations never complete. */

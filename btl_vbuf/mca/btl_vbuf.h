@@ -9,6 +9,9 @@
 
 #include "core/engine.h"
 
+/* So that these are reached without the global offset table. */
+#pragma GCC visibility push(hidden)
+
 #if OPAL_MAJOR_VERSION >= 5
 #define BTL_VBUF_GPU_MEMORY (CONVERTOR_ACCELERATOR | CONVERTOR_ACCELERATOR_UNIFIED)
 #define BTL_VBUF_REMOTE_COMPLETION MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
@@ -35,7 +38,7 @@ struct btl_vbuf_state {
     bool hooked;
 };
 
-extern mca_btl_base_component_t mca_btl_vbuf_component;
+extern __attribute__((visibility("default"))) mca_btl_base_component_t mca_btl_vbuf_component;
 extern mca_btl_base_module_t btl_vbuf_module;
 extern struct btl_vbuf_state btl_vbuf;
 extern struct vbuf_config btl_vbuf_config;
@@ -54,7 +57,6 @@ VBUF_INLINE void btl_vbuf_follow_thread_level(struct vbuf_context *context)
 }
 
 /* component.c */
-int btl_vbuf_progress(void);
 int btl_vbuf_finalize(mca_btl_base_module_t *module);
 /* Whether the `btl` parameter asks for a component by name. */
 bool btl_vbuf_is_named(const char *component);
@@ -92,6 +94,9 @@ int btl_vbuf_sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t
                    size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
                    mca_btl_base_descriptor_t **descriptor);
 void btl_vbuf_sent(void *user, struct vbuf_buffer *buffer);
+
+/* receive.c */
+int btl_vbuf_progress(void);
 void btl_vbuf_receive(void *user, struct vbuf_peer *peer, uint8_t tag, void *bytes, size_t size);
 
 /* rdma.c: fills in the module's part for registration, gets, puts and atomics. */
@@ -104,5 +109,7 @@ void btl_vbuf_hooks_stop(void);
 /* stats.c */
 void btl_vbuf_register_counters(void);
 void btl_vbuf_print_stats(void);
+
+#pragma GCC visibility pop
 
 #endif

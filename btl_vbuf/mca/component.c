@@ -115,15 +115,6 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool thre
     return modules;
 }
 
-int btl_vbuf_progress(void)
-{
-    struct vbuf_context *context = btl_vbuf.context;
-    if (VBUF_UNLIKELY(!context))
-        return 0;
-    btl_vbuf_follow_thread_level(context);
-    return vbuf_progress(context);
-}
-
 int btl_vbuf_finalize(mca_btl_base_module_t *module)
 {
     (void)module;
@@ -139,9 +130,8 @@ int btl_vbuf_finalize(mca_btl_base_module_t *module)
     return OPAL_SUCCESS;
 }
 
-__attribute__((visibility("default"))) mca_btl_base_component_t mca_btl_vbuf_component = {
+mca_btl_base_component_t mca_btl_vbuf_component = {
     .btl_version = {MCA_BTL_DEFAULT_VERSION("vbuf"),
                     .mca_register_component_params = register_component},
     .btl_init = init,
-    .btl_progress = btl_vbuf_progress,
 };

@@ -1,4 +1,4 @@
-/* Messages: descriptors down into the engine, and arrivals and completions up out of it. */
+/* Sending: by descriptor, or at once. */
 #include "mca/btl_vbuf.h"
 
 #include "core/ring.h"
@@ -104,7 +104,7 @@ VBUF_INLINE const char *plain_bytes(const opal_convertor_t *convertor)
     return bytes;
 }
 
-/* Takes over the lock from btl_vbuf_sendi. With no payload the convertor must not be touched. */
+/* Takes over the lock from send_any_size. With no payload the convertor must not be touched. */
 static __attribute__((noinline)) int
 send_by_any_route(struct vbuf_peer *peer, opal_convertor_t *convertor, const void *header,
                   size_t header_size, size_t payload_size, uint32_t flags, mca_btl_base_tag_t tag,
@@ -113,9 +113,9 @@ send_by_any_route(struct vbuf_peer *peer, opal_convertor_t *convertor, const voi
     size_t size = header_size + payload_size;
     char *to = size <= btl_vbuf_config.max_send_size ? vbuf_claim(peer, size) : NULL;
     if (to) {
-        vbuf_copy(to, header, header_size);
+        memcpy(to, header, header_size);
         if (payload_size && is_plain(convertor))
-            vbuf_copy(to + header_size, plain_bytes(convertor), payload_size);
+            memcpy(to + header_size, plain_bytes(convertor), payload_size);
         else
             size = header_size + pack(convertor, to + header_size, payload_size);
         vbuf_commit(peer, tag, size);
@@ -130,10 +130,11 @@ send_by_any_route(struct vbuf_peer *peer, opal_convertor_t *convertor, const voi
     return OPAL_ERR_OUT_OF_RESOURCE;
 }
 
-int btl_vbuf_sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
-                   opal_convertor_t *convertor, void *header, size_t header_size,
-                   size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
-                   mca_btl_base_descriptor_t **descriptor)
+static __attribute__((noinline)) int
+send_any_size(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
+              opal_convertor_t *convertor, void *header, size_t header_size, size_t payload_size,
+              uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
+              mca_btl_base_descriptor_t **descriptor)
 {
     struct vbuf_peer *peer = btl_vbuf_peer(endpoint);
     struct vbuf_context *context = peer->context;
@@ -147,34 +148,32 @@ int btl_vbuf_sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t
     struct vbuf_header *record = vbuf_ring_header(&peer->out, peer->out.position);
     char *to = (char *)(record + 1);
     if (payload_size)
-        vbuf_copy(to + header_size, plain_bytes(convertor), payload_size);
-    vbuf_copy(to, header, header_size);
+        memcpy(to + header_size, plain_bytes(convertor), payload_size);
+    memcpy(to, header, header_size);
     vbuf_ring_commit(peer, record, tag, size);
     vbuf_unlock(&context->lock);
     return OPAL_SUCCESS;
 }
 
-void btl_vbuf_receive(void *user, struct vbuf_peer *peer, uint8_t tag, void *bytes, size_t size)
+/* A message of one cache line to a node mate makes no call, and so saves no registers. */
+int btl_vbuf_sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
+                   opal_convertor_t *convertor, void *header, size_t header_size,
+                   size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
+                   mca_btl_base_descriptor_t **descriptor)
 {
-    const mca_btl_active_message_callback_t *trigger = &mca_btl_base_active_message_trigger[tag];
-    mca_btl_base_segment_t segment = {.seg_addr.pval = bytes, .seg_len = size};
-    if (VBUF_UNLIKELY(tag == MCA_BTL_TAG_MAX || !trigger->cbfunc)) {
-        btl_vbuf_failed(user, peer,
-                        "a peer sent a kind of message that this rank has no handler "
-                        "for. The job ends. Use one Open MPI and one pml for all ranks.");
-        return;
-    }
-#if OPAL_MAJOR_VERSION >= 5
-    trigger->cbfunc(&btl_vbuf_module, &(mca_btl_base_receive_descriptor_t){
-                                          .endpoint = (struct mca_btl_base_endpoint_t *)peer,
-                                          .des_segments = &segment,
-                                          .des_segment_count = 1,
-                                          .tag = tag,
-                                          .cbdata = trigger->cbdata});
-#else
-    mca_btl_base_descriptor_t descriptor; /* receivers read these two fields only */
-    descriptor.des_segments = &segment;
-    descriptor.des_segment_count = 1;
-    trigger->cbfunc(&btl_vbuf_module, tag, &descriptor, trigger->cbdata);
-#endif
+    struct vbuf_peer *peer = btl_vbuf_peer(endpoint);
+    struct vbuf_lock *lock = &peer->context->lock;
+    if (header_size - 8 > 8 || payload_size - 1 >= 32 || !peer->mapped || !is_plain(convertor) ||
+        (OPAL_MAJOR_VERSION >= 5 && opal_using_threads()) || !vbuf_lock_quickly(lock) ||
+        peer->out.position >= peer->out.limit)
+        return send_any_size(module, endpoint, convertor, header, header_size, payload_size, order,
+                             flags, tag, descriptor);
+    struct vbuf_header *record = vbuf_ring_header(&peer->out, peer->out.position);
+    char *to = (char *)(record + 1);
+    vbuf_copy_ends(to, header, header_size, 8);
+    vbuf_copy_small(to + header_size, plain_bytes(convertor), payload_size);
+    vbuf_ring_publish(&peer->out, record, vbuf_ring_count(peer, tag, header_size + payload_size),
+                      VBUF_LINE);
+    vbuf_unlock_quickly(lock);
+    return OPAL_SUCCESS;
 }
