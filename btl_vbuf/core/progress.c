@@ -31,7 +31,8 @@ int vbuf_ring_poll(struct vbuf_peer *peer)
             vbuf_peer_garbled(peer);
             break;
         }
-        vbuf_ring_pass(peer, header, in->position + vbuf_ring_span(peer, vbuf_word_size(word)));
+        vbuf_ring_pass(in, peer->mapped, header,
+                       in->position + vbuf_ring_span(peer, vbuf_word_size(word)));
     }
     in->streak_left = taken > 1 ? 1 : VBUF_STREAK;
     if (taken)

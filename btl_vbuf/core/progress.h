@@ -11,7 +11,7 @@
  * Looking past a record means fetching a line from the sender's cache, which would delay the
  * program's answer. So a ring gives up one record a call, until this many calls in a row found one.
  */
-enum { VBUF_STREAK = 16 };
+enum { VBUF_STREAK = 32 };
 
 /* The rest of a call that could not take the lock the quick way. */
 int vbuf_progress_slowly(struct vbuf_context *context);
@@ -45,39 +45,46 @@ VBUF_INLINE bool vbuf_ring_landed(const struct vbuf_incoming *in, struct vbuf_he
 VBUF_INLINE bool vbuf_ring_is_usual(const struct vbuf_peer *peer, uint64_t word)
 {
     const struct vbuf_port *port = &peer->ports[VBUF_PORT_MESSAGE];
-    return word >> 40 == vbuf_word(VBUF_WHOLE, VBUF_PORT_MESSAGE, port->arrived, 0, 0) >> 40 &&
+    return word >> 40 == (uint32_t)(port->arrived << 8 | VBUF_PORT_MESSAGE << 4 | VBUF_WHOLE) &&
            vbuf_word_size(word) <= peer->in.largest && vbuf_list_empty(&port->inbox);
 }
 
 /* After delivery. Clearing the word spares the next lap from hashing it while the ring is idle. */
-VBUF_INLINE void vbuf_ring_pass(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t end)
+VBUF_INLINE void vbuf_ring_pass(struct vbuf_incoming *in, bool mapped, struct vbuf_header *header,
+                                uint64_t end)
 {
-    if (!peer->mapped)
+    if (!mapped)
         atomic_store_explicit(&header->word, 0, memory_order_relaxed);
-    peer->in.position = end;
+    in->position = end;
+}
+
+/* Compiled twice, for `mapped` true and false. */
+VBUF_INLINE int vbuf_ring_take(struct vbuf_peer *peer, bool mapped, struct vbuf_header *header,
+                               uint64_t word, vbuf_receive_fn *receive, void *user)
+{
+    struct vbuf_incoming *in = &peer->in;
+    if (VBUF_UNLIKELY(!--in->streak_left || !vbuf_ring_is_usual(peer, word) ||
+                      (!mapped && !vbuf_credit_accept(&peer->out.acknowledged, peer->out.position,
+                                                      header->credit))))
+        return vbuf_ring_poll(peer);
+    peer->ports[VBUF_PORT_MESSAGE].arrived++;
+    receive(user, peer, vbuf_word_tag(word), header + 1, vbuf_word_size(word));
+    vbuf_ring_pass(in, mapped, header, in->position + vbuf_ring_span(peer, vbuf_word_size(word)));
+    if (!mapped || VBUF_UNLIKELY(in->position >= in->credit_due))
+        vbuf_credit_earn(peer, in->mask / 4);
+    return 1;
 }
 
 VBUF_INLINE int vbuf_ring_poll_once(struct vbuf_peer *peer, vbuf_receive_fn *receive, void *user)
 {
-    struct vbuf_incoming *in = &peer->in;
-    struct vbuf_header *header = vbuf_ring_next(in);
+    struct vbuf_header *header = vbuf_ring_next(&peer->in);
     uint64_t word = atomic_load_explicit(&header->word, memory_order_acquire);
-    if (!word || (!peer->mapped && !vbuf_ring_landed(in, header, word))) {
-        in->streak_left = VBUF_STREAK;
-        return 0;
-    }
-    if (VBUF_UNLIKELY(!--in->streak_left || !vbuf_ring_is_usual(peer, word) ||
-                      (!peer->mapped && !vbuf_credit_accept(&peer->out.acknowledged,
-                                                            peer->out.position, header->credit))))
-        return vbuf_ring_poll(peer);
-
-    uint64_t end = in->position + vbuf_ring_span(peer, vbuf_word_size(word));
-    peer->ports[VBUF_PORT_MESSAGE].arrived++;
-    receive(user, peer, vbuf_word_tag(word), header + 1, vbuf_word_size(word));
-    vbuf_ring_pass(peer, header, end);
-    if (!peer->mapped || VBUF_UNLIKELY(end >= in->credit_due))
-        vbuf_credit_earn(peer, in->mask / 4);
-    return 1;
+    if (word && VBUF_LIKELY(peer->mapped))
+        return vbuf_ring_take(peer, true, header, word, receive, user);
+    if (word && vbuf_ring_landed(&peer->in, header, word))
+        return vbuf_ring_take(peer, false, header, word, receive, user);
+    peer->in.streak_left = VBUF_STREAK;
+    return 0;
 }
 
 /*

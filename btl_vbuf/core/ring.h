@@ -96,7 +96,7 @@ VBUF_INLINE void vbuf_copy_ends(char *to, const char *from, size_t size, size_t 
 /* From 1 to 32 bytes. */
 VBUF_INLINE void vbuf_copy_small(char *to, const char *from, size_t size)
 {
-    if (size - 8 <= 8)
+    if (VBUF_LIKELY(size - 8 <= 8))
         vbuf_copy_ends(to, from, size, 8);
     else if (size > 16)
         vbuf_copy_ends(to, from, size, 16);

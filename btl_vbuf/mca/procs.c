@@ -122,7 +122,8 @@ static void step_aside(opal_proc_t *proc, const char *why, bool always_tell)
 static struct vbuf_peer *add_proc(opal_proc_t *proc)
 {
     struct vbuf_context *context = btl_vbuf.context;
-    char why[VBUF_TEXT_SIZE] = "we have no usable link.";
+    char why[VBUF_TEXT_SIZE] =
+        "no link that btl_vbuf_links allows can be used: this node has no RDMA device.";
     struct vbuf_peer *peer = NULL;
     if (proc == opal_proc_local_get())
         return context ? vbuf_peer_add(context, &context->card, sizeof context->card, why) : NULL;
