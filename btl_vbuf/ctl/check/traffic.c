@@ -39,10 +39,18 @@ static void note_reason(void *user, enum vbuf_medium medium, const char *message
     snprintf(((struct test *)user)->reason, VBUF_TEXT_SIZE, "%s", message);
 }
 
+/* The engine words a failure for a job: "rank 0 on a (...) lost rank 1 on b (...): CAUSE. The job
+ * ends." Here the ranks mean nothing, and the check goes on. */
+static const char *cause_in(const char *message)
+{
+    const char *start = strstr(message, "): "), *end = strstr(message, ". The job ends.");
+    return start && end > start ? format("%.*s", (int)(end - start) - 3, start + 3) : message;
+}
+
 static void fail(void *user, struct vbuf_peer *peer, const char *message)
 {
     (void)peer;
-    note_reason(user, VBUF_VERBS, message);
+    note_reason(user, VBUF_VERBS, cause_in(message));
     ((struct test *)user)->has_failed = true;
 }
 
