@@ -1,0 +1,106 @@
+/* An ordinary two-rank program, which says how many of its messages vbuf carried.
+ *
+ *   job               exchange checked messages
+ *   job until FILE    go on until FILE exists
+ *   job stuck FILE    until FILE exists, rank 1 stays outside MPI while rank 0 floods it
+ *
+ * With a FILE, rank 0 creates FILE.started once the first messages have arrived.
+ */
+#include <mpi.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { WORDS = 1000, FLOOD = 5000 };
+
+static unsigned long long count_vbuf_messages(MPI_T_pvar_session session,
+                                              MPI_T_pvar_handle *handles, int count)
+{
+    unsigned long long total = 0, value;
+    for (int i = 0; i < count; i++)
+        if (MPI_T_pvar_read(session, handles[i], &value) == MPI_SUCCESS)
+            total += value;
+    return total;
+}
+
+static int open_counters(MPI_T_pvar_session session, MPI_T_pvar_handle *handles)
+{
+    static const char *const routes[] = {"slot", "ring", "pull", "pieces"};
+    int count = 0, index, elements;
+    for (int i = 0; i < 8; i++) {
+        char name[64];
+        snprintf(name, sizeof name, "btl_vbuf_%s_%s_messages", i < 4 ? "shm" : "verbs",
+                 routes[i % 4]);
+        if (MPI_T_pvar_get_index(name, MPI_T_PVAR_CLASS_COUNTER, &index) == MPI_SUCCESS &&
+            MPI_T_pvar_handle_alloc(session, index, NULL, &handles[count], &elements) ==
+                MPI_SUCCESS)
+            count++;
+    }
+    return count;
+}
+
+static void exchange(int rank, int round)
+{
+    int sent[WORDS], received[WORDS];
+    for (int i = 0; i < WORDS; i++)
+        sent[i] = i * 2 + rank + round;
+    MPI_Sendrecv(sent, WORDS, MPI_INT, !rank, 0, received, WORDS, MPI_INT, !rank, 0, MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE);
+    for (int i = 0; i < WORDS; i++)
+        if (received[i] != i * 2 + !rank + round)
+            MPI_Abort(MPI_COMM_WORLD, 1);
+}
+
+static void exchange_until(int rank, const char *stop_file)
+{
+    for (int round = 1, stop = 0; !stop; round++) {
+        exchange(rank, round);
+        usleep(10000);
+        stop = access(stop_file, F_OK) == 0;
+        MPI_Bcast(&stop, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    }
+}
+
+static void flood_until(int rank, const char *stop_file)
+{
+    static MPI_Request requests[FLOOD];
+    static char payload[WORDS];
+    for (int i = 0; rank == 0 && i < FLOOD; i++)
+        MPI_Isend(payload, WORDS, MPI_CHAR, 1, 1, MPI_COMM_WORLD, &requests[i]);
+    while (access(stop_file, F_OK) != 0)
+        usleep(100000);
+    for (int i = 0; i < FLOOD; i++) {
+        if (rank == 0)
+            MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+        else
+            MPI_Recv(payload, WORDS, MPI_CHAR, 0, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    int rank, provided;
+    MPI_T_pvar_session session;
+    MPI_T_pvar_handle handles[8];
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
+    MPI_T_pvar_session_create(&session);
+    int counters = open_counters(session, handles);
+
+    exchange(rank, 0);
+    if (argc == 3) {
+        char started[4096];
+        snprintf(started, sizeof started, "%s.started", argv[2]);
+        if (rank == 0 && fclose(fopen(started, "w")) != 0)
+            MPI_Abort(MPI_COMM_WORLD, 1);
+        (strcmp(argv[1], "stuck") == 0 ? flood_until : exchange_until)(rank, argv[2]);
+    }
+
+    if (rank == 0)
+        printf("vbuf carried %llu messages\n", count_vbuf_messages(session, handles, counters));
+    MPI_T_pvar_session_free(&session);
+    MPI_T_finalize();
+    MPI_Finalize();
+    return 0;
+}
