@@ -45,7 +45,7 @@ if [ "$1" = 0 ]; then
 fi
 
 %files -f component.list
-%doc README.md docs
+%doc docs
 %{_bindir}/vbufctl
 %{_libexecdir}/vbuf
 %{_mandir}/man1/vbufctl.1*
