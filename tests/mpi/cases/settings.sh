@@ -40,7 +40,7 @@ case_bad_parameters() {
     refused retry_count=99 '\b[67]\b'
     refused service_level=16 '\b15\b'
     refused recovery_timeout=-5 '\b[01]\b'
-    refused if_include=192.0.2.0/99 'prefix|CIDR|address'
+    refused if_include=192.0.2.0/99 '[0-9]/16'
 }
 
 case_untidy_parameters() {
@@ -63,7 +63,7 @@ case_no_link_is_an_error() {
     BTLS=vbuf,tcp,self LINK=none
     with links=verbs if_include=no_such_device fallback=error
     doomed 2 peers all
-    said no_such_device
+    said btl_vbuf_fallback 'RDMA device|if_include'
 }
 
 case_beside_tcp() {
@@ -113,6 +113,7 @@ case_containers() {
 case_wrong_open_mpi() {
     export OMPI_MCA_opal_mca_base_component_path=$STAGE/foreign:SYSTEM_DEFAULT
     BTLS=vbuf,tcp,self LINK=none
-    run_checks 2 peers all
-    said 'built for'
+    launch 2 peers none all || (($? == 1)) || fail "the job crashed"
+    # Where the libraries' names differ, Open MPI's loader refuses it before vbuf can.
+    grep -E '^vbuf: .*built for|unable to open mca_btl_vbuf' err || fail "nothing was said"
 }
