@@ -76,8 +76,9 @@ struct vbuf_peer {
 
     struct vbuf_list loans;     /* pool buffers that the peer is to pull, in stream order */
     struct vbuf_list transfers; /* ours that have something left to issue */
-    struct vbuf_list streams;   /* the peer's gets that we serve by copying */
-    size_t pool_bytes;          /* in its outboxes and loans */
+    struct vbuf_list pulls;   /* likewise; apart, since those may need the credit that these free */
+    struct vbuf_list streams; /* the peer's gets that we serve by copying */
+    size_t pool_bytes;        /* in its outboxes and loans */
     size_t queued_sends, open_transfers;
     uint32_t pinned_chunks; /* under way, each holding a registration */
     bool awaits_chunk;      /* the budget has no room until one of those ends */

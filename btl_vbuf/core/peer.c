@@ -52,6 +52,7 @@ static struct vbuf_peer *create(struct vbuf_context *context, struct vbuf_link *
     vbuf_list_init(&peer->in.pulls);
     vbuf_list_init(&peer->loans);
     vbuf_list_init(&peer->transfers);
+    vbuf_list_init(&peer->pulls);
     vbuf_list_init(&peer->streams);
     vbuf_list_append(&context->peers, &peer->link);
     return peer;
@@ -239,6 +240,7 @@ void vbuf_peer_close(struct vbuf_peer *peer)
     peer->gone = true;
     vbuf_rings_free(peer);
     vbuf_list_init(&peer->transfers);
+    vbuf_list_init(&peer->pulls);
     vbuf_streams_discard(peer);
     vbuf_loans_collect(peer);
     for (enum vbuf_port_id id = 0; id <= VBUF_PORT_CONTROL; id++) {

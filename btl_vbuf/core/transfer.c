@@ -124,15 +124,26 @@ static bool issue(struct vbuf_transfer *transfer)
     return !transfer->served || (!transfer->chunks && vbuf_served_issue(transfer));
 }
 
-int vbuf_transfers_advance(struct vbuf_peer *peer)
+static struct vbuf_list *queue_of(const struct vbuf_transfer *transfer)
+{
+    return transfer->internal ? &transfer->peer->pulls : &transfer->peer->transfers;
+}
+
+static int advance(const struct vbuf_peer *peer, struct vbuf_list *queue)
 {
     int issued = 0;
-    while (peer->up && !vbuf_list_empty(&peer->transfers) &&
-           issue(VBUF_OWNER(peer->transfers.next, struct vbuf_transfer, link))) {
-        vbuf_list_pop(&peer->transfers);
+    while (peer->up && !vbuf_list_empty(queue) &&
+           issue(VBUF_OWNER(queue->next, struct vbuf_transfer, link))) {
+        vbuf_list_pop(queue);
         issued++;
     }
     return issued;
+}
+
+int vbuf_transfers_advance(struct vbuf_peer *peer)
+{
+    int issued = advance(peer, &peer->pulls);
+    return issued + advance(peer, &peer->transfers);
 }
 
 void vbuf_transfer_finish(struct vbuf_transfer *transfer)
@@ -178,7 +189,7 @@ void vbuf_chunk_transferred(struct vbuf_rdma *rdma, enum vbuf_outcome outcome)
         transfer->issued = vbuf_min(transfer->issued, chunk->offset);
         transfer->served = transfer->served || outcome == VBUF_REFUSED;
         if (!vbuf_list_linked(&transfer->link))
-            vbuf_list_prepend(&peer->transfers, &transfer->link);
+            vbuf_list_prepend(queue_of(transfer), &transfer->link);
         vbuf_schedule(peer, VBUF_PORT_COPY);
     } else if (chunk->bounce && !rdma->write) {
         memcpy((char *)transfer->local + chunk->offset, rdma->local, rdma->size);
@@ -193,9 +204,10 @@ void vbuf_chunk_transferred(struct vbuf_rdma *rdma, enum vbuf_outcome outcome)
 void vbuf_transfer_queue(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
 {
     transfer->peer = peer;
-    vbuf_list_append(&peer->transfers, &transfer->link);
-    vbuf_transfers_advance(peer);
-    if (!vbuf_list_empty(&peer->transfers))
+    struct vbuf_list *queue = queue_of(transfer);
+    vbuf_list_append(queue, &transfer->link);
+    advance(peer, queue);
+    if (!vbuf_list_empty(queue))
         vbuf_schedule(peer, VBUF_PORT_COPY);
 }
 
