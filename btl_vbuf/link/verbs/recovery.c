@@ -3,7 +3,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     MOST_ATTEMPTS = 32,
@@ -43,14 +42,8 @@ struct verbs_peer *verbs_peer_for(struct vbuf_conn *conn)
 
 void verbs_learn_pairs(struct verbs_peer *peer)
 {
-    struct verbs_pair pairs[VERBS_MAX_PAIRS];
-    if (peer->pairs || !peer->conn->card)
-        return;
-    unsigned count = verbs_pairs_find(peer->verbs, peer->conn->card, pairs);
-    if (!(peer->pairs = calloc(count + 1, sizeof *pairs)))
-        return;
-    memcpy(peer->pairs, pairs, count * sizeof *pairs);
-    peer->pair_count = count;
+    if (!peer->pair_count && peer->conn->card)
+        peer->pair_count = verbs_pairs_find(peer->verbs, peer->conn->card, peer->pairs);
 }
 
 void verbs_attend(struct verbs_peer *peer)
@@ -89,7 +82,6 @@ void verbs_close(struct vbuf_conn *conn)
     vbuf_list_remove(&peer->restless);
     vbuf_list_remove(&peer->link);
     peer->verbs->peer_count--;
-    free(peer->pairs);
     free(peer);
 }
 
@@ -133,6 +125,7 @@ bool verbs_end_epoch(struct verbs_peer *peer)
         return false;
     }
     peer->breaks = vbuf_min(peer->breaks + 1, VERBS_MOST_BREAKS);
+    peer->dial_at = now_of(peer) + (peer->in_outage ? RESTLESS_MS : 0);
     start_outage(peer);
     return true;
 }
@@ -251,7 +244,7 @@ static void tend(struct verbs_peer *peer)
         unsettled = true;
         if (peer->primary || !peer->pair_count)
             start_outage(peer);
-        pair = peer->primary ? NULL : pair_for_messages(peer);
+        pair = peer->primary || now_of(peer) < peer->dial_at ? NULL : pair_for_messages(peer);
     }
 
     if (pair && verbs->attempts >= MOST_ATTEMPTS && !peer->primary) {

@@ -158,12 +158,13 @@ struct verbs_peer {
     bool wanted, wants_stripes;
     bool in_outage; /* until a read has come back over the new connection */
     uint64_t outage_since;
+    uint64_t dial_at; /* a fault that returns with every connection must not make us spin */
     uint32_t epoch;
     uint32_t breaks;     /* of late: each quiet probe interval forgives one */
     const char *trouble; /* the latest */
     struct vbuf_block block, more_receives;
     struct vbuf_list channels;
-    struct verbs_pair *pairs;
+    struct verbs_pair pairs[VERBS_MAX_PAIRS];
     unsigned pair_count;
     struct vbuf_list link;
     struct vbuf_list restless; /* on one of the link's two lists while it needs looking after */
