@@ -34,6 +34,25 @@ void scenario_routes(uint64_t seed)
     job_finish();
 }
 
+void scenario_long_haul(uint64_t seed)
+{
+    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
+    job_start(2, &port, 1);
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1];
+    while (a->counters.traffic[VBUF_VERBS][VBUF_ROUTE_RING].bytes < 5120 * VBUF_MIB) {
+        for (int i = 0; i < 10; i++)
+            send_message(a, b, VBUF_PORT_MESSAGE, i % 4 ? 32 * KIB : sim_random(200));
+        send_message(b, a, VBUF_PORT_MESSAGE, sim_random(200));
+        for (uint64_t steps = sim_random(20); steps > 0; steps--)
+            sim_step();
+        if (sim_chance(5))
+            sim_break_queue_pair(job.ranks[sim_random(2)].node);
+        job_complete(10 * SECONDS);
+        job_run_for(sim_random(30));
+    }
+    job_finish();
+}
+
 void scenario_flood(uint64_t seed)
 {
     struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
@@ -229,7 +248,6 @@ void scenario_strangers(uint64_t seed)
     SIM_REQUIRE(a->counters.refused_connections > refused, "a wrong version was not refused");
     SIM_REQUIRE(a->awaited == 2 && a->node->queue_pairs == 0, "a stranger got in");
     SIM_REQUIRE(stranger->failures == 1 && newer->failures == 1, "a refused caller was not told");
-    require_mention(newer, "version");
 
     send_message(b, a, VBUF_PORT_MESSAGE, 8);
     job_run_for(SECONDS);

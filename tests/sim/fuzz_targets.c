@@ -25,11 +25,12 @@ struct side {
 };
 
 static const struct edit *next_edit, *last_edit;
-static unsigned passed;
+static unsigned passed, most_skipped;
 
 static void tamper(void *bytes, size_t size)
 {
-    for (; size > 0 && next_edit < last_edit && passed++ == next_edit->skipped; next_edit++) {
+    for (; size > 0 && next_edit < last_edit && passed++ == next_edit->skipped % most_skipped;
+         next_edit++) {
         size_t offset = (next_edit->offset[0] | next_edit->offset[1] << 8) % size;
         for (size_t i = 0; i < sizeof next_edit->flipped && offset + i < size; i++)
             ((uint8_t *)bytes)[offset + i] ^= next_edit->flipped[i];
@@ -114,13 +115,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         open_side(&sides[rank->index], rank, data[0] % SIM_PROFILES);
 
     struct vbuf_card card = liar->card;
-    if (!strcmp(target, "frame"))
+    if (!strcmp(target, "frame")) {
+        most_skipped = 128;
         liar->node->tamper = tamper;
-    else if (!strcmp(target, "request"))
+    } else if (!strcmp(target, "request")) {
+        most_skipped = 3;
         liar->node->tamper_with_greeting = tamper;
-    else
-        while (next_edit < last_edit)
-            tamper(&card, sizeof card);
+    } else {
+        most_skipped = 1;
+        tamper(&card, sizeof card);
+    }
     char why[VBUF_TEXT_SIZE];
     sides[1].peer = vbuf_peer_add(rank_enter(liar), &honest->card, sizeof card, why);
 

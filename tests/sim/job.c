@@ -1,9 +1,12 @@
 /* Opens, schedules and closes the ranks. */
 #include "job.h"
 
+#include "link/verbs/ports.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { LONGEST_TICK_MS = 1000, SETTLE_ROUNDS = 1000000, FINISH_MS = 200 * SECONDS };
 
@@ -39,10 +42,11 @@ void __wrap_vbuf_link_wake(const struct vbuf_link_host *host)
 }
 
 /* This machine's routing table must not have a say. */
-bool __wrap_verbs_route_exists(const void *from, const void *to);
-bool __wrap_verbs_route_exists(const void *from, const void *to)
+bool __wrap_verbs_route_exists(const struct vbuf_port_address *from, const struct vbuf_network *to);
+bool __wrap_verbs_route_exists(const struct vbuf_port_address *from, const struct vbuf_network *to)
 {
-    return from && to && job.has_default_routes;
+    (void)to;
+    return job.has_default_routes && !strcmp(from->interface, "net0");
 }
 
 void job_create(int size)
@@ -157,7 +161,9 @@ bool rank_service(struct rank *rank)
     if (!is_running(rank) || (sim.now_ms < rank->service_due && rank->node->events == 0))
         return false;
     rank->service_due = UINT64_MAX;
-    uint64_t due = sim.now_ms + vbuf_max(1, vbuf_service(rank_enter(rank), sim.now_ms));
+    rank->clock += vbuf_min(sim.now_ms - rank->serviced_at, LONGEST_TICK_MS);
+    rank->serviced_at = sim.now_ms;
+    uint64_t due = sim.now_ms + vbuf_max(1, vbuf_service(rank_enter(rank), rank->clock));
     rank->service_due = vbuf_min(rank->service_due, due);
     return true;
 }
@@ -240,6 +246,8 @@ void job_finish(void)
         EACH_RANK (rank) {
             for (uint64_t steps = sim_random(8); steps > 0; steps--)
                 busy |= sim_step();
+            if (job.parting_breaks && rank->leaving && sim_chance(20))
+                job.parting_breaks -= sim_break_queue_pair(rank->node);
             busy |= move_to_exit(rank);
             busy |= rank_service(rank);
             busy |= rank_progress(rank);

@@ -19,7 +19,8 @@ struct rank {
 
     uint64_t computes_until; /* only its service thread runs */
     uint64_t stopped_until;  /* nothing of it runs */
-    uint64_t service_due;
+    uint64_t service_due, serviced_at;
+    uint64_t clock; /* as the service thread keeps it: all but stands still during a stop */
     bool leaving;
 
     long awaited; /* operations that keep a correct program from leaving */
@@ -35,9 +36,10 @@ struct job {
     struct rank *ranks;
     int size;
     long outstanding;
-    unsigned reply_percent; /* of messages, answered from within the callback */
+    unsigned reply_percent;  /* of messages, answered from within the callback */
+    unsigned parting_breaks; /* queue pairs to break while the ranks leave */
     size_t largest_transfer;
-    bool has_default_routes; /* hosts believe that they reach every subnet */
+    bool has_default_routes; /* through their first interface, to nowhere */
     bool read_only_sources;  /* for one transfer at a time */
 };
 extern struct job job;

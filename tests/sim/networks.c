@@ -86,9 +86,10 @@ void scenario_slow_rail(uint64_t seed)
     job_finish();
 }
 
+/* With one read at a time, only real speed could set the shares, and the fabric has none. */
 void scenario_striping(uint64_t seed)
 {
-    int profile = seed % SIM_PROFILES;
+    int profile = seed % SIM_PROFILES == SIM_MEAGRE ? SIM_RXE : seed % SIM_PROFILES;
     struct sim_port_spec ports[] = {plain_port(profile, 1, 50), plain_port(profile, 2, 100),
                                     plain_port(profile, 3, 50)};
     job_start(2, ports, 3);
@@ -99,6 +100,37 @@ void scenario_striping(uint64_t seed)
         SIM_REQUIRE(share >= due - 5 && share <= due + 5,
                     "a rail with %d%% of the speed carried %d%% of the bytes", due, share);
     }
+    job_finish();
+}
+
+void scenario_parameters(uint64_t seed)
+{
+    static const char *const filters[][2] = {
+        {"if_include", "mlx5_ib_0:2"}, {"if_include", "net1"},
+        {"if_include", "10.2.0.0/16"}, {"if_exclude", "mlx5_ib_0:1, mlx5_ib_2"},
+        {"if_exclude", "NET0,net2"},   {"if_exclude", "10.1.0.0/16,net2"}};
+    const char *const *filter = filters[seed % VBUF_COUNT(filters)];
+    struct sim_port_spec ports[] = {plain_port(SIM_MLX5_IB, 1, 100), plain_port(SIM_MLX5_IB, 2, 25),
+                                    plain_port(SIM_MLX5_IB, 3, 100)};
+    const struct sim_options wanted = {1 + seed % 15, 104, 14, 3};
+    ports[1].second_port = true;
+    job_create(2);
+    EACH_RANK (rank) {
+        rank_place(rank, ports, 3);
+        SIM_REQUIRE(vbuf_config_set(&rank->config, filter[0], filter[1], rank->message), "%s",
+                    rank->message);
+        rank->config.service_level = wanted.service_level;
+        rank->config.traffic_class = wanted.traffic_class;
+        rank->config.ack_timeout = wanted.ack_timeout;
+        rank->config.retry_count = wanted.retry_count;
+        rank_open(rank);
+    }
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1];
+    greet(a, b, 1);
+    SIM_REQUIRE(share_of_bulk(a, b, &a->node->ports[1]) == 100, "%s=%s was not heeded", filter[0],
+                filter[1]);
+    SIM_REQUIRE(!memcmp(&a->node->last_call, &wanted, sizeof wanted),
+                "a setting was not passed on");
     job_finish();
 }
 

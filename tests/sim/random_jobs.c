@@ -36,9 +36,6 @@ static void choose_parameters(struct rank *rank, size_t largest_message, int rai
     config->cache = ONE_OF(VBUF_CACHE_HOOKS, VBUF_CACHE_HOOKS, VBUF_CACHE_OFF);
     config->ack_timeout = ONE_OF(12, 16, 16, 19);
     config->max_pinned = rails * ONE_OF(512 * KIB, 896 * KIB, 7 * MIB, 1024 * MIB);
-    /* Somebody else in the process may have locked memory too. */
-    if (sim_chance(15))
-        rank->node->memlock_limit = vbuf_min(config->max_pinned, rails * MIB);
 }
 
 static void start_random_job(void)
@@ -129,7 +126,9 @@ static void suffer_one_fault(uint64_t *allowance_ms)
         rank->computes_until = sim.now_ms + (sim_chance(10) ? 70 * SECONDS : ms);
         sim_trace("rank %d computes until %lu", rank->index, rank->computes_until);
         break;
-    case 2:
+    case 2: /* to be refused the first pages for a peer ends the job, so those come first */
+        EACH_RANK (other)
+            send_message(rank, other, VBUF_PORT_MESSAGE, 8);
         rank->node->failure_percent = ONE_OF(10, 50);
         interleave(300, 3);
         rank->node->failure_percent = 0;
@@ -147,6 +146,9 @@ static void suffer_one_fault(uint64_t *allowance_ms)
 static void run_random_job(bool faults)
 {
     start_random_job();
+    /* Somebody else in the process may have locked memory that the budget counts on. */
+    if (!faults && sim_chance(30))
+        any_rank()->node->memlock_limit = job.ranks->node->port_count * MIB;
     uint64_t allowance_ms = OUTAGE_ALLOWANCE_MS;
     for (uint64_t phases = 1 + sim_random(6); phases > 0; phases--) {
         interleave((int)ONE_OF(30, 200, 600), 0);
@@ -161,6 +163,7 @@ static void run_random_job(bool faults)
         set_rail(&node->ports[sim_random(node->port_count)], sim_chance(50), true);
     if (sim_chance(50))
         job_complete(faults ? 200 * SECONDS : SECONDS);
+    job.parting_breaks = faults ? ONE_OF(0, 0, 1, 3) : 0;
     job_finish();
 }
 

@@ -8,6 +8,7 @@
     X(routes, 9, "each route carries its share, on each kind of device")                  \
     X(calm, 100, "random ranks, devices, parameters and traffic")                         \
     X(storm, 500, "the same, with faults")                                                \
+    X(long_haul, 0, "5 GiB with breaks, so that all counts on the wire wrap")             \
     X(flood, 9, "all ranks flood one that is stopped for longer than the recovery limit") \
     X(computing_target, 9, "transfers and atomics finish while their target computes")    \
     X(lost_rail, 18, "either rail is lost, and is used again when it returns")            \
@@ -18,6 +19,7 @@
     X(untidy_network, 60, "dead, miswired and unequal ports, IPv4 and IPv6")              \
     X(slow_rail, 9, "a much slower port is kept for emergencies")                         \
     X(striping, 9, "rails share large transfers in proportion to their speed")            \
+    X(parameters, 6, "port filters and connection settings reach the device")             \
     X(no_address, 1, "InfiniBand without an IP address is named as the cause")            \
     X(strangers, 9, "a wrong secret or wire version is refused, and the job goes on")     \
     X(many_peers, 0, "one rank with 10,000 peers: memory and set-up work for each")       \

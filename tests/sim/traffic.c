@@ -113,7 +113,7 @@ static bool send_without_buffer(struct vbuf_peer *peer, const struct message *me
     struct vbuf_header *header = fits ? vbuf_ring_header(&peer->out, peer->out.position) : NULL;
     char *payload = fits ? (char *)(header + 1) : vbuf_claim(peer, message->size);
     if (payload)
-        vbuf_copy(payload, message->bytes, message->size);
+        memcpy(payload, message->bytes, message->size);
     if (fits)
         vbuf_ring_commit(peer, header, message->tag, message->size);
     else if (payload)
@@ -416,6 +416,17 @@ void traffic_close(struct rank *rank)
     rank->tally = NULL;
 }
 
+static void print_streams(const struct flow *flow)
+{
+    const struct vbuf_peer *peer = flow->peer;
+    if (peer && job.ranks[flow->from].context)
+        fprintf(stderr,
+                "rank %d to %d: %s, room %u, %zu queued; sent %" PRIu64 ", acknowledged %" PRIu64
+                "; received %" PRIu64 ", told %" PRIu64 "\n",
+                flow->from, flow->to, peer->up ? "up" : "down", peer->conn.room, peer->queued_sends,
+                peer->out.position, peer->out.acknowledged, peer->in.position, peer->in.told);
+}
+
 void traffic_print_outstanding(void)
 {
     for (const struct flow *flow = flows; flow; flow = flow->next)
@@ -430,6 +441,8 @@ void traffic_print_outstanding(void)
         fprintf(stderr, "rank %d waits for verb %d of %zu bytes at rank %d\n",
                 operation->from->index, operation->transfer.verb, operation->transfer.size,
                 operation->to->index);
+    for (const struct flow *flow = flows; flow; flow = flow->next)
+        print_streams(flow);
 }
 
 void traffic_reset(void)

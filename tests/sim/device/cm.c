@@ -163,7 +163,7 @@ static struct sim_end *create_end(struct channel *channel, void *context)
     struct sim_end *end = sim_end_create(channel->node);
     end->id = (struct rdma_cm_id){
         .channel = &channel->channel, .context = context, .ps = RDMA_PS_TCP, .qp_type = IBV_QPT_RC};
-    end->ack_timeout = DEFAULT_ACK_TIMEOUT;
+    end->options.ack_timeout = DEFAULT_ACK_TIMEOUT;
     channel->ids++;
     return end;
 }
@@ -268,11 +268,21 @@ int rdma_set_option(struct rdma_cm_id *id, int level, int option, void *value, s
 {
     SIM_LOCKED();
     struct sim_end *end = live_end(id);
-    bool one_byte = option == RDMA_OPTION_ID_TOS || option == RDMA_OPTION_ID_ACK_TIMEOUT;
-    SIM_REQUIRE(level == RDMA_OPTION_ID && length == (one_byte ? 1 : sizeof(int)),
-                "rdma_set_option %d with a value of %zu bytes", option, length);
+    if (level == RDMA_OPTION_IB) { /* takes the place of rdma_resolve_route */
+        SIM_REQUIRE(end->state == SIM_ADDRESSED && length == sizeof(struct ibv_path_data) &&
+                        end->port->spec.profile->medium == SIM_INFINIBAND,
+                    "a path was set out of turn");
+        end->options.service_level = ntohs(((struct ibv_path_data *)value)->path.qosclass_sl) % 16;
+        send_message(end, SIM_ROUTE, 0);
+        return 0;
+    }
+    SIM_REQUIRE(length == 1 && (end->state < SIM_ROUTED || end->state == SIM_ASKED ||
+                                end->state == SIM_CLOSED),
+                "option %d has the wrong size, or comes too late", option);
+    if (option == RDMA_OPTION_ID_TOS)
+        end->options.traffic_class = *(uint8_t *)value;
     if (option == RDMA_OPTION_ID_ACK_TIMEOUT)
-        end->ack_timeout = *(uint8_t *)value % 32;
+        end->options.ack_timeout = *(uint8_t *)value % 32;
     return 0;
 }
 
@@ -336,6 +346,8 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *param)
         return -1;
     SIM_REQUIRE(end->state == SIM_ROUTED, "rdma_connect out of turn");
     take_parameters(end, param, CONNECT_DATA);
+    end->options.retry_count = param->retry_count;
+    end->node->last_call = end->options;
     end->state = SIM_CONNECTING;
     send_message(end, SIM_REQUEST, CM_PATIENCE_MS);
     return 0;
@@ -353,7 +365,7 @@ int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *param)
     take_parameters(end, param, SIM_MAX_PRIVATE_DATA);
     SIM_REQUIRE(param->initiator_depth <= end->peer->param.responder_resources,
                 "node %d: accepted with more reads than the peer offered", end->node->index);
-    end->param.retry_count = end->peer->param.retry_count;
+    end->options.retry_count = end->peer->options.retry_count;
     end->state = sim_is_iwarp(end) ? SIM_CONNECTED : SIM_ACCEPTED;
     become_ready(end);
     send_message(end, SIM_REPLY, CM_PATIENCE_MS);
@@ -461,6 +473,7 @@ static void deliver_close(const struct sim_end *end, struct sim_end *peer)
 
 static void deliver(struct sim_end *end, enum sim_cm_message message, struct sim_port *port)
 {
+    static struct ibv_sa_path_rec any_path;
     switch (message) {
     case SIM_ADDRESS:
         end->state = SIM_ADDRESSED;
@@ -468,6 +481,8 @@ static void deliver(struct sim_end *end, enum sim_cm_message message, struct sim
         break;
     case SIM_ROUTE:
         end->state = SIM_ROUTED;
+        end->id.route.num_paths = !sim_is_iwarp(end);
+        end->id.route.path_rec = sim_is_iwarp(end) ? NULL : &any_path;
         raise_event(end, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, NULL, 0);
         break;
     case SIM_REQUEST:

@@ -116,7 +116,7 @@ struct sim_end {
     uint64_t cm_deadline; /* 0: not waiting */
     struct rdma_conn_param param;
     uint8_t private_data[SIM_MAX_PRIVATE_DATA];
-    uint8_t ack_timeout;
+    struct sim_options options;
     long unacknowledged;
 
     struct sim_requests wire;

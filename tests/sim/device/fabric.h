@@ -61,6 +61,10 @@ struct sim_port {
     uint64_t payload_bytes; /* moved by requests posted here */
 };
 
+struct sim_options {
+    uint8_t service_level, traffic_class, ack_timeout, retry_count;
+};
+
 /* One process on a host of its own. */
 struct sim_node {
     int index;
@@ -69,6 +73,7 @@ struct sim_node {
     LIST_HEAD(, sim_end) ends;
     uint16_t last_service;
     bool killed;
+    struct sim_options last_call; /* of the connection that it last asked for */
 
     unsigned failure_percent; /* of the calls that can fail for want of resources */
     size_t memlock_limit;

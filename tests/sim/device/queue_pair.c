@@ -441,7 +441,7 @@ static uint64_t patience_ms(const struct sim_end *end)
 {
     if (sim_is_iwarp(end))
         return TCP_PATIENCE_MS;
-    return 1 + (4096ULL << end->ack_timeout) * (end->param.retry_count + 1) / 1000000;
+    return 1 + (4096ULL << end->options.ack_timeout) * (end->options.retry_count + 1) / 1000000;
 }
 
 /* Nothing can move: wait, and give up when the retries are spent. */
