@@ -27,7 +27,7 @@ const struct vbuf_parameter vbuf_parameters[] = {
      "half the node's memory if that is less"},
     {FIELD(max_shared, SIZE), "8M", 64 * VBUF_KIB, 1024 * VBUF_MIB, NULL,
      "Budget of one rank for shared memory"},
-    {FIELD(ring_size, SIZE), "256k", 4 * VBUF_KIB, 16 * VBUF_MIB, NULL,
+    {FIELD(ring_size, SIZE), "256k", 4 * VBUF_KIB, VBUF_MAX_RING, NULL,
      "Size of the ring that a busy peer is granted; raised to a power of two that holds two of "
      "the largest fragments"},
     {FIELD(max_rings, NUMBER), "32", 0, 1024, NULL,

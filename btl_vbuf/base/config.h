@@ -8,7 +8,8 @@ enum vbuf_cache_mode { VBUF_CACHE_AUTO, VBUF_CACHE_HOOKS, VBUF_CACHE_OFF };
 enum vbuf_fallback { VBUF_FALLBACK_ALLOW, VBUF_FALLBACK_ERROR };
 
 enum {
-    VBUF_MAX_MESSAGE = 1024 * 1024, /* the most that max_send_size may be, here or at a peer */
+    VBUF_MAX_MESSAGE = 1024 * 1024,  /* the most that max_send_size may be, here or at a peer */
+    VBUF_MAX_RING = 4 * 1024 * 1024, /* one write may fill it, and Soft-RoCE takes 8 MiB */
     VBUF_FILTER_SIZE = 256,
 };
 

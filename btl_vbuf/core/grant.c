@@ -1,7 +1,7 @@
 /* How a busy peer gets a ring: the sender asks, and the receiver grants one while budget lasts. */
 #include "core/engine.h"
 
-enum { LARGEST_RING = 16 * 1024 * 1024, ASK_AGAIN_AFTER = 4096 * VBUF_LINE };
+enum { ASK_AGAIN_AFTER = 4096 * VBUF_LINE };
 
 /* What a record can run past the end of the ring. */
 static size_t overhang(size_t largest)
@@ -89,7 +89,7 @@ static bool grant(struct vbuf_peer *peer, const struct vbuf_ring_terms *asked)
 
 bool vbuf_ring_asked(struct vbuf_peer *peer, const struct vbuf_ring_terms *terms)
 {
-    if (peer->in.ring || terms->largest > VBUF_MAX_MESSAGE || terms->size > LARGEST_RING ||
+    if (peer->in.ring || terms->largest > VBUF_MAX_MESSAGE || terms->size > VBUF_MAX_RING ||
         terms->size < least_size(terms->largest) || terms->size & (terms->size - 1))
         return false;
     struct vbuf_ring_terms answer = {0};
