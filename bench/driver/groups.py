@@ -127,8 +127,9 @@ def memory(place: Place) -> Group:
             "messages to all:", tables.figures(jobs, ratios=False),
             "\n".join(tables.bound_verdicts(job, "shared", 8 * K) for job in jobs)])
     pinned = Job("pinned", "memory", ("pinned", "pinned-per-peer"), ("pinned",), ranks=8, once=True)
-    cache = Job("cache", "mpibench", figures(bandwidth=[M], pieces=[256 * K]), ("--counters",),
-                once=True, vbuf_only=True)
+    # Long enough, even when emulated, for the thousand lookups that a figure of 99% needs.
+    cache = Job("cache", "mpibench", figures(bandwidth=[M], pieces=[256 * K]),
+                ("--counters", "--seconds", "4"), once=True, vbuf_only=True)
     return Group("Memory", [pinned, cache], lambda tables: [
         "VmPin after small messages to one peer, and its growth for each of 6 quiet peers:",
         tables.figures([pinned], ratios=False),
