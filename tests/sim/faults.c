@@ -69,6 +69,25 @@ void scenario_flood(uint64_t seed)
     job_finish();
 }
 
+/* The service thread stores what arrives, but only so much. */
+void scenario_computing_receiver(uint64_t seed)
+{
+    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
+    job_start(2, &port, 1);
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1];
+    greet(a, b, seed % 2 ? 40 : 1);
+    b->computes_until = sim.now_ms + 100 * SECONDS;
+    for (int i = 0; i < 400; i++)
+        send_message(a, b, sim_random(2), 32 * KIB);
+    job_run_for(90 * SECONDS);
+    SIM_REQUIRE(a->awaited > 200, "a computing rank stored %ld messages", 400 - a->awaited);
+    add_to_tally(a, b);
+    job_run_for(SECONDS);
+    SIM_REQUIRE(b->counters.atomics_served == 1, "an atomic waited behind messages");
+    job_complete(20 * SECONDS);
+    job_finish();
+}
+
 void scenario_computing_target(uint64_t seed)
 {
     struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
@@ -210,6 +229,28 @@ void scenario_read_only_source(uint64_t seed)
                     a->counters.traffic[VBUF_VERBS][VBUF_ROUTE_PUT].bytes == 200 * KIB,
                 "a read-only source was copied");
     job_finish();
+}
+
+static void spoil_header(void *bytes, size_t size)
+{
+    if (size >= sizeof(uint64_t))
+        *(uint64_t *)bytes ^= UINT64_C(1) << (48 + sim_random(16)); /* the sequence number */
+}
+
+void scenario_malformed_frame(uint64_t seed)
+{
+    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
+    job_start(2, &port, 1);
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1];
+    greet(a, b, seed % 2 ? 40 : 1);
+    a->may_lose_peers = b->may_lose_peers = true;
+    a->node->tamper = spoil_header;
+    send_message(a, b, VBUF_PORT_MESSAGE, 200);
+    job_run_for(10 * SECONDS);
+    SIM_REQUIRE(b->awaited == 1 && b->failures == 1 && a->failures == 1,
+                "a malformed frame did not end the job at both ends");
+    require_mention(b, "malformed");
+    job_destroy();
 }
 
 /* A request starts with its wire version. */

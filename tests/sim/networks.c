@@ -9,12 +9,13 @@ static void place_untidily(struct rank *rank, struct sim_port_spec common)
     int profile = (int)(common.profile - sim_profiles);
     struct sim_port_spec ports[SIM_MAX_PORTS];
     int count = 2 + (int)sim_random(VBUF_MAX_RAILS - 1), good = (int)sim_random(count), down = -1;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0, miswired = 0; i < count; i++) {
         ports[i] = plain_port(profile, 10 + i, sim_chance(50) ? 100 : 200);
         ports[i].family = sim_chance(50) ? AF_INET : AF_INET6;
         switch (i == good ? -1 : (int)sim_random(5)) {
         case 0:
-            ports[i].cable = 1 + rank->index; /* the same subnet on paper */
+            ports[i].network = 2 + miswired++; /* one subnet on paper, in separate switches */
+            ports[i].cable = 1 + rank->index;
             break;
         case 1:
             ports[i].network = 20 + SIM_MAX_PORTS * rank->index + i;
@@ -71,7 +72,8 @@ void scenario_slow_rail(uint64_t seed)
     struct sim_port *slow = &a->node->ports[0], *fast = &a->node->ports[1];
     greet(a, b, 40);
     move_bulk(a, b);
-    SIM_REQUIRE(slow->payload_bytes == 0, "the slow port was used beside the fast one");
+    SIM_REQUIRE(slow->payload_bytes == 0 && a->node->queue_pairs == 1,
+                "the slow port was used beside the fast one");
 
     fast->cut = true;
     send_message(a, b, VBUF_PORT_MESSAGE, 8);

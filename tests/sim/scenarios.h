@@ -10,6 +10,7 @@
     X(storm, 500, "the same, with faults")                                                \
     X(long_haul, 0, "5 GiB with breaks, so that all counts on the wire wrap")             \
     X(flood, 9, "all ranks flood one that is stopped for longer than the recovery limit") \
+    X(computing_receiver, 9, "a rank that computes holds its senders back")               \
     X(computing_target, 9, "transfers and atomics finish while their target computes")    \
     X(lost_rail, 18, "either rail is lost, and is used again when it returns")            \
     X(lost_fabric, 9, "with no rail left, one message names both ends")                   \
@@ -22,6 +23,7 @@
     X(parameters, 6, "port filters and connection settings reach the device")             \
     X(no_address, 1, "InfiniBand without an IP address is named as the cause")            \
     X(strangers, 9, "a wrong secret or wire version is refused, and the job goes on")     \
+    X(malformed_frame, 9, "a malformed frame is named, and not delivered")                \
     X(many_peers, 0, "one rank with 10,000 peers: memory and set-up work for each")       \
     X(some_peers, 1, "the same with 400 peers")                                           \
     X(all_to_all, 0, "256 ranks all make first contact at once")                          \

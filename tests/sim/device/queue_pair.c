@@ -217,11 +217,8 @@ int sim_post_send(struct ibv_qp *public, struct ibv_send_wr *wr, struct ibv_send
     SIM_LOCKED();
     struct sim_qp *qp = (struct sim_qp *)public;
     int error = refusal(qp);
-    if (error) {
-        *bad = wr;
-        return error;
-    }
-    for (; wr; wr = wr->next) {
+    *bad = wr;
+    for (; wr && !error; wr = wr->next) {
         struct ibv_sge sge = wr->num_sge ? *wr->sg_list : (struct ibv_sge){0};
         check_send(qp, wr, sge.length);
         size_t payload = wr->opcode == IBV_WR_RDMA_READ ? 0 : sge.length;
@@ -237,7 +234,7 @@ int sim_post_send(struct ibv_qp *public, struct ibv_send_wr *wr, struct ibv_send
     if (public->state == IBV_QPS_ERR)
         flush(qp, IBV_WC_WR_FLUSH_ERR, true);
     sim_wake(qp->end);
-    return 0;
+    return error;
 }
 
 int sim_post_recv(struct ibv_qp *public, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
@@ -245,11 +242,8 @@ int sim_post_recv(struct ibv_qp *public, struct ibv_recv_wr *wr, struct ibv_recv
     SIM_LOCKED();
     struct sim_qp *qp = (struct sim_qp *)public;
     int error = refusal(qp);
-    if (error) {
-        *bad = wr;
-        return error;
-    }
-    for (; wr; wr = wr->next) {
+    *bad = wr;
+    for (; wr && !error; wr = wr->next) {
         SIM_REQUIRE(wr->num_sge == 1 || (wr->num_sge == 0 && !sim_is_iwarp(qp->end)),
                     "a receive with %d scatter entries", wr->num_sge);
         SIM_REQUIRE(qp->receives_held++ < qp->cap.max_recv_wr, "node %d: receive queue overflow",
@@ -262,7 +256,7 @@ int sim_post_recv(struct ibv_qp *public, struct ibv_recv_wr *wr, struct ibv_recv
     }
     if (public->state == IBV_QPS_ERR)
         flush(qp, IBV_WC_WR_FLUSH_ERR, true);
-    return 0;
+    return error;
 }
 
 /* ---- Steps; each returns false if it has nothing to do ---- */
