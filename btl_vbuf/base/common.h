@@ -46,6 +46,16 @@ static inline bool vbuf_within(uint64_t start, uint64_t size, uint64_t base, uin
     return start >= base && size <= extent && start - base <= extent - size;
 }
 
+/* Starts to take a cache line from another core, so that a coming store need not wait. */
+static inline void vbuf_prefetch_for_write(const char *address)
+{
+#if defined(__x86_64__) /* the builtin needs -mprfchw, and otherwise only reads */
+    __asm__("prefetchw %a0" : : "p"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 /* One step of a 64-bit hash: each input bit reaches all of the result. */
 static inline uint64_t vbuf_mix(uint64_t hash, uint64_t word)
 {

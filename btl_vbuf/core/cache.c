@@ -176,6 +176,12 @@ struct vbuf_registration *vbuf_cache_acquire(struct vbuf_caches *caches, unsigne
 
     counters->cache_misses++;
     size_t affordable = room(caches) & ~(caches->page - 1);
+    /* What is cached for one rail will be wanted on the others. */
+    for (unsigned other = 0; watched && other < caches->link->rails; other++) {
+        const struct vbuf_registration *twin = find(caches, other, start, end, access);
+        if (twin && extent(twin) <= affordable)
+            return miss(caches, rail, twin->range.start, twin->range.end, access);
+    }
     if (end - start > affordable && (!partly || affordable < LEAST_PART))
         return NULL;
     return miss(caches, rail, start, start + vbuf_min(end - start, affordable), access);

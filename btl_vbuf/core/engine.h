@@ -44,7 +44,7 @@ struct vbuf_incoming {
     char *ring;
     uint32_t mask, largest;
     uint64_t credit_due;  /* before this position there is no need to look at credit */
-    uint32_t streak_left; /* see VBUF_STREAK */
+    uint32_t streak_left; /* see VBUF_SHORT_STREAK */
     bool withheld;        /* credit lags behind the position: see vbuf_credit_recount */
     bool owed;            /* the peer needs to hear of our credit now */
     uint64_t credit;      /* the position that we can acknowledge */

@@ -34,7 +34,7 @@ int vbuf_ring_poll(struct vbuf_peer *peer)
         vbuf_ring_pass(in, peer->mapped, header,
                        in->position + vbuf_ring_span(peer, vbuf_word_size(word)));
     }
-    in->streak_left = taken > 1 ? 1 : VBUF_STREAK;
+    in->streak_left = taken > 1 ? 1 : VBUF_LONG_STREAK;
     if (taken)
         vbuf_credit_earn(peer, in->mask / 4);
     return taken;

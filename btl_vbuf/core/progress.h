@@ -9,9 +9,10 @@
 
 /*
  * Looking past a record means fetching a line from the sender's cache, which would delay the
- * program's answer. So a ring gives up one record a call, until this many calls in a row found one.
+ * program's answer. So a ring gives up one record a call, and a batch only when calls in a row find
+ * one. After a batch that found no more, it takes a long streak to try again.
  */
-enum { VBUF_STREAK = 32 };
+enum { VBUF_SHORT_STREAK = 2, VBUF_LONG_STREAK = 32 };
 
 /* The rest of a call that could not take the lock the quick way. */
 int vbuf_progress_slowly(struct vbuf_context *context);
@@ -83,7 +84,7 @@ VBUF_INLINE int vbuf_ring_poll_once(struct vbuf_peer *peer, vbuf_receive_fn *rec
         return vbuf_ring_take(peer, true, header, word, receive, user);
     if (word && vbuf_ring_landed(&peer->in, header, word))
         return vbuf_ring_take(peer, false, header, word, receive, user);
-    peer->in.streak_left = VBUF_STREAK;
+    peer->in.streak_left = VBUF_SHORT_STREAK;
     return 0;
 }
 

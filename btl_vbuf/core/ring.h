@@ -30,6 +30,20 @@ VBUF_INLINE bool vbuf_ring_fits(const struct vbuf_peer *peer, size_t size)
 }
 
 /*
+ * The receiver still shares the lines of the last lap. Fetching them early keeps a stream of
+ * one-line records from stalling on each, and readies the place of the next larger one.
+ */
+VBUF_INLINE void vbuf_ring_look_ahead(const struct vbuf_header *header, uint64_t span)
+{
+    enum { LEAD = 6 * VBUF_LINE, MOST = 4096 };
+    const char *next = (const char *)header + span;
+    if (span == VBUF_LINE)
+        vbuf_prefetch_for_write(next + LEAD - VBUF_LINE);
+    for (uint64_t offset = 2 * VBUF_LINE; offset < vbuf_min(span, MOST); offset += VBUF_LINE)
+        vbuf_prefetch_for_write(next + offset);
+}
+
+/*
  * The receiver of a mapped ring takes any word but 0 for a record, so the next header has to be
  * clear before this one is stored. Clearing a line further spares the next small record that wait.
  */
@@ -45,6 +59,7 @@ VBUF_INLINE void vbuf_ring_publish(struct vbuf_outgoing *out, struct vbuf_header
     atomic_store_explicit(&header->word, word, memory_order_release);
     atomic_store_explicit((_Atomic uint64_t *)(ring + ((end + VBUF_LINE) & mask)), 0,
                           memory_order_relaxed);
+    vbuf_ring_look_ahead(header, span);
 }
 
 /*

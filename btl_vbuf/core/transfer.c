@@ -11,6 +11,7 @@ enum {
     BOUNCE_UP_TO = 2048, /* copying this much costs less than a cache lookup */
     LEAST_STRIPE = 128 * 1024,
     STRIPES = 4,
+    PIN_UNIT = 1024 * 1024,
 };
 
 struct chunk {
@@ -57,8 +58,11 @@ static bool back(struct chunk *chunk)
     struct vbuf_rdma *rdma = &chunk->rdma;
     if (transfer->internal || transfer->size <= BOUNCE_UP_TO || transfer->bounced)
         return back_with_bounce(chunk);
+    /* Beyond the chunk, since next time another stripe may fall to this rail. */
+    size_t ahead =
+        vbuf_min(vbuf_round_up(chunk->offset + 1, PIN_UNIT), transfer->size) - chunk->offset;
     chunk->registration =
-        vbuf_cache_acquire(&transfer->peer->context->caches, chunk->rail, rdma->local, rdma->size,
+        vbuf_cache_acquire(&transfer->peer->context->caches, chunk->rail, rdma->local, ahead,
                            rdma->write ? VBUF_ACCESS_READ : VBUF_ACCESS_WRITE, true);
     if (chunk->registration) {
         rdma->size = vbuf_min(rdma->size, chunk->registration->range.end - (uintptr_t)rdma->local);
