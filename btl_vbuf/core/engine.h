@@ -106,6 +106,7 @@ struct vbuf_context {
     bool polled;              /* since the service thread last looked */
     bool serving;             /* the service thread is at work: no callbacks */
     bool leaving;
+    uint8_t busy_calls;
     bool chores;               /* something may be on one of the next four lists */
     struct vbuf_list ready;    /* ports with work, in order of arrival */
     struct vbuf_list sent;     /* buffers that await their callback */

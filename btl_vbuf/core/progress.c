@@ -40,20 +40,9 @@ int vbuf_ring_poll(struct vbuf_peer *peer)
     return taken;
 }
 
-int vbuf_links_poll(struct vbuf_context *context)
-{
-    int events = 0;
-    for (enum vbuf_medium medium = 0; medium < VBUF_MEDIA; medium++) {
-        struct vbuf_link *link = context->media[medium].link;
-        if (atomic_load_explicit(context->bells[medium], memory_order_relaxed))
-            events += link->ops->poll(link, context->serving);
-    }
-    return events;
-}
-
 static int poll_arrivals(struct vbuf_context *context)
 {
-    int events = vbuf_links_poll(context);
+    int events = vbuf_link_poll(context, VBUF_SHM) + vbuf_link_poll(context, VBUF_VERBS);
     for (struct vbuf_peer **peer = context->rings; *peer; peer++)
         events += vbuf_ring_poll(*peer);
     return events;

@@ -12,14 +12,21 @@
  * program's answer. So a ring gives up one record a call, and a batch only when calls in a row find
  * one. After a batch that found no more, it takes a long streak to try again.
  */
-enum { VBUF_SHORT_STREAK = 2, VBUF_LONG_STREAK = 32 };
+enum { VBUF_SHORT_STREAK = 2, VBUF_LONG_STREAK = 32, VBUF_LINK_TURN = 8 };
 
 /* The rest of a call that could not take the lock the quick way. */
 int vbuf_progress_slowly(struct vbuf_context *context);
-int vbuf_links_poll(struct vbuf_context *context);
 /* Takes a batch of records of any kind. */
 int vbuf_ring_poll(struct vbuf_peer *peer);
 int vbuf_chores_do(struct vbuf_context *context);
+
+VBUF_INLINE int vbuf_link_poll(struct vbuf_context *context, enum vbuf_medium medium)
+{
+    if (!atomic_load_explicit(context->bells[medium], memory_order_relaxed))
+        return 0;
+    struct vbuf_link *link = context->media[medium].link;
+    return link->ops->poll(link, context->serving);
+}
 
 VBUF_INLINE struct vbuf_header *vbuf_ring_next(const struct vbuf_incoming *in)
 {
@@ -103,11 +110,12 @@ VBUF_INLINE int vbuf_progress_with(struct vbuf_context *context, vbuf_receive_fn
     context->polled = true;
 
     int events = 0;
-    if (atomic_load_explicit(context->bells[VBUF_SHM], memory_order_relaxed) |
-        atomic_load_explicit(context->bells[VBUF_VERBS], memory_order_relaxed))
-        events = vbuf_links_poll(context);
     for (struct vbuf_peer **peer = context->rings; *peer; peer++)
         events += vbuf_ring_poll_once(*peer, receive, user);
+    /* With a message delivered, the program comes first. The links still get a turn now and then.
+     */
+    if (!events || VBUF_UNLIKELY(!(++context->busy_calls % VBUF_LINK_TURN)))
+        events += vbuf_link_poll(context, VBUF_SHM) + vbuf_link_poll(context, VBUF_VERBS);
     if (VBUF_UNLIKELY(context->chores))
         events += vbuf_chores_do(context);
 

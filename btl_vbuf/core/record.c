@@ -46,38 +46,18 @@ static void post_with_notice(struct vbuf_peer *peer, uint64_t from, uint64_t to,
 {
     struct vbuf_outgoing *out = &peer->out;
     out->notice_ends[out->notices++ % VBUF_MAX_NOTICES] = to;
-    peer->conn.link->ops->post_ring(&peer->conn, from & out->mask, to - from, (uint32_t)to,
-                                    flags | VBUF_POST_NOTICE);
+    peer->conn.link->ops->post_ring(&peer->conn, from & out->mask, to - from, (uint32_t)to, flags);
     if (!may_start_frame(peer))
         out->limit = 0;
-}
-
-VBUF_INLINE void append_to_mirror(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word)
-{
-    atomic_store_explicit(&header->word, word, memory_order_relaxed);
-    header->credit = (uint32_t)(peer->in.told = peer->in.credit);
-    peer->out.position += vbuf_ring_span(peer, vbuf_word_size(word));
-}
-
-VBUF_INLINE void post_proven(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word,
-                             uint64_t position)
-{
-    uint64_t proof;
-    _Atomic uint64_t *end = vbuf_ring_proof(header, word, position, &proof);
-    atomic_store_explicit(end, proof, memory_order_relaxed);
-    if (peer->conn.room == 1)
-        peer->out.limit = 0;
-    peer->conn.link->ops->post_ring(&peer->conn, (char *)header - peer->out.ring,
-                                    (char *)(end + 1) - (char *)header, 0, 0);
 }
 
 void vbuf_ring_post(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word)
 {
     uint64_t start = peer->out.position;
-    append_to_mirror(peer, header, word);
+    vbuf_mirror_append(peer, header, word, vbuf_ring_span(peer, vbuf_word_size(word)));
     peer->out.posted = peer->out.position;
     if (vbuf_word_size(word) <= VBUF_TINY_PAYLOAD)
-        post_proven(peer, header, word, start);
+        vbuf_mirror_post_proven(peer, header, word, start);
     else
         post_with_notice(peer, start, peer->out.position, 0);
 }
@@ -92,7 +72,7 @@ void vbuf_records_flush(struct vbuf_peer *peer)
     uint64_t word = atomic_load_explicit(&first->word, memory_order_relaxed);
     bool alone = start + vbuf_ring_span(peer, vbuf_word_size(word)) == out->position;
     if (alone && vbuf_word_size(word) <= VBUF_TINY_PAYLOAD && !out->unposted_flags)
-        post_proven(peer, first, word, start);
+        vbuf_mirror_post_proven(peer, first, word, start);
     else
         post_with_notice(peer, start, out->position, out->unposted_flags);
     out->posted = out->position;
@@ -162,7 +142,8 @@ void vbuf_record_seal(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_
     } else {
         peer->context->counters->packed_messages += out->posted != out->position;
         out->unposted_flags |= urgency(port);
-        append_to_mirror(peer, vbuf_ring_header(out, out->position), word);
+        vbuf_mirror_append(peer, vbuf_ring_header(out, out->position), word,
+                           vbuf_ring_span(peer, size));
     }
 }
 

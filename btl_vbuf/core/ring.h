@@ -70,13 +70,35 @@ VBUF_INLINE _Atomic uint64_t *vbuf_ring_proof(struct vbuf_header *header, uint64
                                               uint64_t position, uint64_t *proof)
 {
     _Atomic uint64_t *at = &header->word + 1;
-    _Atomic uint64_t *end = at + (vbuf_word_size(word) + 15) / 8;
     uint64_t hash = vbuf_mix(~position, word);
-    do
-        hash = vbuf_mix(hash, atomic_load_explicit(at, memory_order_relaxed));
-    while (++at < end);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 1 + VBUF_LEAST_PROVEN / 8; i++)
+        hash = vbuf_mix(hash, atomic_load_explicit(at++, memory_order_relaxed));
+    for (size_t covered = VBUF_LEAST_PROVEN; covered < vbuf_word_size(word); covered += 8)
+        hash = vbuf_mix(hash, atomic_load_explicit(at++, memory_order_relaxed));
     *proof = hash;
-    return end;
+    return at;
+}
+
+VBUF_INLINE void vbuf_mirror_append(struct vbuf_peer *peer, struct vbuf_header *header,
+                                    uint64_t word, uint64_t span)
+{
+    atomic_store_explicit(&header->word, word, memory_order_relaxed);
+    header->credit = (uint32_t)(peer->in.told = peer->in.credit);
+    peer->out.position += span;
+}
+
+VBUF_INLINE void vbuf_mirror_post_proven(struct vbuf_peer *peer, struct vbuf_header *header,
+                                         uint64_t word, uint64_t position)
+{
+    uint64_t proof;
+    _Atomic uint64_t *end = vbuf_ring_proof(header, word, position, &proof);
+    atomic_store_explicit(end, proof, memory_order_relaxed);
+    peer->out.posted = peer->out.position;
+    if (peer->conn.room == 1)
+        peer->out.limit = 0;
+    peer->conn.link->ops->post_quietly(&peer->conn, (char *)header,
+                                       (char *)(end + 1) - (char *)header);
 }
 
 /* Posts the mirror's newest record, which is the only one not posted yet. */

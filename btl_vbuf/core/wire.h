@@ -21,6 +21,7 @@ enum {
     VBUF_SLOT_PAYLOAD = VBUF_SLOT_SIZE - VBUF_HEADER,
     VBUF_PROOF = 8,                                     /* a hash behind a tiny ring record */
     VBUF_TINY_PAYLOAD = 128 - VBUF_HEADER - VBUF_PROOF, /* the most that carries one */
+    VBUF_LEAST_PROVEN = 24,                             /* a shorter payload is padded to this */
     VBUF_RING_MARGIN = 2 * VBUF_LINE, /* kept free, so that coming headers can be cleared */
 };
 

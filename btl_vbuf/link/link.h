@@ -106,10 +106,8 @@ struct vbuf_rdma {
     size_t size;
 };
 
-enum vbuf_post_flags {
-    VBUF_POST_NOTICE = 1, /* the receiver is told by `noticed`, which uses one notice credit */
-    VBUF_POST_URGENT = 2, /* wakes the receiver's service thread if that is armed */
-};
+/* A flag for a post: it wakes the receiver's service thread, if that is armed. */
+enum { VBUF_POST_URGENT = 1 };
 
 struct vbuf_link_events {
     /* A process with our secret wants to connect. NULL refuses it. */
@@ -157,7 +155,10 @@ struct vbuf_link_ops {
     /* Each post takes one of conn->room. None fails: a fault shows as `down`, later. */
     void (*post_slot)(struct vbuf_conn *conn, unsigned slot, size_t size, unsigned flags);
     void (*post_credit)(struct vbuf_conn *conn, uint64_t data, uint64_t control, uint64_t check);
-    /* Sends a part of the mirror, which ends at `position`. A mapped link only heeds the flags. */
+    /*
+     * Sends a part of the mirror, which ends at `position`, and then a notice, which uses a notice
+     * credit. A mapped link only heeds the flags.
+     */
     void (*post_ring)(struct vbuf_conn *conn, size_t offset, size_t size, uint32_t position,
                       unsigned flags);
 
@@ -176,6 +177,8 @@ struct vbuf_link_ops {
     char *(*map)(struct vbuf_conn *conn, uint64_t address, size_t size);
 
     /* Other links only. */
+    /* Sends a part of the mirror with no notice. */
+    void (*post_quietly)(struct vbuf_conn *conn, const char *bytes, size_t size);
     /* Posts receives for notices, and returns how many the peer may have under way, or 0. */
     unsigned (*open_notices)(struct vbuf_conn *conn);
     /* The rails on which the peer may come for a buffer, large enough to stripe or not. */

@@ -155,15 +155,27 @@ send_any_size(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *end
     return OPAL_SUCCESS;
 }
 
-/* A message of one cache line to a node mate makes no call, and so saves no registers. */
+/* Apart, so that the way to a node mate makes no call and saves no registers. */
+static __attribute__((noinline)) int post_one_line(struct vbuf_peer *peer,
+                                                   struct vbuf_header *record, uint64_t word)
+{
+    uint64_t position = peer->out.position;
+    vbuf_mirror_append(peer, record, word, VBUF_LINE);
+    vbuf_mirror_post_proven(peer, record, word, position);
+    vbuf_unlock_quickly(&peer->context->lock);
+    return OPAL_SUCCESS;
+}
+
+/* Straight through for a record of one cache line, with a header of 8 to 16 bytes. */
 int btl_vbuf_sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
                    opal_convertor_t *convertor, void *header, size_t header_size,
                    size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
                    mca_btl_base_descriptor_t **descriptor)
 {
+    enum { MOST = VBUF_LINE - VBUF_HEADER - VBUF_PROOF - 16 };
     struct vbuf_peer *peer = btl_vbuf_peer(endpoint);
     struct vbuf_lock *lock = &peer->context->lock;
-    if (header_size - 8 > 8 || payload_size - 1 >= 32 || !peer->mapped || !is_plain(convertor) ||
+    if (header_size - 8 > 8 || payload_size - 1 >= MOST || !is_plain(convertor) ||
         (OPAL_MAJOR_VERSION >= 5 && opal_using_threads()) || !vbuf_lock_quickly(lock) ||
         peer->out.position >= peer->out.limit)
         return send_any_size(module, endpoint, convertor, header, header_size, payload_size, order,
@@ -172,8 +184,10 @@ int btl_vbuf_sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t
     char *to = (char *)(record + 1);
     vbuf_copy_ends(to, header, header_size, 8);
     vbuf_copy_small(to + header_size, plain_bytes(convertor), payload_size);
-    vbuf_ring_publish(&peer->out, record, vbuf_ring_count(peer, tag, header_size + payload_size),
-                      VBUF_LINE);
+    uint64_t word = vbuf_ring_count(peer, tag, header_size + payload_size);
+    if (!peer->mapped)
+        return post_one_line(peer, record, word);
+    vbuf_ring_publish(&peer->out, record, word, VBUF_LINE);
     vbuf_unlock_quickly(lock);
     return OPAL_SUCCESS;
 }

@@ -79,12 +79,31 @@ void verbs_post_credit(struct vbuf_conn *conn, uint64_t data, uint64_t control, 
     post(channel, request, 1);
 }
 
-/* iWARP may have no immediate data, so there a small send follows the write. */
-static __attribute__((noinline)) void post_with_notice(struct verbs_channel *channel,
-                                                       uint32_t position, unsigned flags)
+VBUF_INLINE struct ibv_send_wr *ring_write(const struct vbuf_conn *conn,
+                                           struct verbs_channel *channel, const char *bytes,
+                                           size_t size, unsigned flags)
 {
-    struct verbs_peer *peer = channel->peer;
-    struct ibv_send_wr *write = &channel->frame;
+    struct ibv_send_wr *write =
+        frame(channel, IBV_WR_RDMA_WRITE, &conn->mirror, bytes, size, flags);
+    write->wr.rdma.remote_addr = conn->ring_address + (bytes - conn->mirror.base);
+    write->wr.rdma.rkey = conn->ring_key.rkey[channel->remote_rail];
+    return write;
+}
+
+void verbs_post_quietly(struct vbuf_conn *conn, const char *bytes, size_t size)
+{
+    struct verbs_channel *channel = ((struct verbs_peer *)conn->state)->primary;
+    post(channel, ring_write(conn, channel, bytes, size, frame_flags(conn, channel, size, 0)), 1);
+}
+
+/* iWARP may have no immediate data, so there a small send follows the write. */
+void verbs_post_ring(struct vbuf_conn *conn, size_t offset, size_t size, uint32_t position,
+                     unsigned flags)
+{
+    struct verbs_peer *peer = conn->state;
+    struct verbs_channel *channel = peer->primary;
+    struct ibv_send_wr *write = ring_write(conn, channel, conn->mirror.base + offset, size, 0);
+    flags = frame_flags(conn, channel, size, flags);
     if (!channel->iwarp) {
         write->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
         write->imm_data = htobe32(position);
@@ -103,23 +122,6 @@ static __attribute__((noinline)) void post_with_notice(struct verbs_channel *cha
     channel->counters->verbs_wire_bytes += NOTICE_SIZE;
     post(channel, write, 2);
     write->next = NULL;
-}
-
-void verbs_post_ring(struct vbuf_conn *conn, size_t offset, size_t size, uint32_t position,
-                     unsigned flags)
-{
-    struct verbs_channel *channel = ((struct verbs_peer *)conn->state)->primary;
-    unsigned last_flags = frame_flags(conn, channel, size, flags);
-    struct ibv_send_wr *write =
-        frame(channel, IBV_WR_RDMA_WRITE, &conn->mirror, conn->mirror.base + offset, size, 0);
-    write->wr.rdma.remote_addr = conn->ring_address + offset;
-    write->wr.rdma.rkey = conn->ring_key.rkey[channel->remote_rail];
-    if (flags & VBUF_POST_NOTICE) {
-        post_with_notice(channel, position, last_flags);
-        return;
-    }
-    write->send_flags |= last_flags;
-    post(channel, write, 1);
 }
 
 static char *receive_buffer(const struct verbs_peer *peer, unsigned index)

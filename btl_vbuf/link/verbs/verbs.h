@@ -267,6 +267,7 @@ void verbs_post_slot(struct vbuf_conn *conn, unsigned slot, size_t size, unsigne
 void verbs_post_credit(struct vbuf_conn *conn, uint64_t data, uint64_t control, uint64_t check);
 void verbs_post_ring(struct vbuf_conn *conn, size_t offset, size_t size, uint32_t position,
                      unsigned flags);
+void verbs_post_quietly(struct vbuf_conn *conn, const char *bytes, size_t size);
 void verbs_post_first_word(struct verbs_channel *channel);
 bool verbs_post_receives(struct verbs_channel *channel, unsigned first, unsigned end);
 unsigned verbs_open_notices(struct vbuf_conn *conn);
