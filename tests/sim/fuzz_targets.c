@@ -111,8 +111,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     job_create(2);
     struct side sides[2];
     struct rank *honest = &job.ranks[0], *liar = &job.ranks[1];
-    EACH_RANK (rank)
-        open_side(&sides[rank->index], rank, data[0] % SIM_PROFILES);
+    open_side(&sides[0], honest, data[0] % SIM_PROFILES);
+    open_side(&sides[1], liar, data[0] % SIM_PROFILES);
 
     struct vbuf_card card = liar->card;
     if (!strcmp(target, "frame")) {

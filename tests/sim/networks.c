@@ -11,9 +11,11 @@ static void place_untidily(struct rank *rank, struct sim_port_spec common)
     int count = 2 + (int)sim_random(VBUF_MAX_RAILS - 1), good = (int)sim_random(count), down = -1;
     for (int i = 0, miswired = 0; i < count; i++) {
         ports[i] = plain_port(profile, 10 + i, sim_chance(50) ? 100 : 200);
-        ports[i].family = sim_chance(50) ? AF_INET : AF_INET6;
-        switch (i == good ? -1 : (int)sim_random(5)) {
+        ports[i].family = sim_chance(80) ? common.family : AF_INET + AF_INET6 - common.family;
+        switch (i == good ? -1 : (int)sim_random(7)) {
         case 0:
+        case 5:
+        case 6:
             ports[i].network = 2 + miswired++; /* one subnet on paper, in separate switches */
             ports[i].cable = 1 + rank->index;
             break;

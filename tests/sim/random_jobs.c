@@ -48,7 +48,7 @@ static void start_random_job(void)
     size_t largest_message = ONE_OF(256, 1000, 4096, 4096, 32896, 32896);
     EACH_RANK (rank) {
         struct sim_port_spec ports[VBUF_COUNT(media)];
-        for (int i = 0; i < rails; i++)
+        for (int i = 0; i < (int)VBUF_COUNT(ports); i++)
             ports[i] = plain_port(any_profile(media[i]), i + 1, (int)ONE_OF(25, 100, 100));
         rank_place(rank, ports, rails);
         choose_parameters(rank, largest_message, rails);
