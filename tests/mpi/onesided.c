@@ -8,6 +8,7 @@
 
 enum flavour { CREATED, ALLOCATED, DYNAMIC, SHARED };
 enum epoch { FENCE, POST_START, LOCK, LOCK_ALL, EPOCHS };
+enum { LARGEST = 300000 };
 
 struct window {
     MPI_Win handle;
@@ -157,19 +158,24 @@ static void accumulate(const struct window *window)
                fetched[i], words[i]);
 }
 
-static void exercise(enum flavour flavour)
+static void use_window(enum flavour flavour)
 {
-    static const size_t sizes[] = {1, 5000, 300000};
+    static const size_t sizes[] = {1, 5000, LARGEST};
     struct window window = open_window(flavour, MIB);
     for (enum epoch epoch = FENCE; epoch < EPOCHS; epoch++)
         for (size_t i = 0; i < COUNT(sizes); i++)
             put_and_get(&window, epoch, sizes[i]);
     accumulate(&window);
     close_window(&window);
+}
+
+static void exercise(enum flavour flavour)
+{
+    use_window(flavour);
     /* Open MPI maps the memory that it allocated into the node's other ranks, and needs no BTL. */
     if (flavour == SHARED || (flavour == ALLOCATED && link_is("shm")))
         return;
-    uint64_t least = EPOCHS * sizes[COUNT(sizes) - 1];
+    uint64_t least = EPOCHS * LARGEST;
     EXPECT(routed("put", "bytes") >= least && routed("get", "bytes") >= least,
            "only %lu bytes were put and %lu got without a copy", routed("put", "bytes"),
            routed("get", "bytes"));
@@ -188,6 +194,12 @@ static void allocated(void)
 static void dynamic(void)
 {
     exercise(DYNAMIC);
+}
+
+static void dynamic_by_messages(void)
+{
+    use_window(DYNAMIC);
+    expect_carried(2 * EPOCHS * LARGEST * ranks);
 }
 
 static void shared(void)
@@ -258,7 +270,8 @@ int main(int argc, char **argv)
     static const struct check checks[] = {
         {"created", created, false},
         {"allocated", allocated, false},
-        {"dynamic", dynamic, false},
+        {"dynamic", dynamic, true},
+        {"dynamic_by_messages", dynamic_by_messages, true},
         {"shared", shared, false},
         {"one_word", one_word, false},
         {"computing_target", computing_target, false},

@@ -27,8 +27,16 @@ case_all_to_all_first() {
     healthy "$(by_link 24 6)" peers all_to_all
 }
 
+# Whatever the BTL, osc/rdma of Open MPI 4.1.4 deadlocks on a dynamic window of another node: it
+# waits for a lock that it holds itself. Such programs need osc/pt2pt there.
 case_one_sided() {
-    healthy "$(by_link 4 2)" onesided all
+    if on_shm || ((OMPI_MAJOR > 4)); then
+        healthy "$(by_link 4 2)" onesided all dynamic
+    else
+        healthy 2 onesided all
+        SETTINGS=(--mca osc pt2pt)
+        healthy 2 onesided dynamic_by_messages
+    fi
 }
 
 case_threads() {

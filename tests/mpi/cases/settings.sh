@@ -74,7 +74,7 @@ case_beside_tcp() {
 # Open MPI's own shared memory outranks vbuf, which then serves the other nodes only.
 case_beside_vader() {
     BTLS=vbuf,sm,self
-    (($(<"$STAGE/ompi-major") > 4)) || BTLS=vbuf,vader,self
+    ((OMPI_MAJOR > 4)) || BTLS=vbuf,vader,self
     if on_shm; then LINK=none; fi
     healthy 4 peers all
 }
