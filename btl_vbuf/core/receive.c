@@ -242,7 +242,8 @@ int vbuf_inbox_deliver(struct vbuf_peer *peer, struct vbuf_port *port)
     int delivered = 0;
     for (; delivered < DELIVERY_TURN && vbuf_inbox_has_whole(port) && may_deliver(peer, port);
          delivered++) {
-        struct arrival *arrival = VBUF_OWNER(port->inbox.next, struct arrival, link);
+        /* Nothing arrives during a delivery, so nothing can overtake it. */
+        struct arrival *arrival = VBUF_OWNER(vbuf_list_pop(&port->inbox), struct arrival, link);
         if (!deliver(peer, port, vbuf_word_tag(arrival->word), arrival->bytes, arrival->size))
             vbuf_peer_garbled(peer);
         unpark(peer, arrival);
