@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034 # tests/run reads the variables
 # Which tests each suite holds. For the MPI suites, a name is a case of tests/mpi/cases.
 
-DEFAULT_SUITES=(asan tsan fuzz ctl bench shm ompi5-shm)
+DEFAULT_SUITES=(asan tsan fuzz ctl bench docs shm ompi5-shm)
 LAB_SUITES=(rxe siw ompi5-rxe)
 
 # These change nothing on the nodes, so they may also run on real hosts.
@@ -26,6 +26,7 @@ declare -A TESTS=(
     [fuzz]='decoders'
     [ctl]='vbufctl'
     [bench]='commands'
+    [docs]='pages'
     [shm]="$shm_any_version beyond_4_gib attach_forbidden single_copy_off shared_footprint
         dev_shm_full killed_job_leaves_nothing peer_killed bad_parameters untidy_parameters
         rank_without_vbuf hpcc netpipe blacs_c blacs_fortran scalapack_lu"
