@@ -12,6 +12,8 @@ libvbuf_la_SOURCES = \
     btl_vbuf/base/config.c \
     btl_vbuf/base/config.h \
     btl_vbuf/base/counters.h \
+    btl_vbuf/base/fork.c \
+    btl_vbuf/base/fork.h \
     btl_vbuf/base/handles.c \
     btl_vbuf/base/handles.h \
     btl_vbuf/base/list.h \

@@ -6,7 +6,8 @@ LAB_SUITES=(rxe siw ompi5-rxe)
 
 # These change nothing on the nodes, so they may also run on real hosts.
 verbs_core='messages no_rings first_contact one_sided threads remap memlock_1024'
-verbs_more='finalize_unconnected mixed_links mixed_one_sided spawn remap_can_fail remap_with_ucx
+verbs_more='one_sided_edges
+    finalize_unconnected mixed_links mixed_one_sided spawn remap_can_fail remap_with_ucx
     remap_unwatched memlock_8192 memlock_of_receiver memlock_too_low window_unpinnable budget
     beside_vader rank_without_vbuf peer_killed hpcc netpipe'
 verbs_slow='all_to_all_first pinned_footprint memlock_of_sender beside_tcp spawn_50_times
@@ -28,7 +29,8 @@ declare -A TESTS=(
     [bench]='commands'
     [docs]='pages'
     [shm]="$shm_any_version beyond_4_gib attach_forbidden single_copy_off shared_footprint
-        dev_shm_full killed_job_leaves_nothing peer_killed bad_parameters untidy_parameters
+        dev_shm_full short_of_descriptors killed_with_child
+        killed_job_leaves_nothing peer_killed bad_parameters untidy_parameters
         rank_without_vbuf hpcc netpipe blacs_c blacs_fortran scalapack_lu"
     [rxe]="$verbs_core $verbs_more vbufctl $fabric_faults"
     [siw]=$verbs_core

@@ -138,6 +138,18 @@ static struct vbuf_registration *miss(struct vbuf_caches *caches, unsigned rail,
     /* Watch before pinning, so that no release can fall between the two. */
     bool watched = caches->watch && vbuf_watch_add(caches->watch, start, end);
     vbuf_caches_refresh(caches);
+    /*
+     * What is cached for one rail will be wanted on the others. Pages beyond the caller's may be
+     * going just now, so there must be no refresh from here until the new entry can hear of it.
+     */
+    for (unsigned other = 0; watched && other < caches->link->rails; other++) {
+        const struct vbuf_registration *twin = find(caches, other, start, end, access);
+        if (twin && extent(twin) <= room(caches) &&
+            vbuf_watch_covers(caches->watch, twin->range.start, twin->range.end)) {
+            start = twin->range.start;
+            end = twin->range.end;
+        }
+    }
     struct vbuf_range **tree = &caches->trees[rail][access - 1];
     drop_covered(caches, tree, start, end);
 
@@ -176,12 +188,6 @@ struct vbuf_registration *vbuf_cache_acquire(struct vbuf_caches *caches, unsigne
 
     counters->cache_misses++;
     size_t affordable = room(caches) & ~(caches->page - 1);
-    /* What is cached for one rail will be wanted on the others. */
-    for (unsigned other = 0; watched && other < caches->link->rails; other++) {
-        const struct vbuf_registration *twin = find(caches, other, start, end, access);
-        if (twin && extent(twin) <= affordable)
-            return miss(caches, rail, twin->range.start, twin->range.end, access);
-    }
     if (end - start > affordable && (!partly || affordable < LEAST_PART))
         return NULL;
     return miss(caches, rail, start, start + vbuf_min(end - start, affordable), access);

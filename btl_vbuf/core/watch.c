@@ -1,5 +1,5 @@
 #include "core/watch.h"
-#include "base/list.h"
+#include "base/fork.h"
 #include "base/thread.h"
 
 #include <errno.h>
@@ -34,39 +34,13 @@ struct vbuf_watch {
     int stop_fd;
     size_t page;
     pthread_t reader;
-    struct vbuf_list link;
+    struct vbuf_unshared unshared;
     _Atomic bool reading; /* an event may have been read and not yet reported */
     _Atomic bool pending, overflowed;
     struct report reports[REPORTS];
     struct refusal refusals[REFUSALS];
     unsigned next_refusal;
 };
-
-/* A child that kept a descriptor would make munmap wait for ever once our reader has stopped. */
-static struct vbuf_list open_watches = {&open_watches, &open_watches};
-static pthread_mutex_t open_watches_mutex = PTHREAD_MUTEX_INITIALIZER;
-
-static void lock_watches(void)
-{
-    pthread_mutex_lock(&open_watches_mutex);
-}
-
-static void unlock_watches(void)
-{
-    pthread_mutex_unlock(&open_watches_mutex);
-}
-
-static void close_in_child(void)
-{
-    for (struct vbuf_list *node; (node = vbuf_list_pop(&open_watches));)
-        close(VBUF_OWNER(node, struct vbuf_watch, link)->fd);
-    unlock_watches();
-}
-
-static void prepare_for_forks(void)
-{
-    pthread_atfork(lock_watches, unlock_watches, close_in_child);
-}
 
 void vbuf_watch_report(struct vbuf_watch *watch, uintptr_t start, uintptr_t end)
 {
@@ -249,7 +223,6 @@ struct vbuf_watch *vbuf_watch_open_trusting(void)
 
 struct vbuf_watch *vbuf_watch_open(const char **why)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct uffdio_api api = {.api = UFFD_API,
                              .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
                                          UFFD_FEATURE_EVENT_REMAP};
@@ -258,25 +231,21 @@ struct vbuf_watch *vbuf_watch_open(const char **why)
     struct vbuf_watch *watch = vbuf_watch_open_trusting();
     if (!watch)
         return NULL;
-    pthread_once(&once, prepare_for_forks);
     watch->page = (size_t)sysconf(_SC_PAGESIZE);
     watch->stop_fd = eventfd(0, EFD_CLOEXEC);
-    lock_watches();
     watch->fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
     bool started = watch->stop_fd >= 0 && watch->fd >= 0 &&
                    ioctl(watch->fd, UFFDIO_API, &api) == 0 &&
                    vbuf_thread_start(&watch->reader, "vbuf-watch", read_events, watch);
-    if (started)
-        vbuf_list_append(&open_watches, &watch->link);
-    else if (watch->fd >= 0)
-        close(watch->fd);
-    unlock_watches();
     if (!started) {
+        if (watch->fd >= 0)
+            close(watch->fd);
         if (watch->stop_fd >= 0)
             close(watch->stop_fd);
         free(watch);
         return NULL;
     }
+    vbuf_close_in_children(&watch->unshared, watch->fd);
     if (passes_self_test(watch))
         return watch;
     *why = "this kernel's userfaultfd cannot watch anonymous memory in write-protect mode";
@@ -302,11 +271,9 @@ void vbuf_watch_close(struct vbuf_watch *watch)
 {
     if (watch->fd >= 0) {
         unsubscribe_all(watch);
-        lock_watches();
-        vbuf_list_remove(&watch->link);
+        vbuf_stop_closing_in_children(&watch->unshared);
         eventfd_write(watch->stop_fd, 1);
         pthread_join(watch->reader, NULL);
-        unlock_watches();
         close(watch->stop_fd);
     }
     free(watch);

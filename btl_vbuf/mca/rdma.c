@@ -12,6 +12,7 @@ struct operation {
     handle_t *local_handle;
     mca_btl_base_rdma_completion_fn_t callback;
     void *context, *data;
+    uint64_t unwanted; /* the old value, if the caller has no place for it */
 };
 
 /* The engine registers our side of a transfer by itself, as it goes. */
@@ -30,6 +31,12 @@ static handle_t *register_mem(mca_btl_base_module_t *module, endpoint_t *endpoin
     /* ob1 asks for remote write for the landing of its own get, and then for local write too. */
     if (!access || flags == (MCA_BTL_REG_FLAG_LOCAL_WRITE | MCA_BTL_REG_FLAG_REMOTE_WRITE))
         return (handle_t *)&local_only;
+    if (endpoint == MCA_BTL_ENDPOINT_ANY && size) {
+        /* osc/rdma may swap the whole word around a smaller element at a window's edge. */
+        size_t lead = (uintptr_t)base % sizeof(uint64_t);
+        base = (char *)base - lead;
+        size = vbuf_round_up(lead + size, sizeof(uint64_t));
+    }
     btl_vbuf_follow_thread_level(btl_vbuf.context);
     return (handle_t *)vbuf_expose(
         btl_vbuf.context, endpoint == MCA_BTL_ENDPOINT_ANY ? NULL : btl_vbuf_peer(endpoint), base,
@@ -63,6 +70,8 @@ static int start(endpoint_t *endpoint, const handle_t *remote_handle,
         return OPAL_ERR_OUT_OF_RESOURCE;
     *operation = *wanted;
     operation->transfer.done = done;
+    if (!wanted->transfer.local)
+        operation->transfer.local = &operation->unwanted;
     btl_vbuf_follow_thread_level(btl_vbuf.context);
     if (remote_handle) {
         memcpy(&operation->transfer.ticket, remote_handle, sizeof(struct vbuf_ticket));
@@ -87,7 +96,8 @@ static int get(mca_btl_base_module_t *module, endpoint_t *endpoint, void *local,
                             local_handle,
                             callback,
                             context,
-                            data});
+                            data,
+                            0});
 }
 
 static int put(mca_btl_base_module_t *module, endpoint_t *endpoint, void *local, uint64_t remote,
@@ -101,7 +111,14 @@ static int put(mca_btl_base_module_t *module, endpoint_t *endpoint, void *local,
                             local_handle,
                             callback,
                             context,
-                            data});
+                            data,
+                            0});
+}
+
+/* For anything else osc/rdma takes the window's lock, and gets and puts. */
+static bool is_plain_word(uint64_t address, int flags)
+{
+    return !flags && address % sizeof(uint64_t) == 0;
 }
 
 static int fetch_and_op(mca_btl_base_module_t *module, endpoint_t *endpoint, void *local,
@@ -115,7 +132,7 @@ static int fetch_and_op(mca_btl_base_module_t *module, endpoint_t *endpoint, voi
         [MCA_BTL_ATOMIC_SWAP] = VBUF_SWAP,
     };
     (void)module, (void)order;
-    if (flags || op >= MCA_BTL_ATOMIC_LAST || verbs[op] == VBUF_GET)
+    if (!is_plain_word(remote, flags) || op >= MCA_BTL_ATOMIC_LAST || verbs[op] == VBUF_GET)
         return OPAL_ERR_NOT_SUPPORTED;
     return start(endpoint, remote_handle,
                  &(struct operation){
@@ -123,7 +140,19 @@ static int fetch_and_op(mca_btl_base_module_t *module, endpoint_t *endpoint, voi
                      local_handle,
                      callback,
                      context,
-                     data});
+                     data,
+                     0});
+}
+
+/* Without this osc/rdma unlocks by fetch-and-op, and can wait for its buffer inside our callback.
+ */
+static int atomic_op(mca_btl_base_module_t *module, endpoint_t *endpoint, uint64_t remote,
+                     handle_t *remote_handle, mca_btl_base_atomic_op_t op, uint64_t operand,
+                     int flags, int order, mca_btl_base_rdma_completion_fn_t callback,
+                     void *context, void *data)
+{
+    return fetch_and_op(module, endpoint, NULL, remote, NULL, remote_handle, op, operand, flags,
+                        order, callback, context, data);
 }
 
 static int compare_and_swap(mca_btl_base_module_t *module, endpoint_t *endpoint, void *local,
@@ -132,7 +161,7 @@ static int compare_and_swap(mca_btl_base_module_t *module, endpoint_t *endpoint,
                             mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
 {
     (void)module, (void)order;
-    if (flags)
+    if (!is_plain_word(remote, flags))
         return OPAL_ERR_NOT_SUPPORTED;
     return start(endpoint, remote_handle,
                  &(struct operation){{.verb = VBUF_COMPARE_SWAP,
@@ -143,13 +172,14 @@ static int compare_and_swap(mca_btl_base_module_t *module, endpoint_t *endpoint,
                                      local_handle,
                                      callback,
                                      context,
-                                     data});
+                                     data,
+                                     0});
 }
 
 void btl_vbuf_offer_rdma(mca_btl_base_module_t *module)
 {
-    module->btl_flags |=
-        MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_FOPS | BTL_VBUF_REMOTE_COMPLETION;
+    module->btl_flags |= MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_OPS | MCA_BTL_FLAGS_ATOMIC_FOPS |
+                         BTL_VBUF_REMOTE_COMPLETION;
     module->btl_atomic_flags = MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_AND |
                                MCA_BTL_ATOMIC_SUPPORTS_OR | MCA_BTL_ATOMIC_SUPPORTS_XOR |
                                MCA_BTL_ATOMIC_SUPPORTS_SWAP | MCA_BTL_ATOMIC_SUPPORTS_CSWAP;
@@ -160,6 +190,7 @@ void btl_vbuf_offer_rdma(mca_btl_base_module_t *module)
     module->btl_deregister_mem = deregister_mem;
     module->btl_get = get;
     module->btl_put = put;
+    module->btl_atomic_op = atomic_op;
     module->btl_atomic_fop = fetch_and_op;
     module->btl_atomic_cswap = compare_and_swap;
 }

@@ -18,6 +18,8 @@
 enum { RETRY_MS = 2, STRANGER_MS = 1000, EVENTS = 32 };
 
 #define ENDED "its process has ended without MPI_Finalize. Its own output should say why"
+#define UNANSWERED \
+    "it does not take our call: its process has ended, or has no descriptors left (ulimit -n)"
 #define NO_RESOURCES                                                                               \
     "we have no descriptors or memory left to connect to it. Raise the limits (ulimit -n, ulimit " \
     "-v)"
@@ -52,6 +54,7 @@ bool shm_listen(struct shm_link *shm)
     socklen_t length = socket_address(&shm->card, &address);
     shm->poll_fd = epoll_create1(EPOLL_CLOEXEC);
     shm->listen_fd = new_socket();
+    vbuf_close_in_children(&shm->listener, shm->listen_fd);
     vbuf_link_listen(shm->link.host, shm->poll_fd);
     return bind(shm->listen_fd, (struct sockaddr *)&address, length) == 0 &&
            listen(shm->listen_fd, SHM_MAX_PEERS) == 0 && watch(shm, shm->listen_fd, NULL);
@@ -66,17 +69,19 @@ static struct shm_socket *socket_create(struct shm_link *shm, int fd, struct vbu
         return NULL;
     }
     socket->fd = fd;
+    vbuf_close_in_children(&socket->unshared, fd);
     socket->since = shm->link.host->now;
     vbuf_list_init(&socket->retry);
     vbuf_list_append(list, &socket->link);
     return socket;
 }
 
-/* A forked child may hold the socket too, so closing alone would tell neither epoll nor the peer.
+/* A child that is about to exec holds it too, so closing alone may tell neither epoll nor the peer.
  */
 static void socket_destroy(struct shm_link *shm, struct shm_socket *socket)
 {
     epoll_ctl(shm->poll_fd, EPOLL_CTL_DEL, socket->fd, NULL);
+    vbuf_stop_closing_in_children(&socket->unshared);
     shutdown(socket->fd, SHUT_RDWR);
     close(socket->fd);
     vbuf_list_remove(&socket->link);
@@ -84,17 +89,24 @@ static void socket_destroy(struct shm_link *shm, struct shm_socket *socket)
     free(socket);
 }
 
+static void close_listener(struct shm_link *shm)
+{
+    vbuf_stop_closing_in_children(&shm->listener);
+    if (shm->listen_fd >= 0)
+        close(shm->listen_fd);
+    shm->listen_fd = -1;
+}
+
 void shm_stop_listening(struct shm_link *shm)
 {
     VBUF_LIST_EACH (node, &shm->strangers)
         socket_destroy(shm, VBUF_OWNER(node, struct shm_socket, link));
-    if (shm->listen_fd >= 0)
-        close(shm->listen_fd);
+    close_listener(shm);
     if (shm->poll_fd >= 0)
         close(shm->poll_fd);
 }
 
-/* A peer that has no socket left has ended. */
+/* A peer that has no socket left has ended. The cause is NULL unless it lies with us. */
 static void hang_up(struct shm_link *shm, struct shm_socket *socket, const char *cause)
 {
     struct shm_peer *peer = socket->peer;
@@ -104,7 +116,7 @@ static void hang_up(struct shm_link *shm, struct shm_socket *socket, const char 
     peer->conn->room = 0;
     peer->pid = 0; /* it may be somebody else's soon */
     bool unexpected = shm->link.host->events->down(peer->conn);
-    peer->cause = cause;
+    peer->cause = cause ? cause : peer->outlet ? ENDED : UNANSWERED;
     peer->ends_at = shm->link.host->now + (unexpected && !peer->conn->parting ? VBUF_GRACE_MS : 0);
     vbuf_list_append(&shm->endings, &peer->ending);
 }
@@ -198,7 +210,7 @@ bool shm_connect(struct vbuf_conn *conn)
     socket->peer = peer;
     socket->ours = true;
     if (!speak(shm, socket))
-        hang_up(shm, socket, ENDED);
+        hang_up(shm, socket, NULL);
     if (!vbuf_list_empty(&shm->retries))
         vbuf_link_wake(conn->link->host);
     return true;
@@ -266,7 +278,7 @@ static void hear_hello(struct shm_link *shm, struct shm_socket *socket)
     uint64_t secret = socket->ours ? socket->peer->conn->secret : shm->link.host->secret;
     if (size != sizeof hello || hello.version != VBUF_WIRE_VERSION || hello.secret != secret) {
         shm->link.host->counters->refused_connections += size > 0;
-        hang_up(shm, socket, ENDED);
+        hang_up(shm, socket, NULL);
     } else if ((socket->ours || admit(shm, socket, &hello)) && bring_up(shm, socket, &hello, fd)) {
         socket->heard = true;
         drop_spare(shm, socket->peer);
@@ -286,18 +298,23 @@ static void hear(struct shm_link *shm, struct shm_socket *socket)
     }
     ssize_t size = recv(socket->fd, &wake, sizeof wake, 0);
     if (size == 0 || (size < 0 && errno != EAGAIN))
-        hang_up(shm, socket, ENDED);
+        hang_up(shm, socket, NULL);
 }
 
 static void answer_calls(struct shm_link *shm)
 {
     int fd = accept4(shm->listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (fd < 0 && (errno == EMFILE || errno == ENFILE)) {
-        /* Callers then fail with a message, instead of waiting for ever. */
+    bool was_deaf = shm->deaf;
+    shm->deaf = fd < 0 && (errno == EMFILE || errno == ENFILE);
+    if (!was_deaf)
+        shm->could_answer_at = shm->link.host->now;
+    if (shm->deaf && !was_deaf) /* it would wake us without end; each tick tries again */
         epoll_ctl(shm->poll_fd, EPOLL_CTL_DEL, shm->listen_fd, NULL);
-        close(shm->listen_fd);
-        shm->listen_fd = -1;
-    }
+    else if (was_deaf && !shm->deaf)
+        watch(shm, shm->listen_fd, NULL);
+    if (shm->link.host->now - shm->could_answer_at >
+        1000 * shm->link.host->config->recovery_timeout)
+        close_listener(shm); /* so that callers end with a message */
     struct shm_socket *socket = socket_create(shm, fd, &shm->strangers);
     if (socket && !watch(shm, fd, socket))
         socket_destroy(shm, socket);
@@ -325,11 +342,14 @@ unsigned shm_service(struct vbuf_link *link)
         else
             answer_calls(shm);
 
+    if (shm->deaf)
+        answer_calls(shm);
+
     struct vbuf_list retries, *node;
     vbuf_list_move(&retries, &shm->retries);
     while ((node = vbuf_list_pop(&retries)))
         if (!speak(shm, VBUF_OWNER(node, struct shm_socket, retry)))
-            hang_up(shm, VBUF_OWNER(node, struct shm_socket, retry), ENDED);
+            hang_up(shm, VBUF_OWNER(node, struct shm_socket, retry), NULL);
     turn_away_the_silent(shm);
 
     VBUF_LIST_EACH (ending, &shm->endings) {

@@ -6,6 +6,7 @@
 #ifndef VBUF_SHM_H
 #define VBUF_SHM_H
 
+#include "base/fork.h"
 #include "link/link.h"
 
 #include <sys/types.h>
@@ -64,6 +65,7 @@ struct shm_socket {
     struct vbuf_list link; /* among the peer's, or the strangers */
     struct vbuf_list retry;
     int fd;
+    struct vbuf_unshared unshared;
     struct shm_peer *peer; /* NULL until a caller has said who it is */
     bool ours, dialled, greeted, heard;
     uint64_t since;
@@ -103,6 +105,9 @@ struct shm_link {
     struct vbuf_block head_block;
     size_t segment_size, page;
     int segment_fd, listen_fd, poll_fd;
+    struct vbuf_unshared listener;
+    bool deaf; /* calls wait, since we had no descriptor to take one with */
+    uint64_t could_answer_at;
     bool *pages_taken;
     uint64_t token;
     struct vbuf_list strangers, retries, endings, copying;

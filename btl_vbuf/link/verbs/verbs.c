@@ -35,6 +35,7 @@ static void destroy(struct vbuf_link *link)
     verbs_cqs_destroy(verbs);
     for (unsigned rail = 0; rail < link->rails; rail++)
         verbs_rail_close(verbs, rail);
+    vbuf_stop_closing_in_children(&verbs->unshared_events);
     if (verbs->events)
         rdma_destroy_event_channel(verbs->events);
     vbuf_handles_destroy(&verbs->channels, NULL);
@@ -201,6 +202,7 @@ struct vbuf_link *vbuf_verbs_open(struct vbuf_link_host *host, void *card, char 
     /* Before Linux 5.12 a fork can take pinned pages from the parent unless they are hidden. */
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
         ibv_fork_init();
+    vbuf_close_in_children(&verbs->unshared_events, verbs->events->fd);
     vbuf_link_listen(host, verbs->events->fd);
     memcpy(card, &verbs->card, sizeof verbs->card);
     return &verbs->link;

@@ -10,6 +10,7 @@
 #ifndef VBUF_VERBS_H
 #define VBUF_VERBS_H
 
+#include "base/fork.h"
 #include "base/handles.h"
 #include "link/link.h"
 #include "link/verbs/ports.h"
@@ -177,6 +178,7 @@ struct verbs_link {
     struct verbs_rail rails[VBUF_MAX_RAILS];
     struct verbs_card card;
     struct rdma_event_channel *events;
+    struct vbuf_unshared unshared_events;
     hwloc_topology_t topology;
     size_t page_size;
     uint32_t expected_peers, peer_count;
