@@ -80,6 +80,7 @@ mca_btl_vbuf_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version \
 mca_btl_vbuf_la_SOURCES = \
     btl_vbuf/mca/btl_vbuf.h \
     btl_vbuf/mca/component.c \
+    btl_vbuf/mca/gpu.h \
     btl_vbuf/mca/hooks.c \
     btl_vbuf/mca/messages.c \
     btl_vbuf/mca/params.c \

@@ -17,8 +17,8 @@ fabric_faults='faults peer_stopped no_rail_returns rail_dead_from_start ipv6 nod
 shm_any_version='messages no_rings finalize_unconnected first_contact all_to_all_first one_sided
     threads spawn remap pool_shrinks parameters_explained linkage only_when_named
     no_link_falls_back no_link_is_an_error beside_tcp beside_vader user_namespaces containers'
-shm_newer="$shm_any_version sessions wrong_open_mpi"
-rxe_newer='messages one_sided threads remap mixed_one_sided sessions node_without_device'
+shm_newer="$shm_any_version sessions made_up_gpu wrong_open_mpi"
+rxe_newer='made_up_gpu messages one_sided threads remap mixed_one_sided sessions node_without_device'
 
 declare -A TESTS=(
     [lint]='format tidy shell python'

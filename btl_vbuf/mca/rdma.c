@@ -1,18 +1,25 @@
 /* Registrations, gets, puts and atomics. A registration handle is the engine's ticket. */
 #include "mca/btl_vbuf.h"
 
+#include "mca/gpu.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 typedef struct mca_btl_base_endpoint_t endpoint_t;
 typedef mca_btl_base_registration_handle_t handle_t;
 
-struct operation {
-    struct vbuf_transfer transfer;
+struct completion {
     handle_t *local_handle;
     mca_btl_base_rdma_completion_fn_t callback;
     void *context, *data;
-    uint64_t unwanted; /* the old value, if the caller has no place for it */
+};
+
+struct operation {
+    struct vbuf_transfer transfer;
+    struct completion completion;
+    void *local;        /* as the caller gave it */
+    uint64_t staging[]; /* stands in if that is on a GPU, or NULL since no result is wanted */
 };
 
 /* The engine registers our side of a transfer by itself, as it goes. */
@@ -22,15 +29,13 @@ static handle_t *register_mem(mca_btl_base_module_t *module, endpoint_t *endpoin
                               size_t size, uint32_t flags)
 {
     (void)module;
-#if OPAL_CUDA_GDR_SUPPORT
-    if (flags & MCA_BTL_REG_FLAG_CUDA_GPU_MEM)
-        return NULL;
-#endif
     enum vbuf_access access = (flags & MCA_BTL_REG_FLAG_REMOTE_READ ? VBUF_ACCESS_READ : 0) |
                               (flags & MCA_BTL_REG_FLAG_REMOTE_WRITE ? VBUF_ACCESS_WRITE : 0);
     /* ob1 asks for remote write for the landing of its own get, and then for local write too. */
     if (!access || flags == (MCA_BTL_REG_FLAG_LOCAL_WRITE | MCA_BTL_REG_FLAG_REMOTE_WRITE))
         return (handle_t *)&local_only;
+    if (size && btl_vbuf_on_gpu(base))
+        return NULL;
     if (endpoint == MCA_BTL_ENDPOINT_ANY && size) {
         /* osc/rdma may swap the whole word around a smaller element at a window's edge. */
         size_t lead = (uintptr_t)base % sizeof(uint64_t);
@@ -54,34 +59,47 @@ static int deregister_mem(mca_btl_base_module_t *module, handle_t *handle)
 static void done(struct vbuf_transfer *transfer)
 {
     struct operation *operation = VBUF_OWNER(transfer, struct operation, transfer);
-    if (operation->callback)
-        operation->callback(&btl_vbuf_module, (endpoint_t *)transfer->peer, transfer->local,
-                            operation->local_handle, operation->context, operation->data,
-                            OPAL_SUCCESS);
+    const struct completion *completion = &operation->completion;
+    int status = OPAL_SUCCESS;
+    if (transfer->verb == VBUF_GET && transfer->local != operation->local && transfer->size)
+        status = btl_vbuf_gpu_copy(operation->local, transfer->local, transfer->size);
+    if (completion->callback)
+        completion->callback(&btl_vbuf_module, (endpoint_t *)transfer->peer, operation->local,
+                             completion->local_handle, completion->context, completion->data,
+                             status);
     free(operation);
 }
 
 /* Always calls back later: ob1 misreads an operation that is finished on return. */
 static int start(endpoint_t *endpoint, const handle_t *remote_handle,
-                 const struct operation *wanted)
+                 const struct vbuf_transfer *wanted, struct completion completion)
 {
-    struct operation *operation = malloc(sizeof *operation);
+    bool on_gpu = wanted->size && btl_vbuf_on_gpu(wanted->local);
+    struct operation *operation =
+        malloc(sizeof *operation + (on_gpu ? wanted->size : sizeof(uint64_t)));
     if (!operation)
         return OPAL_ERR_OUT_OF_RESOURCE;
-    *operation = *wanted;
-    operation->transfer.done = done;
-    if (!wanted->transfer.local)
-        operation->transfer.local = &operation->unwanted;
+    struct vbuf_transfer *transfer = &operation->transfer;
+    *operation = (struct operation){*wanted, completion, wanted->local};
+    transfer->done = done;
+    if (on_gpu || !wanted->local)
+        transfer->local = operation->staging;
+    if (on_gpu && wanted->verb == VBUF_PUT &&
+        btl_vbuf_gpu_copy(transfer->local, wanted->local, wanted->size) != OPAL_SUCCESS) {
+        free(operation);
+        return OPAL_ERROR;
+    }
+
     btl_vbuf_follow_thread_level(btl_vbuf.context);
     if (remote_handle) {
-        memcpy(&operation->transfer.ticket, remote_handle, sizeof(struct vbuf_ticket));
+        memcpy(&transfer->ticket, remote_handle, sizeof transfer->ticket);
     } else {
         /* osc/rdma names a node mate's window that it has mapped by an address of our own. */
-        vbuf_transfer_locally(&operation->transfer, (void *)(uintptr_t)wanted->transfer.remote);
-        operation->transfer.verb = VBUF_GET;
-        operation->transfer.size = 0;
+        vbuf_transfer_locally(transfer, (void *)(uintptr_t)wanted->remote);
+        transfer->verb = VBUF_PUT; /* an empty one, for its callback */
+        transfer->size = 0;
     }
-    vbuf_transfer_start(btl_vbuf_peer(endpoint), &operation->transfer);
+    vbuf_transfer_start(btl_vbuf_peer(endpoint), transfer);
     return OPAL_SUCCESS;
 }
 
@@ -92,12 +110,8 @@ static int get(mca_btl_base_module_t *module, endpoint_t *endpoint, void *local,
     (void)module, (void)flags, (void)order;
     return start(
         endpoint, remote_handle,
-        &(struct operation){{.verb = VBUF_GET, .local = local, .remote = remote, .size = size},
-                            local_handle,
-                            callback,
-                            context,
-                            data,
-                            0});
+        &(struct vbuf_transfer){.verb = VBUF_GET, .local = local, .remote = remote, .size = size},
+        (struct completion){local_handle, callback, context, data});
 }
 
 static int put(mca_btl_base_module_t *module, endpoint_t *endpoint, void *local, uint64_t remote,
@@ -107,12 +121,8 @@ static int put(mca_btl_base_module_t *module, endpoint_t *endpoint, void *local,
     (void)module, (void)flags, (void)order;
     return start(
         endpoint, remote_handle,
-        &(struct operation){{.verb = VBUF_PUT, .local = local, .remote = remote, .size = size},
-                            local_handle,
-                            callback,
-                            context,
-                            data,
-                            0});
+        &(struct vbuf_transfer){.verb = VBUF_PUT, .local = local, .remote = remote, .size = size},
+        (struct completion){local_handle, callback, context, data});
 }
 
 /* For anything else osc/rdma takes the window's lock, and gets and puts. */
@@ -135,13 +145,9 @@ static int fetch_and_op(mca_btl_base_module_t *module, endpoint_t *endpoint, voi
     if (!is_plain_word(remote, flags) || op >= MCA_BTL_ATOMIC_LAST || verbs[op] == VBUF_GET)
         return OPAL_ERR_NOT_SUPPORTED;
     return start(endpoint, remote_handle,
-                 &(struct operation){
-                     {.verb = verbs[op], .local = local, .remote = remote, .operand = operand},
-                     local_handle,
-                     callback,
-                     context,
-                     data,
-                     0});
+                 &(struct vbuf_transfer){
+                     .verb = verbs[op], .local = local, .remote = remote, .operand = operand},
+                 (struct completion){local_handle, callback, context, data});
 }
 
 /* Without this osc/rdma unlocks by fetch-and-op, and can wait for its buffer inside our callback.
@@ -164,16 +170,12 @@ static int compare_and_swap(mca_btl_base_module_t *module, endpoint_t *endpoint,
     if (!is_plain_word(remote, flags))
         return OPAL_ERR_NOT_SUPPORTED;
     return start(endpoint, remote_handle,
-                 &(struct operation){{.verb = VBUF_COMPARE_SWAP,
-                                      .local = local,
-                                      .remote = remote,
-                                      .operand = value,
-                                      .compare = compare},
-                                     local_handle,
-                                     callback,
-                                     context,
-                                     data,
-                                     0});
+                 &(struct vbuf_transfer){.verb = VBUF_COMPARE_SWAP,
+                                         .local = local,
+                                         .remote = remote,
+                                         .operand = value,
+                                         .compare = compare},
+                 (struct completion){local_handle, callback, context, data});
 }
 
 void btl_vbuf_offer_rdma(mca_btl_base_module_t *module)

@@ -2,6 +2,7 @@
 #include "mca/btl_vbuf.h"
 
 #include "core/ring.h"
+#include "mca/gpu.h"
 
 enum { OB1_FRAGMENT_TAG = MCA_BTL_TAG_PML + 6 }; /* a later part of a copied message */
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034 # ../case reads the variables
-# The jobs of edges.c.
+# The jobs of edges.c and gpu.c.
 
 # Between hosts only: within one, osc/rdma uses the processor's atomics.
 case_one_sided_edges() {
@@ -19,4 +19,8 @@ case_killed_with_child() {
     TIME_LIMIT=30
     launch 2 edges "$LINK" killed_with_child || true
     said 'rank 0 .* lost rank 1 .*ended'
+}
+
+case_made_up_gpu() {
+    healthy 2 gpu all
 }
