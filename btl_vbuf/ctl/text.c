@@ -63,11 +63,10 @@ char *format(const char *pattern, ...)
 const char *format_bytes(uint64_t bytes)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-    double value = (double)bytes;
-    size_t unit = 0;
-    for (; value >= 1024; value /= 1024)
+    unsigned unit = 0;
+    while (bytes >> 10 * unit >= 1024)
         unit++;
-    return format("%.4g %s", value, units[unit]);
+    return format("%.4g %s", (double)bytes / (double)(UINT64_C(1) << 10 * unit), units[unit]);
 }
 
 const char *format_seconds(double seconds)

@@ -24,7 +24,7 @@ static int compare_doubles(const void *one, const void *other)
     return (a > b) - (a < b);
 }
 
-static struct spread spread_of(double *values, size_t count)
+struct spread spread_of(double *values, size_t count)
 {
     if (count == 0)
         return (struct spread){NAN, NAN, NAN};
@@ -130,6 +130,7 @@ static void examine_hosts(const struct inquiry *inquiry)
 
     for (int host = 0; host < hosts; host++) {
         const int *outcomes = tallies[host].outcomes;
+        const struct host_port *port = inquiry->rail->members[host].port;
         double bandwidth = tallies[host].megabytes_per_s.median;
         if (outcomes[CORRUPT] > 2)
             report(inquiry, FAULT, "corrupt", host, "wrong data arrived with several hosts",
@@ -137,10 +138,10 @@ static void examine_hosts(const struct inquiry *inquiry)
         else if (!outcomes[PASSED] && outcomes[FAILED] > 2)
             report(inquiry, FAULT, "unreachable", host,
                    format("no other host reaches it: %s", failure_of(inquiry, host)), PATH_FIX);
-        else if (typical && bandwidth < median / 2)
+        else if (port && typical && bandwidth < median / 2)
             report(inquiry, FAULT, "slow", host,
                    format("%.0f MB/s where the median is %.0f: %s", bandwidth, median,
-                          cause_of_slowness(inquiry->rail->members[host].port, typical)),
+                          cause_of_slowness(port, typical)),
                    "compare 'vbufctl info' and 'rdma statistic' there with another host's");
     }
 }

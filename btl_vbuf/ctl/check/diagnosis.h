@@ -18,6 +18,8 @@ struct tally {
     struct spread latency_us, megabytes_per_s;
 };
 
+/* Sorts the values. */
+struct spread spread_of(double *values, size_t count);
 struct tally tally_results(const struct fabric *fabric, const struct rail *rail, int host);
 int count_served_hosts(const struct fabric *fabric, const struct rail *rail);
 struct finding *diagnose(const struct fabric *fabric);

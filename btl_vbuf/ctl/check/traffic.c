@@ -1,15 +1,14 @@
 #include "ctl/check/traffic.h"
 
+#include "ctl/check/diagnosis.h"
 #include "ctl/node.h"
 #include "ctl/text.h"
 
-#include <math.h>
 #include <sched.h>
 #include <string.h>
 
 enum tag { PING, PONG, YOUR_TURN };
-enum { WORDS = LARGE_MESSAGE / sizeof(uint64_t), LEAST_REPEATS = 4, MOST_REPEATS = 200 };
-/* Measuring goes on for this long, and the fastest repeat counts: the others met interference. */
+enum { WORDS = LARGE_MESSAGE / sizeof(uint64_t), LEAST_REPEATS = 5, MOST_REPEATS = 200 };
 #define MEASURING_S 0.02
 
 /* What each end tells the other before the traffic starts. */
@@ -132,16 +131,16 @@ static double time_get(struct test *test, int repeat)
     return seconds;
 }
 
-static double fastest(struct test *test, double (*time_once)(struct test *, int))
+static double median_time(struct test *test, double (*time_once)(struct test *, int))
 {
-    double best = INFINITY, end = clock_seconds() + MEASURING_S;
-    for (int repeat = 0; repeat < MOST_REPEATS && !test->has_failed; repeat++) {
-        double seconds = time_once(test, repeat);
-        best = seconds < best ? seconds : best;
-        if (repeat + 1 >= LEAST_REPEATS && clock_seconds() > end)
+    double seconds[MOST_REPEATS], end = clock_seconds() + MEASURING_S;
+    int count = 0;
+    for (; count < MOST_REPEATS && !test->has_failed; count++) {
+        if (count >= LEAST_REPEATS && clock_seconds() > end)
             break;
+        seconds[count] = time_once(test, count);
     }
-    return best;
+    return spread_of(seconds, count).median;
 }
 
 /* The ends measure one after the other, each answering the other meanwhile. */
@@ -151,8 +150,8 @@ static struct result measure(struct test *test, bool goes_first)
     time_round_trip(test, 0); /* connects */
     if (!goes_first)
         await(test, &test->has_turn, clock_seconds());
-    result.latency_us = (float)(fastest(test, time_round_trip) / 2 * 1e6);
-    result.megabytes_per_s = (float)(LARGE_MESSAGE / fastest(test, time_get) / 1e6);
+    result.latency_us = (float)(median_time(test, time_round_trip) / 2 * 1e6);
+    result.megabytes_per_s = (float)(LARGE_MESSAGE / median_time(test, time_get) / 1e6);
     if (!test->has_failed)
         send_word(test, YOUR_TURN, 0);
     if (goes_first)
