@@ -164,7 +164,7 @@ void shim_lock_leave(struct vbuf_lock *lock, bool as_service_thread)
 bool shim_rank_ports(struct shim_port *ports, unsigned count, const char *xml, unsigned long cpus,
                      unsigned local_rank)
 {
-    static struct vbuf_port_info ranked[VBUF_MAX_PORTS];
+    struct vbuf_port_info *ranked = calloc(count, sizeof *ranked);
     for (unsigned i = 0; i < count; i++) {
         ranked[i] = (struct vbuf_port_info){.number = 1, .speed = 1000 * ports[i].gbps};
         ranked[i].fault = ports[i].down ? VBUF_PORT_DOWN : VBUF_PORT_USABLE;
@@ -179,8 +179,8 @@ bool shim_rank_ports(struct shim_port *ports, unsigned count, const char *xml, u
     if (loaded)
         vbuf_ports_rank(ranked, count, topology, bound, local_rank);
     for (unsigned i = 0; i < count; i++)
-        ports[i] = (struct shim_port){ranked[i].name, ranked[i].speed / 1000,
-                                      ranked[i].fault == VBUF_PORT_DOWN};
+        memcpy(ports[i].name, ranked[i].name, sizeof ports[i].name);
+    free(ranked);
     hwloc_topology_destroy(topology);
     hwloc_bitmap_free(bound);
     return loaded;

@@ -102,11 +102,11 @@ bool shim_pair_sender_has_ready_ports(const struct shim_pair *pair);
 
 /* ---- Device choice ---- */
 struct shim_port {
-    const char *name;
+    char name[64];
     uint32_t gbps;
     bool down;
 };
-/* Sorts the ports for a rank that is bound to `cpus` of the machine in the XML file. */
+/* Sorts the names for a rank that is bound to `cpus` of the machine in the XML file. */
 bool shim_rank_ports(struct shim_port *ports, unsigned count, const char *xml, unsigned long cpus,
                      unsigned local_rank);
 
