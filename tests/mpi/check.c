@@ -166,8 +166,10 @@ uint64_t parameter(const char *name)
 
 static void open_variables(void)
 {
-    int total, class, unused;
-    MPI_T_init_thread(MPI_THREAD_SINGLE, &unused);
+    int total, class, unused, level;
+    /* Open MPI takes the level given here for all of MPI, and threads would share one request. */
+    MPI_Query_thread(&level);
+    MPI_T_init_thread(level, &unused);
     MPI_T_pvar_session_create(&session);
     MPI_T_pvar_get_num(&total);
     for (int index = 0; index < total; index++) {
