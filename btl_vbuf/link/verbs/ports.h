@@ -23,13 +23,13 @@ struct vbuf_port_info {
     struct ibv_context *device; /* librdmacm's */
     char name[64];
     uint8_t number;
+    bool filtered; /* an address of it was left out */
     enum vbuf_fabric fabric;
     enum vbuf_port_fault fault;
     uint32_t speed; /* Mbit/s */
     uint32_t mtu;
     uint32_t max_transfer;
     unsigned distance; /* levels of the topology between the device and our CPUs; 0 if unknown */
-    bool filtered;     /* an address of it was left out */
     unsigned addresses;
     struct vbuf_port_address address[VBUF_PORT_ADDRESSES];
 };
