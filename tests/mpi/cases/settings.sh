@@ -113,7 +113,7 @@ case_containers() {
 case_wrong_open_mpi() {
     export OMPI_MCA_opal_mca_base_component_path=$STAGE/foreign:SYSTEM_DEFAULT
     BTLS=vbuf,tcp,self LINK=none
-    launch 2 peers none all || (($? == 1)) || fail "the job crashed"
+    launch 2 peers none all || (($? < 128)) || fail "the job crashed"
     # Where the libraries' names differ, Open MPI's loader refuses it before vbuf can.
     grep -E '^vbuf: .*built for|unable to open mca_btl_vbuf' err || fail "nothing was said"
 }
