@@ -417,8 +417,10 @@ static bool answer_read(struct sim_end *end)
 static bool retire_request(struct sim_end *end)
 {
     struct sim_qp *qp = sim_qp_of(end);
-    struct sim_request *request = qp ? STAILQ_FIRST(&qp->queue) : NULL;
-    if (end->port && end->port->spec.profile->sends_pass_reads)
+    if (!qp)
+        return false;
+    struct sim_request *request = STAILQ_FIRST(&qp->queue);
+    if (end->port->spec.profile->sends_pass_reads)
         while (request && request != qp->unsent && !request->done)
             request = STAILQ_NEXT(request, in_queue);
     if (!request || !request->done)
