@@ -50,7 +50,7 @@ static inline bool vbuf_within(uint64_t start, uint64_t size, uint64_t base, uin
 static inline void vbuf_prefetch_for_write(const char *address)
 {
 #if defined(__x86_64__) /* the builtin needs -mprfchw, and otherwise only reads */
-    __asm__("prefetchw %a0" : : "p"(address));
+    __asm__ volatile("prefetchw %0" : : "m"(*address));
 #else
     __builtin_prefetch(address, 1);
 #endif
