@@ -160,7 +160,7 @@ int main(int argc, char **argv)
         {"packet_loss", packet_loss, false},
         {"rail_0_lost", rail_0_lost, false},
         {"rail_1_lost", rail_1_lost, false},
-        {"link_flap", link_flap, false},
+        {"link_flap", link_flap, true},
         {"cut_for_20_seconds", cut_for_20_seconds, false},
         {"stopped_peer", stopped_peer, true},
         {"stranger", stranger, true},

@@ -25,6 +25,12 @@ case_faults() {
     run_checks 2 faults stranger all
 }
 
+# After both its links have flapped, Linux 6.1's Soft-RoCE makes no new connection, not even rping's.
+case_link_flap() {
+    prepare_faults
+    run_checks 2 faults link_flap
+}
+
 case_peer_stopped() {
     prepare_faults
     with recovery_timeout=4
