@@ -119,7 +119,8 @@ void vbuf_leave(struct vbuf_context *context)
 static bool settled(struct vbuf_peer *peer)
 {
     const struct vbuf_outgoing *out = &peer->out;
-    if (peer->gone || peer->failed || (!peer->ever_up && !peer->queued_sends))
+    if (peer->gone || peer->failed || (!peer->ever_up && !peer->queued_sends) ||
+        (!peer->up && !peer->conn.card))
         return true;
     if (peer->ever_up && peer->conn.mailbox)
         vbuf_credit_read_mailbox(peer);

@@ -57,8 +57,10 @@ bool verbs_connect(struct vbuf_conn *conn)
     struct verbs_peer *peer = verbs_peer_for(conn);
     if (!peer)
         return false;
-    if (!peer->wanted) {
+    if (!verbs_is_up(peer)) {
         peer->wanted = true;
+        peer->in_outage =
+            peer->in_outage && peer->pair_count; /* without its card we could not try */
         verbs_attend(peer);
         vbuf_link_wake(conn->link->host);
     }
@@ -238,7 +240,8 @@ static void tend(struct verbs_peer *peer)
             verbs_probe(peer->primary);
         unsettled = unsettled || peer->in_outage || peer->broken;
         pair = pair_for_stripe(peer);
-    } else if (peer->wanted) {
+    } else if (peer->wanted && peer->conn->card) {
+        /* Without the card only the peer can call, and only it can tell how long to try. */
         if (gives_up(peer))
             return;
         unsettled = true;
