@@ -69,11 +69,14 @@ void verbs_rail_close(struct verbs_link *verbs, unsigned index)
         ibv_dealloc_pd(rail->pd);
 }
 
-/* With one peer to spare, for a connection that replaces another. */
+/*
+ * With one peer to spare, for a connection that replaces another, and with a stripe in each
+ * direction, since stripes must not take the room that was set aside for messages.
+ */
 uint32_t verbs_first_cq_size(const struct verbs_link *verbs, bool iwarp)
 {
     return (vbuf_min(verbs->expected_peers, PEERS_IN_FIRST_CQ) + 1) *
-           verbs_cq_need(VERBS_MESSAGES, iwarp);
+           (verbs_cq_need(VERBS_MESSAGES, iwarp) + 2 * verbs_cq_need(VERBS_STRIPE, iwarp));
 }
 
 /* Not every device can resize a queue, so a full rail gets another, as large as all before it. */
