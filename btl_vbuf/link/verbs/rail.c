@@ -112,11 +112,16 @@ struct verbs_cq *verbs_cq_reserve(struct verbs_link *verbs, struct verbs_rail *r
 {
     struct verbs_cq *cq = verbs->next_cq;
     uint64_t left = verbs->cq_count;
-    for (; left; left--, cq = cq->next)
-        if (cq->rail == rail && !cq->dead && cq->reserved + cq->retiring + entries <= cq->size)
+    bool room_soon = false; /* after the next poll; a new queue would hold its budget for good */
+    for (; left; left--, cq = cq->next) {
+        if (cq->rail != rail || cq->dead || cq->reserved + entries > cq->size)
+            continue;
+        if (cq->reserved + cq->retiring + entries <= cq->size)
             break;
+        room_soon = true;
+    }
     if (!left)
-        cq = cq_create(verbs, rail, entries, need);
+        cq = room_soon ? NULL : cq_create(verbs, rail, entries, need);
     if (cq)
         cq->reserved += entries;
     return cq;
