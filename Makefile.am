@@ -75,7 +75,8 @@ libvbuf_la_SOURCES = \
 component_LTLIBRARIES = mca_btl_vbuf.la
 mca_btl_vbuf_la_CPPFLAGS = $(AM_CPPFLAGS) $(OPAL_CFLAGS)
 mca_btl_vbuf_la_LIBADD = libvbuf.la $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS)
-mca_btl_vbuf_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version \
+# It stays loaded between MPI sessions, since it has to count them.
+mca_btl_vbuf_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -Wl,-z,nodelete \
     -export-symbols-regex '^mca_btl_vbuf_component$$'
 mca_btl_vbuf_la_SOURCES = \
     btl_vbuf/mca/btl_vbuf.h \

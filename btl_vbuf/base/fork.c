@@ -23,7 +23,6 @@ static void close_all(void)
     unlock();
 }
 
-/* The C library drops the handlers when the component is unloaded. */
 static void prepare_for_forks(void)
 {
     pthread_atfork(lock, unlock, close_all);

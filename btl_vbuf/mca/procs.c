@@ -15,6 +15,19 @@
 /* Not Open MPI's key for a component, which changes with its version. */
 #define CARD_KEY "btl.vbuf.card"
 
+/*
+ * PMIx may answer with the first value that a key ever had, which after a restart is the card of an
+ * ended MPI session. The ranks of a job restart together, so among them each start has its own key.
+ */
+static unsigned starts;
+static char key_within_job[32];
+
+static const char *key_for(const opal_proc_t *proc)
+{
+    return starts > 1 && proc->proc_name.jobid == OPAL_PROC_MY_NAME.jobid ? key_within_job
+                                                                          : CARD_KEY;
+}
+
 #if OPAL_MAJOR_VERSION >= 5
 #define GLOBAL_SCOPE PMIX_GLOBAL
 
@@ -33,7 +46,7 @@ static void *fetch_card(opal_proc_t *proc, size_t *size)
     void *card = NULL;
     OPAL_PMIX_CONVERT_NAME(&name, &proc->proc_name);
     PMIX_INFO_LOAD(&timeout, PMIX_TIMEOUT, &seconds, PMIX_INT);
-    if (PMIx_Get(&name, CARD_KEY, &timeout, 1, &value) == PMIX_SUCCESS && value &&
+    if (PMIx_Get(&name, key_for(proc), &timeout, 1, &value) == PMIX_SUCCESS && value &&
         value->type == PMIX_BYTE_OBJECT) {
         card = value->data.bo.bytes;
         *size = value->data.bo.size;
@@ -64,7 +77,7 @@ static void *fetch_card(opal_proc_t *proc, size_t *size)
 {
     uint8_t *card = NULL;
     int result;
-    OPAL_MODEX_RECV_STRING(result, CARD_KEY, &proc->proc_name, &card, size);
+    OPAL_MODEX_RECV_STRING(result, key_for(proc), &proc->proc_name, &card, size);
     return result == OPAL_SUCCESS ? card : NULL;
 }
 
@@ -84,12 +97,20 @@ void btl_vbuf_describe_job(struct vbuf_config *config)
 }
 
 /* Also without a link, and then briefly: a peer must not be left to wait for our card. */
-void btl_vbuf_publish(const struct vbuf_card *card)
+static void publish(const char *key, const struct vbuf_card *card)
 {
     int result;
-    OPAL_MODEX_SEND_STRING(result, GLOBAL_SCOPE, CARD_KEY, (void *)card,
+    OPAL_MODEX_SEND_STRING(result, GLOBAL_SCOPE, (char *)key, (void *)card,
                            card->links ? sizeof *card : offsetof(struct vbuf_card, name));
     (void)result;
+}
+
+void btl_vbuf_publish(const struct vbuf_card *card)
+{
+    publish(CARD_KEY, card);
+    snprintf(key_within_job, sizeof key_within_job, CARD_KEY ".%u", ++starts);
+    if (starts > 1)
+        publish(key_within_job, card);
 }
 
 static bool has_rdma_device(void)
@@ -133,7 +154,8 @@ static struct vbuf_peer *add_proc(opal_proc_t *proc)
     if (card)
         peer = vbuf_peer_add(context, card, size, why);
     else if (context)
-        snprintf(why, sizeof why, "vbuf is not installed there.");
+        snprintf(why, sizeof why,
+                 "it has published no address, so vbuf is likely not installed there.");
     if (!peer)
         step_aside(proc, why,
                    card && size >= sizeof card->version && card->version != VBUF_WIRE_VERSION);

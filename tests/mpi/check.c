@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -268,8 +269,12 @@ int open_descriptors(void)
     int count = 0;
     DIR *folder = opendir("/proc/self/fd");
     REQUIRE(folder);
-    while (readdir(folder))
-        count++;
+    /* Open MPI 5 forgets one of its own each time that it is asked for the topology. */
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        char target[PATH_MAX] = "";
+        count += readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1) > 0 &&
+                 !strstr(target, "/hwloc.sm");
+    }
     closedir(folder);
     return count;
 }
