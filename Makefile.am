@@ -91,6 +91,14 @@ mca_btl_vbuf_la_SOURCES = \
     btl_vbuf/mca/send.c \
     btl_vbuf/mca/stats.c
 
+# The component of a later release, for tests/mpi/stage.
+EXTRA_LTLIBRARIES = newer/mca_btl_vbuf.la
+newer_mca_btl_vbuf_la_SOURCES = $(libvbuf_la_SOURCES) $(mca_btl_vbuf_la_SOURCES)
+newer_mca_btl_vbuf_la_CPPFLAGS = $(mca_btl_vbuf_la_CPPFLAGS) -DVBUF_WIRE_VERSION=999
+newer_mca_btl_vbuf_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS)
+newer_mca_btl_vbuf_la_LDFLAGS = $(mca_btl_vbuf_la_LDFLAGS) -rpath $(componentdir)
+CLEANFILES = $(EXTRA_LTLIBRARIES)
+
 EXTRA_DIST = .clang-format .clang-tidy btl_vbuf/mca/fallback bench docs packaging scripts tests
 
 # The tests' objects lie among their sources after a build in the source tree.

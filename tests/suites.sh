@@ -17,7 +17,7 @@ fabric_faults='node_without_device ipv6 peer_stopped rail_dead_from_start no_rai
 
 shm_any_version='messages no_rings finalize_unconnected first_contact all_to_all_first one_sided
     threads remap pool_shrinks parameters_explained linkage only_when_named no_link_falls_back
-    no_link_is_an_error beside_tcp beside_vader user_namespaces containers'
+    no_link_is_an_error beside_tcp beside_vader other_wire_version user_namespaces containers'
 shm_newer="$shm_any_version spawn sessions made_up_gpu wrong_open_mpi"
 rxe_newer='made_up_gpu messages one_sided threads remap mixed_one_sided sessions node_without_device'
 

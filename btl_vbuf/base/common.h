@@ -18,11 +18,15 @@
 #define VBUF_MIB (1024 * VBUF_KIB)
 
 enum {
-    VBUF_LINE = 64,        /* a cache line, as far as the wire format is concerned */
-    VBUF_MAX_RAILS = 4,    /* RDMA ports that one process uses */
-    VBUF_TEXT_SIZE = 768,  /* room for a message to the user */
-    VBUF_WIRE_VERSION = 1, /* processes with different versions do not talk */
+    VBUF_LINE = 64,       /* a cache line, as far as the wire format is concerned */
+    VBUF_MAX_RAILS = 4,   /* RDMA ports that one process uses */
+    VBUF_TEXT_SIZE = 768, /* room for a message to the user */
 };
+
+/* Processes with different versions do not talk. A test builds with another one. */
+#ifndef VBUF_WIRE_VERSION
+#define VBUF_WIRE_VERSION 1
+#endif
 
 static inline uint64_t vbuf_min(uint64_t a, uint64_t b)
 {

@@ -83,6 +83,14 @@ case_rank_without_vbuf() {
     BTLS=vbuf,tcp,self LINK=none TIME_LIMIT=60
     only_rank 1 env OMPI_MCA_btl=tcp,self OMPI_MCA_opal_mca_base_component_path=SYSTEM_DEFAULT
     run_checks 2 peers all
+    on_shm || said_once 'rank 0 .* cannot reach rank 1' 'not installed'
+}
+
+case_other_wire_version() {
+    BTLS=vbuf,tcp,self LINK=none TIME_LIMIT=60
+    only_rank 1 env "OMPI_MCA_opal_mca_base_component_path=$STAGE/newer:SYSTEM_DEFAULT"
+    run_checks 2 peers all
+    said 'wire version (999 and ours has 1|1 and ours has 999)'
 }
 
 case_user_namespaces() {
