@@ -88,7 +88,7 @@ static bool claim(struct shm_job *job, bool helper, uint32_t *part)
     return false;
 }
 
-/* A lone transfer is halved. With more behind it, whole ones make fewer system calls. */
+/* A lone transfer is halved. With more to do, for any peer, whole ones make fewer system calls. */
 static void post_job(struct shm_peer *peer, unsigned index, struct vbuf_rdma *rdma, bool lone)
 {
     struct shm_job *job = &peer->outlet->jobs[index];
@@ -118,8 +118,9 @@ static bool copy_own(struct shm_peer *peer, const struct vbuf_rdma *rdma, size_t
                                        rdma->remote + offset, vbuf_min(size, rdma->size - offset));
 }
 
-static int post_jobs(struct shm_peer *peer)
+static int post_jobs(struct shm_link *shm, struct shm_peer *peer)
 {
+    bool only_peer = shm->copying.next == shm->copying.prev;
     int posted = 0, finished = 0;
     for (unsigned index = 0; index < SHM_JOBS && !vbuf_list_empty(&peer->waiting); index++) {
         if (peer->jobs[index].rdma)
@@ -129,7 +130,7 @@ static int post_jobs(struct shm_peer *peer)
             finish(peer, rdma, copy_own(peer, rdma, 0, rdma->size));
             finished++;
         } else {
-            post_job(peer, index, rdma, vbuf_list_empty(&peer->waiting));
+            post_job(peer, index, rdma, only_peer && vbuf_list_empty(&peer->waiting));
             posted++;
         }
     }
@@ -210,7 +211,7 @@ int shm_copy(struct shm_link *shm, bool may_help)
     int events = 0;
     VBUF_LIST_EACH (node, &shm->copying) {
         struct shm_peer *peer = VBUF_OWNER(node, struct shm_peer, copying);
-        events += post_jobs(peer);
+        events += post_jobs(shm, peer);
         bool copied = work(peer), helped = !copied && may_help && help(shm, peer), busy = helped;
         events += copied + helped + finish_jobs(peer, &busy);
         if (!busy && !copied && vbuf_list_empty(&peer->waiting))
