@@ -142,6 +142,57 @@ void scenario_lost_rail(uint64_t seed)
     job_finish();
 }
 
+/* The called rank then has no card to knock with, so only the caller can judge the outage. */
+void scenario_stopped_caller(uint64_t seed)
+{
+    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
+    job_start(2, &port, 1);
+    struct rank *caller = &job.ranks[0], *called = &job.ranks[1];
+    send_message(caller, called, VBUF_PORT_MESSAGE, 8);
+    while (called->counters.connections == 0) {
+        if (!sim_step())
+            sim_advance(1);
+        rank_service(caller);
+        rank_service(called);
+        rank_progress(called);
+    }
+    caller->stopped_until = sim.now_ms + 2 * caller->config.recovery_timeout * SECONDS;
+    SIM_REQUIRE(sim_break_queue_pair(called->node), "there was no connection to break");
+    job_complete(caller->stopped_until + 30 * SECONDS);
+    SIM_REQUIRE(called->counters.reconnections > 0, "the connection was not made again");
+    job_finish();
+}
+
+static void stripe_with_everyone(struct rank *hub)
+{
+    for (struct rank *rank = hub + 1; rank < job.ranks + job.size; rank++) {
+        move_bulk(hub, rank);
+        move_bulk(rank, hub);
+    }
+    job_run_for(10 * SECONDS);
+}
+
+/* A completion queue is never given back, so each further one would shrink the budget for good. */
+void scenario_repeated_breaks(uint64_t seed)
+{
+    int profile = seed % SIM_PROFILES;
+    struct sim_port_spec ports[] = {plain_port(profile, 1, 100), plain_port(profile, 2, 100)};
+    job_start(12, ports, 2);
+    struct rank *hub = job.ranks;
+    for (int round = 0; round < 3; round++) {
+        stripe_with_everyone(hub);
+        /* All its peers call again while it is stopped, so it meets their requests at once. */
+        hub->stopped_until = sim.now_ms + SECONDS;
+        for (struct rank *rank = hub + 1; rank < job.ranks + job.size; rank++)
+            while (sim_break_queue_pair(rank->node))
+                send_message(rank, hub, VBUF_PORT_MESSAGE, 8);
+        job_complete(30 * SECONDS);
+    }
+    SIM_REQUIRE(hub->node->completion_queues == 2, "it has %ld queues on its 2 rails",
+                hub->node->completion_queues);
+    job_finish();
+}
+
 static void require_mention(const struct rank *rank, const char *word)
 {
     SIM_REQUIRE(strstr(rank->message, word), "no \"%s\" in: %s", word, rank->message);

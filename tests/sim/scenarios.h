@@ -4,30 +4,32 @@
 
 #include "job.h"
 
-#define SIM_SCENARIOS(X)                                                                  \
-    X(routes, 9, "each route carries its share, on each kind of device")                  \
-    X(calm, 100, "random ranks, devices, parameters and traffic")                         \
-    X(storm, 500, "the same, with faults")                                                \
-    X(long_haul, 0, "5 GiB with breaks, so that all counts on the wire wrap")             \
-    X(flood, 9, "all ranks flood one that is stopped for longer than the recovery limit") \
-    X(computing_receiver, 9, "a rank that computes holds its senders back")               \
-    X(computing_target, 9, "transfers and atomics finish while their target computes")    \
-    X(lost_rail, 18, "either rail is lost, and is used again when it returns")            \
-    X(lost_fabric, 9, "with no rail left, one message names both ends")                   \
-    X(killed_peer, 18, "a killed peer hangs nobody")                                      \
-    X(low_memlock, 9, "a low limit means copying, and a hopeless one a message")          \
-    X(read_only_source, 9, "memory that cannot be written is sent without a copy")        \
-    X(untidy_network, 60, "dead, miswired and unequal ports, IPv4 and IPv6")              \
-    X(slow_rail, 9, "a much slower port is kept for emergencies")                         \
-    X(striping, 9, "rails share large transfers in proportion to their speed")            \
-    X(parameters, 6, "port filters and connection settings reach the device")             \
-    X(no_address, 1, "InfiniBand without an IP address is named as the cause")            \
-    X(strangers, 9, "a wrong secret or wire version is refused, and the job goes on")     \
-    X(malformed_frame, 9, "a malformed frame is named, and not delivered")                \
-    X(many_peers, 0, "one rank with 10,000 peers: memory and set-up work for each")       \
-    X(some_peers, 1, "the same with 400 peers")                                           \
-    X(all_to_all, 0, "256 ranks all make first contact at once")                          \
-    X(growth, 0, "what tests/sim/growth measures; the seed is the number of quiet peers") \
+#define SIM_SCENARIOS(X)                                                                    \
+    X(routes, 9, "each route carries its share, on each kind of device")                    \
+    X(calm, 100, "random ranks, devices, parameters and traffic")                           \
+    X(storm, 500, "the same, with faults")                                                  \
+    X(long_haul, 0, "5 GiB with breaks, so that all counts on the wire wrap")               \
+    X(flood, 9, "all ranks flood one that is stopped for longer than the recovery limit")   \
+    X(computing_receiver, 9, "a rank that computes holds its senders back")                 \
+    X(computing_target, 9, "transfers and atomics finish while their target computes")      \
+    X(lost_rail, 18, "either rail is lost, and is used again when it returns")              \
+    X(stopped_caller, 18, "a caller that stops before it has said who it is is waited for") \
+    X(repeated_breaks, 9, "reconnecting again and again takes no more pinned memory")       \
+    X(lost_fabric, 9, "with no rail left, one message names both ends")                     \
+    X(killed_peer, 18, "a killed peer hangs nobody")                                        \
+    X(low_memlock, 9, "a low limit means copying, and a hopeless one a message")            \
+    X(read_only_source, 9, "memory that cannot be written is sent without a copy")          \
+    X(untidy_network, 60, "dead, miswired and unequal ports, IPv4 and IPv6")                \
+    X(slow_rail, 9, "a much slower port is kept for emergencies")                           \
+    X(striping, 9, "rails share large transfers in proportion to their speed")              \
+    X(parameters, 6, "port filters and connection settings reach the device")               \
+    X(no_address, 1, "InfiniBand without an IP address is named as the cause")              \
+    X(strangers, 9, "a wrong secret or wire version is refused, and the job goes on")       \
+    X(malformed_frame, 9, "a malformed frame is named, and not delivered")                  \
+    X(many_peers, 0, "one rank with 10,000 peers: memory and set-up work for each")         \
+    X(some_peers, 1, "the same with 400 peers")                                             \
+    X(all_to_all, 0, "256 ranks all make first contact at once")                            \
+    X(growth, 0, "what tests/sim/growth measures; the seed is the number of quiet peers")   \
     X(threads, 2, "real threads and the real service thread, for ThreadSanitizer")
 
 #define SIM_DECLARE(name, seeds, summary) void scenario_##name(uint64_t seed);

@@ -84,9 +84,9 @@ struct sim_node {
     void (*tamper_with_greeting)(void *bytes, size_t size);
 
     size_t registered_bytes, queue_bytes, peak_locked_bytes;
-    long objects, queue_pairs; /* alive now */
-    long events;               /* unread, on any channel */
-    uint64_t control_calls;    /* those that would enter the kernel */
+    long objects, queue_pairs, completion_queues; /* alive now */
+    long events;                                  /* unread, on any channel */
+    uint64_t control_calls;                       /* those that would enter the kernel */
 };
 
 struct sim_world {

@@ -329,6 +329,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, void *cq_
         .context = context, .channel = channel, .cq_context = cq_context, .cqe = entries};
     if (channel)
         channel->refcnt++;
+    node->completion_queues++;
     return &cq->cq;
 }
 
@@ -343,6 +344,7 @@ int ibv_destroy_cq(struct ibv_cq *public)
         public->channel->refcnt--;
     }
     node_of(public->context)->queue_bytes -= (size_t) public->cqe * CQE_BYTES;
+    node_of(public->context)->completion_queues--;
     free(cq->entries);
     return destroy_object(public->context, cq);
 }
