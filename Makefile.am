@@ -1,6 +1,8 @@
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/btl_vbuf $(VERBS_CFLAGS) $(HWLOC_CFLAGS)
-AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden $(STRICT_FLAGS) $(SANITIZER_FLAGS)
+# Adding to two counters as one vector takes more instructions than adding to each.
+AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -fno-tree-slp-vectorize \
+    $(STRICT_FLAGS) $(SANITIZER_FLAGS)
 AM_CXXFLAGS = -std=c++17 -pthread $(STRICT_FLAGS) $(SANITIZER_FLAGS)
 AM_LDFLAGS = -pthread $(SANITIZER_FLAGS)
 

@@ -120,9 +120,14 @@ bool vbuf_ring_granted(struct vbuf_peer *peer, const struct vbuf_ring_terms *ter
     out->notice_window = terms->notices;
     out->mask = size - 1;
     out->ring_origin = out->posted = out->position;
-    out->ring = peer->mapped ? conn->link->ops->map(conn, terms->address,
-                                                    size + overhang(largest_payload(peer)))
-                             : conn->mirror.base;
+    if (peer->mapped) {
+        out->ring =
+            conn->link->ops->map(conn, terms->address, size + overhang(largest_payload(peer)));
+    } else {
+        out->ring = conn->mirror.base;
+        if (peer->up) /* otherwise the replay does it */
+            conn->link->ops->aim_at_ring(conn);
+    }
     return out->ring != NULL;
 }
 

@@ -12,7 +12,7 @@
  * program's answer. So a ring gives up one record a call, and a batch only when calls in a row find
  * one. After a batch that found no more, it takes a long streak to try again.
  */
-enum { VBUF_SHORT_STREAK = 2, VBUF_LONG_STREAK = 32, VBUF_LINK_TURN = 8 };
+enum { VBUF_SHORT_STREAK = 2, VBUF_LONG_STREAK = 32, VBUF_LINK_TURN = 16 };
 
 /* The rest of a call that could not take the lock the quick way. */
 int vbuf_progress_slowly(struct vbuf_context *context);

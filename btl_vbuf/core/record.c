@@ -174,6 +174,7 @@ static void replay_ring(struct vbuf_peer *peer, uint64_t from)
 {
     struct vbuf_outgoing *out = &peer->out;
     memset(out->notice_ends, 0, sizeof out->notice_ends);
+    peer->conn.link->ops->aim_at_ring(&peer->conn);
     while (from < out->position) {
         uint64_t to = from;
         while (to < out->position && same_lap(out, from, to))

@@ -177,6 +177,8 @@ struct vbuf_link_ops {
     char *(*map)(struct vbuf_conn *conn, uint64_t address, size_t size);
 
     /* Other links only. */
+    /* Before the first post from the mirror, and again after each `up`. */
+    void (*aim_at_ring)(struct vbuf_conn *conn);
     /* Sends a part of the mirror with no notice. */
     void (*post_quietly)(struct vbuf_conn *conn, const char *bytes, size_t size);
     /* Posts receives for notices, and returns how many the peer may have under way, or 0. */

@@ -21,9 +21,6 @@ struct verbs_channel *verbs_channel_create(struct verbs_peer *peer, enum verbs_r
     channel->iwarp = verbs->rails[rail].port.fabric == VBUF_IWARP;
     channel->role = role;
     channel->deadline = host->now + 1000 * host->config->probe_timeout;
-    channel->frame = (struct ibv_send_wr){.wr_id = channel->id_bits | VERBS_FRAME << 8,
-                                          .sg_list = &channel->frame_part,
-                                          .num_sge = 1};
     vbuf_list_init(&channel->rdmas);
     vbuf_list_append(&peer->channels, &channel->link);
     if (role != VERBS_STRIPE)

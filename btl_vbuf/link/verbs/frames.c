@@ -29,65 +29,71 @@ static unsigned inline_flag(const struct verbs_channel *channel, size_t size)
 VBUF_INLINE unsigned frame_flags(struct vbuf_conn *conn, struct verbs_channel *channel, size_t size,
                                  unsigned flags)
 {
-    conn->room--;
+    _Static_assert(VERBS_FRAMES % VERBS_SIGNAL_EVERY == 0, "the room tells whose turn it is");
     channel->counters->verbs_crossings++;
     channel->counters->verbs_wire_bytes += size;
-    return (++channel->frames % VERBS_SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED) |
+    return (--conn->room % VERBS_SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED) |
            (flags & VBUF_POST_URGENT ? IBV_SEND_SOLICITED : 0);
 }
 
-VBUF_INLINE struct ibv_send_wr *frame(struct verbs_channel *channel, enum ibv_wr_opcode opcode,
-                                      const struct vbuf_block *block, const void *bytes,
-                                      size_t size, unsigned flags)
-{
-    channel->frame_part = (struct ibv_sge){(uintptr_t)bytes, size, block->mr[channel->rail].lkey};
-    channel->frame.opcode = opcode;
-    channel->frame.send_flags = flags | inline_flag(channel, size);
-    return &channel->frame;
-}
-
-static void send_from_page(struct verbs_peer *peer, const void *bytes, size_t size, unsigned flags)
+/* Sends from the peer's page, or writes from it to the peer's mailbox. */
+static void post_from_page(struct verbs_peer *peer, enum ibv_wr_opcode opcode, const void *bytes,
+                           size_t size, unsigned flags)
 {
     struct verbs_channel *channel = peer->primary;
-    flags = frame_flags(peer->conn, channel, size, flags);
-    post(channel, frame(channel, IBV_WR_SEND, &peer->block, bytes, size, flags), 1);
+    struct ibv_sge part = {(uintptr_t)bytes, size, peer->block.mr[channel->rail].lkey};
+    struct ibv_send_wr request = {
+        .wr_id = channel->id_bits | VERBS_FRAME << 8,
+        .sg_list = &part,
+        .num_sge = 1,
+        .opcode = opcode,
+        .send_flags = frame_flags(peer->conn, channel, size, flags) | inline_flag(channel, size),
+        .wr.rdma = {channel->theirs.mailbox, channel->theirs.mailbox_key}};
+    post(channel, &request, 1);
 }
 
 void verbs_post_slot(struct vbuf_conn *conn, unsigned slot, size_t size, unsigned flags)
 {
     struct verbs_peer *peer = conn->state;
-    send_from_page(peer, peer->page->outgoing[slot], size, flags);
+    post_from_page(peer, IBV_WR_SEND, peer->page->outgoing[slot], size, flags);
 }
 
 void verbs_post_first_word(struct verbs_channel *channel)
 {
-    send_from_page(channel->peer, channel->peer->page->credit, FIRST_WORD_SIZE, VBUF_POST_URGENT);
+    post_from_page(channel->peer, IBV_WR_SEND, channel->peer->page->credit, FIRST_WORD_SIZE,
+                   VBUF_POST_URGENT);
 }
 
 /* If an earlier write still reads the source, the check fails and this one mends it. */
 void verbs_post_credit(struct vbuf_conn *conn, uint64_t data, uint64_t control, uint64_t check)
 {
     struct verbs_peer *peer = conn->state;
-    struct verbs_channel *channel = peer->primary;
     const uint64_t credit[] = {data, control, check};
     memcpy(peer->page->credit, credit, sizeof credit);
-    struct ibv_send_wr *request =
-        frame(channel, IBV_WR_RDMA_WRITE, &peer->block, peer->page->credit, sizeof credit,
-              frame_flags(conn, channel, sizeof credit, 0));
-    request->wr.rdma.remote_addr = channel->theirs.mailbox;
-    request->wr.rdma.rkey = channel->theirs.mailbox_key;
-    post(channel, request, 1);
+    post_from_page(peer, IBV_WR_RDMA_WRITE, peer->page->credit, sizeof credit, 0);
+}
+
+void verbs_aim_at_ring(struct vbuf_conn *conn)
+{
+    struct verbs_channel *channel = ((struct verbs_peer *)conn->state)->primary;
+    channel->ring_part.lkey = conn->mirror.mr[channel->rail].lkey;
+    channel->ring_write =
+        (struct ibv_send_wr){.wr_id = channel->id_bits | VERBS_FRAME << 8,
+                             .sg_list = &channel->ring_part,
+                             .num_sge = 1,
+                             .opcode = IBV_WR_RDMA_WRITE,
+                             .wr.rdma.rkey = conn->ring_key.rkey[channel->remote_rail]};
 }
 
 VBUF_INLINE struct ibv_send_wr *ring_write(const struct vbuf_conn *conn,
                                            struct verbs_channel *channel, const char *bytes,
                                            size_t size, unsigned flags)
 {
-    struct ibv_send_wr *write =
-        frame(channel, IBV_WR_RDMA_WRITE, &conn->mirror, bytes, size, flags);
-    write->wr.rdma.remote_addr = conn->ring_address + (bytes - conn->mirror.base);
-    write->wr.rdma.rkey = conn->ring_key.rkey[channel->remote_rail];
-    return write;
+    channel->ring_part.addr = (uintptr_t)bytes;
+    channel->ring_part.length = size;
+    channel->ring_write.send_flags = flags | inline_flag(channel, size);
+    channel->ring_write.wr.rdma.remote_addr = conn->ring_address + (bytes - conn->mirror.base);
+    return &channel->ring_write;
 }
 
 void verbs_post_quietly(struct vbuf_conn *conn, const char *bytes, size_t size)
@@ -109,9 +115,10 @@ void verbs_post_ring(struct vbuf_conn *conn, size_t offset, size_t size, uint32_
         write->imm_data = htobe32(position);
         write->send_flags |= flags;
         post(channel, write, 1);
+        write->opcode = IBV_WR_RDMA_WRITE;
         return;
     }
-    uint32_t *notice = &peer->page->notices[channel->frames % VERBS_FRAMES];
+    uint32_t *notice = &peer->page->notices[channel->notices++ % VERBS_FRAMES];
     *notice = htobe32(position);
     struct ibv_sge part = {(uintptr_t)notice, NOTICE_SIZE, peer->block.mr[channel->rail].lkey};
     write->next = &(struct ibv_send_wr){.wr_id = write->wr_id,

@@ -53,6 +53,7 @@ static const struct vbuf_link_ops ops = {
     .post_slot = verbs_post_slot,
     .post_credit = verbs_post_credit,
     .post_ring = verbs_post_ring,
+    .aim_at_ring = verbs_aim_at_ring,
     .post_quietly = verbs_post_quietly,
     .find_way = verbs_find_way,
     .transfer = verbs_transfer,

@@ -118,13 +118,13 @@ struct verbs_channel {
     struct verbs_peer *peer;
     struct vbuf_counters *counters;
     uint64_t id_bits; /* its handle, placed for a work request id */
-    uint64_t frames;  /* posted */
     uint32_t inline_size;
     uint8_t rail, remote_rail;
     bool iwarp;
-    bool guest;               /* the peer made it */
-    struct ibv_send_wr frame; /* filled in once, and changed as little as can be */
-    struct ibv_sge frame_part;
+    bool guest;                    /* the peer made it */
+    struct ibv_send_wr ring_write; /* filled in once, and changed as little as can be */
+    struct ibv_sge ring_part;
+    uint64_t notices; /* sent as messages of their own */
     uint32_t to_repost;
     uint8_t reposts[VERBS_REPOST_BATCH];
 
@@ -269,6 +269,7 @@ void verbs_post_slot(struct vbuf_conn *conn, unsigned slot, size_t size, unsigne
 void verbs_post_credit(struct vbuf_conn *conn, uint64_t data, uint64_t control, uint64_t check);
 void verbs_post_ring(struct vbuf_conn *conn, size_t offset, size_t size, uint32_t position,
                      unsigned flags);
+void verbs_aim_at_ring(struct vbuf_conn *conn);
 void verbs_post_quietly(struct vbuf_conn *conn, const char *bytes, size_t size);
 void verbs_post_first_word(struct verbs_channel *channel);
 bool verbs_post_receives(struct verbs_channel *channel, unsigned first, unsigned end);
