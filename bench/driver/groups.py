@@ -3,7 +3,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from measure import Job
 from places import Place
@@ -25,8 +25,15 @@ def figures(**sizes: Sequence[object]) -> tuple[str, ...]:
 
 
 def rated(title: str, jobs: list[Job], least: float, mean: float | None = None) -> Group:
-    return Group(title, jobs, lambda tables: [tables.figures(jobs),
-                                              tables.ratio_verdicts(jobs, least, mean)])
+    def report(tables: Tables) -> list[str]:
+        paragraphs = [tables.figures(jobs), tables.ratio_verdicts(jobs, least, mean)]
+        pairs = [job for job in jobs if job.busy_ranks == 2]
+        for heading, results in tables.results.by_distance().items():
+            part = replace(tables, results=results)
+            paragraphs += [f"### {heading}", part.figures(pairs),
+                           part.ratio_verdicts(pairs, least, mean)]
+        return paragraphs
+    return Group(title, jobs, report)
 
 
 def plain(title: str, job: Job) -> Group:
@@ -73,8 +80,7 @@ def per_message(counter: str, digits: int = 2) -> Column:
 
 
 def counts(place: Place) -> Group:
-    pause = "4000" if place.kind == "lab" else "1000"
-    instructions = Job("instructions", "callgrind", ("instructions",), (pause,), once=True)
+    instructions = Job("instructions", "callgrind", ("instructions",), ("1000",), once=True)
     pair = Job("work", "mpibench", figures(latency=[8, 4 * K, 64 * K], rate=[8],
                                            bandwidth=[4 * K, M]),
                ("--counters", "--warmup", "4"), once=True, vbuf_only=True)

@@ -1,13 +1,15 @@
 """Runs jobs in interleaved rounds and keeps what they print."""
 from __future__ import annotations
 
+import copy
+import math
 import re
 import shlex
 import shutil
 import statistics
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,6 +64,29 @@ class Results:
         return next((samples[0].unit for key, samples in self.samples.items()
                      if samples and key[:2] == (job, figure)), "")
 
+    def only(self, wanted: Callable[[Sample], bool]) -> Results:
+        some = copy.copy(self)
+        some.samples = defaultdict(list, {key: list(filter(wanted, samples))
+                                          for key, samples in self.samples.items()})
+        return some
+
+    def by_distance(self) -> dict[str, Results]:
+        """A virtual machine's cores may share a cache at one moment and not at the next, which
+        matters more than the transport does. If they did, this parts the samples of each kind and
+        leaves out those that saw both; otherwise it is empty."""
+        distances = sorted(least for samples in self.samples.values() for sample in samples
+                           if (least := sample.counters["least_distance_ns"]))
+        if not distances:
+            return {}
+        near, far = distances[len(distances) // 10], distances[len(distances) * 9 // 10]
+        if far < 2 * near:
+            return {}
+        border = math.sqrt(near * far)
+        return {f"Cores near each other (a cache line crosses in about {near} ns)":
+                self.only(lambda sample: 0 < sample.counters["most_distance_ns"] < border),
+                f"Cores far apart (about {far} ns)":
+                self.only(lambda sample: sample.counters["least_distance_ns"] > border)}
+
 
 @dataclass
 class Runner:
@@ -97,8 +122,10 @@ class Runner:
         if transport.name == LIMIT:
             printed = {f"bare-{figure}": figure for figure in job.figures
                        if figure.startswith(("latency:", "bandwidth:"))}
+        on_two_cores = self.place.kind == "host" and job.busy_ranks == 2 <= self.place.cores
         return ["./mpibench", "--seconds", f"{self.figure_seconds:g}",
-                "--span", "8M" if self.emulated else "64M", *job.options, *printed], printed
+                "--span", "8M" if self.emulated else "64M",
+                *(["--distance"] if on_two_cores else []), *job.options, *printed], printed
 
     def time_limit(self, job: Job) -> float:
         start_up = (30 + 2 * job.ranks) * (6 if self.emulated else 1)

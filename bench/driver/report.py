@@ -18,6 +18,7 @@ LIBRARY_VERSIONS = {
     "ucx": "f = CDLL('libucp.so.0').ucp_get_version_string; f.restype = c_char_p; "
            "print(f().decode())",
     "libfabric": "print(*divmod(CDLL('libfabric.so.1').fi_version(), 1 << 16), sep='.')"}
+DISTANCES = ("least_distance_ns", "most_distance_ns")
 MACHINE = ("uname -srm; sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo; "
            "echo memlock $(ulimit -l); ls -1 /sys/class/infiniband")
 
@@ -57,12 +58,14 @@ def failures(results: Results) -> list[str]:
 def write_csv(path: Path, results: Results) -> None:
     with path.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["job", "figure", "transport", "round", "value", "unit"])
+        writer.writerow(["job", "figure", "transport", "round", "value", "unit", *DISTANCES])
         for (job, figure, transport), samples in results.samples.items():
             for sample in samples:
                 start = [job.name, figure, transport, sample.round]
-                writer.writerow([*start, sample.value, sample.unit])
-                writer.writerows([*start, count, name] for name, count in sample.counters.items())
+                distances = [sample.counters.get(name, "") for name in DISTANCES]
+                writer.writerow([*start, sample.value, sample.unit, *distances])
+                writer.writerows([*start, count, name, *distances]
+                                 for name, count in sample.counters.items() if name not in DISTANCES)
 
 
 def curves(tables: Tables, job: Job, pattern: str) -> Curves:

@@ -5,6 +5,7 @@
 #include <ctype.h>
 #include <getopt.h>
 #include <limits.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +18,7 @@ struct options {
     double seconds;
     long warmup;
     size_t span;
-    bool counters;
+    bool counters, distance;
 };
 
 struct figure {
@@ -50,7 +51,9 @@ static _Noreturn void usage(int status)
           "  --warmup N     at least so many steps of warm-up (default 2)\n"
           "  --span SIZE    the most bytes in a window, or in a set of fresh buffers (64M)\n"
           "  --counters     add the messages sent and the growth of vbuf's counters, summed over\n"
-          "                 the ranks; allows the size 'eager', just under vbuf's eager limit\n\n"
+          "                 the ranks; allows the size 'eager', just under vbuf's eager limit\n"
+          "  --distance     add the least and the most nanoseconds that a cache line took from\n"
+          "                 rank to rank, between the batches; for two ranks with a core each\n\n"
           "Patterns of two ranks run on ranks 0 and 1; any others connect to both, then sleep.\n",
           to);
     for (const struct pattern *pattern = patterns; pattern->name; pattern++)
@@ -93,10 +96,13 @@ static struct figure parse_figure(const char *text)
 
 static struct options parse_options(int argc, char **argv)
 {
-    static const struct option known[] = {
-        {"seconds", required_argument, NULL, 's'}, {"warmup", required_argument, NULL, 'w'},
-        {"span", required_argument, NULL, 'p'},    {"counters", no_argument, NULL, 'c'},
-        {"help", no_argument, NULL, 'h'},          {0}};
+    static const struct option known[] = {{"seconds", required_argument, NULL, 's'},
+                                          {"warmup", required_argument, NULL, 'w'},
+                                          {"span", required_argument, NULL, 'p'},
+                                          {"counters", no_argument, NULL, 'c'},
+                                          {"distance", no_argument, NULL, 'd'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
     struct options options = {.seconds = 0.15, .warmup = 2, .span = 64 << 20};
     for (int letter; (letter = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
         if (letter == 's')
@@ -107,6 +113,8 @@ static struct options parse_options(int argc, char **argv)
             options.span = parse_size(optarg);
         else if (letter == 'c')
             options.counters = true;
+        else if (letter == 'd')
+            options.distance = true;
         else
             usage(letter == 'h' ? 0 : 2);
     }
@@ -173,6 +181,44 @@ static void print_value(const struct figure *figure, const struct trial *trial, 
         printf("%s %.4f us", figure->text, step_seconds * (unit == HALF_STEP_US ? 5e5 : 1e6));
 }
 
+/* A hypervisor may move the two ranks' cores at any moment, to a shared cache or away from it. */
+struct distance {
+    struct trial trial;
+    const struct pattern *pattern; /* NULL if it is not wanted */
+    double least_ns, most_ns;
+};
+
+static struct distance distance_open(MPI_Comm comm, bool wanted)
+{
+    struct distance distance = {.trial.comm = comm, .least_ns = INFINITY};
+    MPI_Comm_rank(comm, &distance.trial.rank);
+    if (wanted) {
+        distance.pattern = parse_figure("bare-latency:0").pattern;
+        distance.pattern->open(&distance.trial);
+    }
+    return distance;
+}
+
+static void distance_sample(struct distance *distance)
+{
+    enum { STEPS = 500 };
+    if (!distance->pattern)
+        return;
+    double ns = time_batch(distance->pattern, &distance->trial, STEPS, false) * 1e9 / (2 * STEPS);
+    distance->least_ns = ns < distance->least_ns ? ns : distance->least_ns;
+    distance->most_ns = ns > distance->most_ns ? ns : distance->most_ns;
+}
+
+static void distance_print_and_close(struct distance *distance)
+{
+    if (!distance->pattern)
+        return;
+    if (distance->trial.rank == 0)
+        printf(" least_distance_ns=%.0f most_distance_ns=%.0f", distance->least_ns,
+               distance->most_ns);
+    trial_close(&distance->trial);
+}
+
 static void measure(const struct figure *figure, MPI_Comm comm, const struct options *options)
 {
     const struct pattern *pattern = figure->pattern;
@@ -183,13 +229,17 @@ static void measure(const struct figure *figure, MPI_Comm comm, const struct opt
     pattern->open(&trial);
 
     double seconds[BATCHES];
+    struct distance distance = distance_open(comm, options->distance && !pattern->all_ranks);
     long steps = warm_up(pattern, &trial, options);
-    for (int i = 0; i < BATCHES; i++)
+    for (int i = 0; i < BATCHES; i++) {
+        distance_sample(&distance);
         seconds[i] = time_batch(pattern, &trial, steps, true);
+    }
     qsort(seconds, BATCHES, sizeof *seconds, by_value);
 
     if (trial.rank == 0)
         print_value(figure, &trial, seconds[BATCHES / 2] / (double)steps);
+    distance_print_and_close(&distance);
     if (trial.rank == 0 && options->counters)
         printf(" messages=%ld", BATCHES * steps * trial.messages);
     if (options->counters)

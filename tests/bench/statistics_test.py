@@ -49,6 +49,18 @@ class Statistics(unittest.TestCase):
         self.assertIn("without vader", tables.ratio_verdicts([JOB], 0.9))
         self.assertNotIn("without", self.tables.ratio_verdicts([JOB], 0.9))
 
+    def test_samples_are_parted_by_distance_only_if_it_changed(self) -> None:
+        def parted(*distances: tuple[int, int]) -> list[list[float]]:
+            results = Results()
+            results.samples[JOB, "latency:8", "vbuf"] = [
+                Sample(1, value, "us", Counter(least_distance_ns=least, most_distance_ns=most))
+                for value, (least, most) in enumerate(distances)]
+            return [part.values(JOB, "latency:8", "vbuf")
+                    for part in results.by_distance().values()]
+        self.assertEqual(parted((70, 80), (280, 300), (75, 290), (0, 0), (72, 90)), [[0, 4], [1]])
+        self.assertEqual(parted((70, 80), (100, 900)), [])
+        self.assertEqual(parted((0, 0)), [])
+
     def test_spread(self) -> None:
         self.assertEqual(with_spread([0.19, 0.2, 0.23]), "0.200 ±10%")
 
