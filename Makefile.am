@@ -60,6 +60,7 @@ libvbuf_la_SOURCES = \
     btl_vbuf/link/shm/segment.c \
     btl_vbuf/link/shm/shm.c \
     btl_vbuf/link/shm/shm.h \
+    btl_vbuf/link/verbs/call.c \
     btl_vbuf/link/verbs/channel.c \
     btl_vbuf/link/verbs/frames.c \
     btl_vbuf/link/verbs/handshake.c \

@@ -121,6 +121,7 @@ void rank_close(struct rank *rank)
 {
     sim_trace("rank %d closes", rank->index);
     traffic_close(rank);
+    rank->node->may_block = true;
     if (rank->context)
         vbuf_close(rank_enter(rank));
     rank->context = NULL;

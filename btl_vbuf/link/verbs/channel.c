@@ -79,10 +79,8 @@ bool verbs_channel_equip(struct verbs_channel *channel)
                                                                  : VERBS_FIRST_RECEIVES);
 }
 
-void verbs_channel_destroy(struct verbs_channel *channel)
+static void destroy_queue_pair_and_id(struct verbs_link *verbs, struct verbs_channel *channel)
 {
-    struct verbs_peer *peer = channel->peer;
-    struct verbs_link *verbs = peer->verbs;
     if (channel->qp) {
         if (channel->state >= VERBS_ACCEPTED)
             rdma_disconnect(channel->id);
@@ -96,6 +94,22 @@ void verbs_channel_destroy(struct verbs_channel *channel)
         channel->cq->reserved -= channel->cq_entries;
         channel->cq->retiring += channel->cq_entries;
     }
+}
+
+void verbs_channel_release(struct verbs_link *verbs, struct verbs_channel *channel)
+{
+    destroy_queue_pair_and_id(verbs, channel);
+    vbuf_list_remove(&channel->link);
+    free(channel);
+}
+
+void verbs_channel_destroy(struct verbs_channel *channel)
+{
+    struct verbs_peer *peer = channel->peer;
+    struct verbs_link *verbs = peer->verbs;
+    bool withdrawn = verbs_call_withdraw(channel);
+    if (withdrawn)
+        destroy_queue_pair_and_id(verbs, channel);
     /* Only now has the device let go of their memory. */
     while (!vbuf_list_empty(&channel->rdmas))
         verbs_rdma_ended(channel, channel->denied ? VBUF_REFUSED : VBUF_INTERRUPTED);
@@ -106,5 +120,11 @@ void verbs_channel_destroy(struct verbs_channel *channel)
     vbuf_handles_remove(&verbs->channels, channel->id_bits >> 32);
     vbuf_list_remove(&channel->link);
     free(channel->path);
-    free(channel);
+    if (withdrawn) {
+        free(channel);
+        return;
+    }
+    /* Nothing can land through it, since the side that was called never speaks first. */
+    channel->peer = NULL;
+    vbuf_list_append(&verbs->abandoned, &channel->link);
 }

@@ -134,10 +134,10 @@ static bool on_route(struct verbs_channel *channel)
         return start_again_with_service_level(channel, level);
     if (!verbs_channel_equip(channel))
         return false;
-    struct verbs_hello hello;
-    struct rdma_conn_param parameters = offer(channel, &hello);
+    channel->call.parameters = offer(channel, &channel->call.hello);
     channel->state = VERBS_CONNECTING;
-    return rdma_connect(channel->id, &parameters) == 0;
+    verbs_call_place(channel);
+    return true;
 }
 
 static bool is_sound(const struct verbs_hello *hello, uint64_t secret)
@@ -221,9 +221,26 @@ static void on_rejected(struct verbs_channel *channel, int status, const struct 
     }
 }
 
-static void on_channel_event(struct verbs_channel *channel, enum rdma_cm_event_type event,
-                             int status, const struct verbs_hello *hello)
+/* siw reports a refusal this way, and not by an event. */
+void verbs_call_failed(struct verbs_channel *channel, int error)
 {
+    if (error == ECONNREFUSED)
+        on_rejected(channel, -error, &(struct verbs_hello){0});
+    else
+        verbs_attempt_failed(channel, "our device cannot place the call");
+}
+
+static void on_channel_event(struct verbs_link *verbs, struct verbs_channel *channel,
+                             enum rdma_cm_event_type event, int status,
+                             const struct verbs_hello *hello)
+{
+    if (event == RDMA_CM_EVENT_TIMEWAIT_EXIT || event == RDMA_CM_EVENT_ADDR_CHANGE)
+        return;
+    verbs_call_answered(channel);
+    if (!channel->peer) {
+        verbs_channel_release(verbs, channel);
+        return;
+    }
     if (channel->peer->broken)
         return;
     switch (event) {
@@ -238,9 +255,6 @@ static void on_channel_event(struct verbs_channel *channel, enum rdma_cm_event_t
         break;
     case RDMA_CM_EVENT_ESTABLISHED:
         on_established(channel, hello);
-        break;
-    case RDMA_CM_EVENT_TIMEWAIT_EXIT:
-    case RDMA_CM_EVENT_ADDR_CHANGE:
         break;
     default:
         if (channel->state == VERBS_OPEN)
@@ -354,7 +368,7 @@ void verbs_read_connection_events(struct verbs_link *verbs)
         if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST)
             on_request(verbs, event.id, rail_serving(verbs, event.listen_id), &hello);
         else if (event.id->context)
-            on_channel_event(event.id->context, event.event, event.status, &hello);
+            on_channel_event(verbs, event.id->context, event.event, event.status, &hello);
         else if (event.event == RDMA_CM_EVENT_DEVICE_REMOVAL)
             verbs_rail_removed(verbs, event.id);
     }

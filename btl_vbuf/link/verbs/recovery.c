@@ -217,7 +217,10 @@ static bool expire_attempts(struct verbs_peer *peer)
     bool connecting = false;
     VBUF_LIST_EACH (node, &peer->channels) {
         struct verbs_channel *channel = verbs_channel_at(node);
-        if (channel->state != VERBS_OPEN && now_of(peer) >= channel->deadline)
+        int error = verbs_call_error(channel);
+        if (error)
+            verbs_call_failed(channel, error);
+        else if (channel->state != VERBS_OPEN && now_of(peer) >= channel->deadline)
             verbs_attempt_failed(channel, "our calls get no answer");
         else
             connecting = connecting || channel->state != VERBS_OPEN;

@@ -32,6 +32,8 @@ static void describe(const struct vbuf_conn *conn, bool remote, char *text, size
 static void destroy(struct vbuf_link *link)
 {
     struct verbs_link *verbs = verbs_link_of(link);
+    VBUF_LIST_EACH (node, &verbs->abandoned)
+        verbs_channel_release(verbs, verbs_channel_at(node));
     verbs_cqs_destroy(verbs);
     for (unsigned rail = 0; rail < link->rails; rail++)
         verbs_rail_close(verbs, rail);
@@ -179,6 +181,7 @@ static struct verbs_link *create(struct vbuf_link_host *host)
     vbuf_list_init(&verbs->peers);
     vbuf_list_init(&verbs->restless);
     vbuf_list_init(&verbs->queued);
+    vbuf_list_init(&verbs->abandoned);
     return verbs;
 }
 

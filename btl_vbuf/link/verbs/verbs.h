@@ -15,6 +15,7 @@
 #include "link/link.h"
 #include "link/verbs/ports.h"
 
+#include <pthread.h>
 #include <rdma/rdma_cma.h>
 
 enum {
@@ -113,9 +114,18 @@ struct verbs_pair {
 
 enum verbs_state { VERBS_RESOLVING, VERBS_CONNECTING, VERBS_ACCEPTED, VERBS_OPEN };
 
+struct verbs_call {
+    struct verbs_hello hello;
+    struct rdma_conn_param parameters;
+    pthread_t thread;
+    bool has_thread;
+    bool open; /* no event has answered it yet */
+    _Atomic int error;
+};
+
 struct verbs_channel {
     struct ibv_qp *qp;
-    struct verbs_peer *peer;
+    struct verbs_peer *peer; /* NULL once it is abandoned */
     struct vbuf_counters *counters;
     uint64_t id_bits; /* its handle, placed for a work request id */
     uint32_t inline_size;
@@ -146,6 +156,7 @@ struct verbs_channel {
     enum verbs_state state;
     uint64_t deadline;
     uint32_t speed;
+    struct verbs_call call;
     struct verbs_hello theirs;
     struct ibv_path_data *path; /* with our service level in it */
 };
@@ -185,6 +196,7 @@ struct verbs_link {
     uint32_t attempts; /* our own channels that are being connected */
     uint64_t next_sweep_at;
     struct vbuf_list peers, restless, queued; /* the last: waiting their turn to connect */
+    struct vbuf_list abandoned;               /* channels whose call could not be withdrawn */
     struct vbuf_handles channels;
 };
 
@@ -241,11 +253,22 @@ struct verbs_channel *verbs_channel_create(struct verbs_peer *peer, enum verbs_r
 bool verbs_channel_equip(struct verbs_channel *channel);
 /* Its reads and writes come back unfinished. */
 void verbs_channel_destroy(struct verbs_channel *channel);
+/* For an abandoned one. It blocks if the call is still open. */
+void verbs_channel_release(struct verbs_link *verbs, struct verbs_channel *channel);
+
+/* call.c */
+void verbs_call_place(struct verbs_channel *channel);
+/* Why the call could not be placed, or 0. No event tells of that. */
+int verbs_call_error(const struct verbs_channel *channel);
+void verbs_call_answered(struct verbs_channel *channel);
+/* False if the channel's id and queue pair have to stay until the call is answered. */
+bool verbs_call_withdraw(struct verbs_channel *channel);
 
 /* handshake.c */
 bool verbs_dial(struct verbs_peer *peer, struct verbs_pair *pair, enum verbs_role role);
 void verbs_read_connection_events(struct verbs_link *verbs);
 void verbs_channel_opened(struct verbs_channel *channel);
+void verbs_call_failed(struct verbs_channel *channel, int error);
 
 /* recovery.c */
 struct verbs_peer *verbs_peer_for(struct vbuf_conn *conn);

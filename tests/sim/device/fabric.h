@@ -73,6 +73,7 @@ struct sim_node {
     LIST_HEAD(, sim_end) ends;
     uint16_t last_service;
     bool killed;
+    bool may_block;               /* its rank is closing, so nobody waits for the engine's lock */
     struct sim_options last_call; /* of the connection that it last asked for */
 
     unsigned failure_percent; /* of the calls that can fail for want of resources */

@@ -164,6 +164,8 @@ void rdma_destroy_qp(struct rdma_cm_id *id)
     struct sim_qp *qp = sim_qp_of(end);
     SIM_REQUIRE(qp, "rdma_destroy_qp on an id that has none");
     SIM_REQUIRE(qp->unacknowledged == 0, "rdma_destroy_qp would block on an unacknowledged event");
+    SIM_REQUIRE(!sim_is_iwarp(end) || end->state != SIM_CONNECTING || end->node->may_block,
+                "on iWARP, destroying a queue pair or id would block until its call is answered");
     sim_trace("node %d: destroys queue pair %u", end->node->index, qp->qp.qp_num);
     sim_events_withdraw(&end->port->device->events, qp);
     stop(qp);
