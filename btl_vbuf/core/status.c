@@ -78,7 +78,7 @@ void vbuf_status_publish(struct vbuf_context *context)
         if (peers && is_shown(VBUF_OWNER(node, struct vbuf_peer, link)))
             describe(VBUF_OWNER(node, struct vbuf_peer, link), next++);
 
-    /* After a failed write the generation stays odd, and a reader shows nothing. */
+    /* After a failed write the generation stays odd, which tells a reader not to trust it. */
     bool written = peers && pwrite(context->status_fd, &head, sizeof head, 0) > 0 &&
                    pwrite(context->status_fd, peers, head.peers * sizeof *peers, sizeof head) >= 0;
     head.generation = ++context->status_generation;

@@ -1,9 +1,10 @@
 /* Making a plain mpirun use vbuf: through a parameter file, or through a modulefile. */
 #include "ctl/commands.h"
-#include "ctl/ompi.h"
+#include "ctl/node.h"
 #include "ctl/param_file.h"
 #include "ctl/text.h"
 
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,6 +48,10 @@ static const char *working_component(const struct ompi *ompi, const struct optio
         die("Open MPI cannot search '%s': its name has a colon, a semicolon or a control character",
             printable(folder));
     struct ompi extended = ompi_with_component(ompi, folder);
+    if (!strstr(ompi_parameter(&extended, "mca_base_component_path", "value"), folder))
+        die("Open MPI cannot be made to search %s: %s. Remove that setting, or add the folder to "
+            "it",
+            folder, ompi_describe_setting(&extended, "mca_base_component_path"));
     if (!ompi_loads_vbuf(&extended))
         die("Open MPI %s cannot load %s/mca_btl_vbuf.so. Build vbuf with --with-ompi=%s",
             ompi->version, folder, ompi->prefix);
@@ -68,14 +73,20 @@ static const char *value_before(const struct param_file *file, const struct para
     return value ? value : param_file_own_value(site, name);
 }
 
+/* The long name would beat a block that sets the short one. */
+static const char *path_name(const struct param_file *file, const struct param_file *site)
+{
+    return value_before(file, site, LONG_COMPONENT_PATH) ? LONG_COMPONENT_PATH
+                                                         : "mca_base_component_path";
+}
+
 static const char *path_settings(const struct ompi *ompi, const char *folder, bool for_user,
                                  const struct param_file *file, const struct param_file *site)
 {
-    const char *before = value_before(file, site, "mca_base_component_path");
-    const char *path = component_path(ompi, folder, before);
-    const char *plain = strcmp(path, DEFAULT_COMPONENT_PATH) == 0
-                            ? ""
-                            : format("mca_base_component_path = %s\n", path);
+    const char *name = path_name(file, site);
+    const char *path = component_path(ompi, folder, value_before(file, site, name));
+    const char *plain =
+        strcmp(path, DEFAULT_COMPONENT_PATH) == 0 ? "" : format("%s = %s\n", name, path);
     if (!ompi_path_is_hidden_by_pmix(ompi))
         return plain;
     /* Only the long name, in the ranks' environment, beats PMIx without a warning in every job.
@@ -92,8 +103,16 @@ static void warn_if_ucx_is_displaced(const struct ompi *ompi, const char *pml_be
 {
     if (ompi_has_component(ompi, "pml", "ucx") &&
         ompi_selection_allows(pml_before ? pml_before : "", "ucx"))
-        warn("this displaces UCX, and vbuf does not carry GPU memory. Jobs that pass GPU buffers "
-             "to MPI need 'mpirun --mca pml ucx --mca osc ucx'");
+        warn("this displaces UCX. vbuf copies GPU buffers through the host and has no GPU windows, "
+             "so run such jobs with 'mpirun --mca pml ucx --mca osc ucx'");
+}
+
+static void warn_of_dynamic_windows(const struct ompi *ompi)
+{
+    if (fnmatch("4.1.[1-4]", ompi->version, 0) == 0)
+        warn(format("with any RDMA transport, Open MPI %s hangs on MPI_Win_create_dynamic between "
+                    "nodes. Such jobs need 'mpirun --mca osc pt2pt'",
+                    ompi->version));
 }
 
 static void explain_effects(const struct param_file *file, const struct options *options)
@@ -128,6 +147,7 @@ int enable_command(const struct options *options)
     if (param_file_set_block(&file, folder, settings, options->dry_run)) {
         explain_effects(&file, options);
         warn_if_ucx_is_displaced(&ompi, pml_before);
+        warn_of_dynamic_windows(&ompi);
     } else {
         printf("%s is up to date.\n", file.path);
     }
@@ -137,6 +157,8 @@ int enable_command(const struct options *options)
     }
     ompi = ompi_open(options->ompi);
     const char *obstacle = ompi_why_not_vbuf(&ompi);
+    if (!obstacle)
+        obstacle = node_read_config(&ompi, &(struct vbuf_config){0});
     if (obstacle)
         warn(format("your own mpirun still does not use vbuf: %s", obstacle));
     else
@@ -166,7 +188,7 @@ int disable_command(const struct options *options)
     else
         puts(options->dry_run ? "Dry run: nothing was written." : "The file is as it was before.");
     const char *other = options->user ? ompi.site_file : ompi.user_file;
-    if (*param_file_read(other, false).block)
+    if (param_file_has_block(other))
         warn(format("vbuf is still enabled in %s. 'vbufctl disable%s' removes that", other,
                     options->user ? "" : " --user"));
     return EXIT_SUCCESS;
@@ -186,11 +208,11 @@ int modulefile_command(const struct options *options)
     const char *folder = working_component(&ompi, options);
     struct param_file site = param_file_read(ompi.site_file, false);
     const char *path =
-        component_path(&ompi, folder, param_file_own_value(&site, "mca_base_component_path"));
+        component_path(&ompi, folder, param_file_own_value(&site, path_name(&site, &site)));
 
     printf("-- Written by 'vbufctl modulefile'.\n"
            "whatis(\"vbuf " VBUFCTL_VERSION ", an RDMA transport for Open MPI %s\")\n"
-           "help(\"Makes a plain mpirun use vbuf, which does not carry GPU memory.\")\n"
+           "help(\"Makes a plain mpirun use vbuf, which copies GPU buffers through the host.\")\n"
            "family(\"vbuf\")\n",
            ompi.version);
     print_lua("prepend_path", "PATH", BIN_DIR);

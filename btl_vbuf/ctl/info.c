@@ -52,6 +52,8 @@ static void survey_open_mpi(struct survey *survey, const char *prefix)
         note(survey, FAULT, "bad_parameter", mistake,
              format("correct it in the environment, %s or %s", survey->ompi.user_file,
                     survey->ompi.site_file));
+    if (!survey->why_not_vbuf)
+        survey->why_not_vbuf = mistake;
 }
 
 static void rank_ports(struct survey *survey)
@@ -70,6 +72,8 @@ static void rank_ports(struct survey *survey)
 static void survey_ports(struct survey *survey)
 {
     survey->memlock = node_memlock_limit();
+    if (!(survey->config.links & 1U << VBUF_VERBS))
+        return;
     survey->port_count = vbuf_ports_find(&survey->config, survey->ports);
     if (survey->port_count == 0) {
         note(survey, WARNING, "no_device", "no RDMA device: vbuf reaches only this node's ranks",
@@ -147,7 +151,7 @@ static void survey_memory(struct survey *survey)
              format("memory cannot be watched (%s), so each large RDMA transfer has to register "
                     "its buffer anew",
                     why),
-             "use Linux 5.11 or later and allow userfaultfd, or accept btl_vbuf_cache=hooks");
+             "use Linux 5.13 or later and allow userfaultfd, or accept btl_vbuf_cache=hooks");
 }
 
 static const char *address_of(const struct vbuf_port_info *port)

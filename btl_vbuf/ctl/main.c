@@ -120,6 +120,8 @@ int main(int argc, char **argv)
         }
         if (option == '?')
             return wrong_usage(NULL);
+        if (option & (OMPI | COMPONENT) && !*optarg)
+            return wrong_usage("an option that takes a folder was given an empty name");
         if (option == OMPI)
             options.ompi = optarg;
         if (option == COMPONENT)

@@ -16,10 +16,9 @@ const char *node_read_config(const struct ompi *ompi, struct vbuf_config *config
     vbuf_config_init(config);
     config->host = node_name();
     for (const struct vbuf_parameter *parameter = vbuf_parameters; parameter->name; parameter++) {
-        const char *value = getenv(format("OMPI_MCA_btl_vbuf_%s", parameter->name));
-        if (!value)
-            value = ompi_parameter(&with_vbuf, format("btl_vbuf_%s", parameter->name), "value");
-        if (*value && !vbuf_config_set(config, parameter->name, value, error))
+        const char *value =
+            ompi_parameter_as_typed(&with_vbuf, format("btl_vbuf_%s", parameter->name));
+        if (value && !vbuf_config_set(config, parameter->name, value, error))
             return error;
     }
     return vbuf_config_finish(config, error) ? NULL : error;

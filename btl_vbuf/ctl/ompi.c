@@ -117,6 +117,19 @@ const char *ompi_parameter(const struct ompi *ompi, const char *name, const char
     return rest_of_line(ompi, format(":param:%s:%s:", name, field));
 }
 
+const char *ompi_parameter_as_typed(const struct ompi *ompi, const char *name)
+{
+    const char *source = ompi_parameter(ompi, name, "source"), *line = strrchr(source, ':');
+    const char *typed = getenv(format("OMPI_MCA_%s", name));
+    if (line && strchr(source, '(')) { /* "file (PATH:LINE)" */
+        const char *path = strchr(source, '(') + 1;
+        struct param_file file = param_file_read(format("%.*s", (int)(line - path), path), false);
+        typed = param_file_own_value(&file, name);
+        return typed ? typed : "";
+    }
+    return typed;
+}
+
 bool ompi_selection_allows(const char *selection, const char *name)
 {
     bool listed = strstr(format(",%s,", selection + strspn(selection, "^")), format(",%s,", name));
@@ -141,7 +154,7 @@ static bool ranks_get_component_path(const struct ompi *ompi)
            strstr(param_file_read(ompi->user_file, false).text, LONG_COMPONENT_PATH);
 }
 
-static const char *describe_setting(const struct ompi *ompi, const char *name)
+const char *ompi_describe_setting(const struct ompi *ompi, const char *name)
 {
     return format("%s is '%s', from the %s", name, printable(ompi_parameter(ompi, name, "value")),
                   ompi_parameter(ompi, name, "source"));
@@ -154,11 +167,11 @@ const char *ompi_why_not_vbuf(const struct ompi *ompi)
     if (!ompi_loads_vbuf(ompi))
         return "Open MPI finds no mca_btl_vbuf.so that was built for it";
     if (!*btl || *btl == '^' || !ompi_selection_allows(btl, "vbuf"))
-        return format("%s, and does not name vbuf", describe_setting(ompi, "btl"));
+        return format("%s, and does not name vbuf", ompi_describe_setting(ompi, "btl"));
     if (!ompi_selection_allows(pml, "ob1"))
-        return format("%s, and vbuf needs ob1", describe_setting(ompi, "pml"));
+        return format("%s, and vbuf needs ob1", ompi_describe_setting(ompi, "pml"));
     if (ompi_selection_allows(pml, "ucx") && ompi_has_component(ompi, "pml", "ucx"))
-        return format("%s, which lets UCX take over", describe_setting(ompi, "pml"));
+        return format("%s, which lets UCX take over", ompi_describe_setting(ompi, "pml"));
     if (!ranks_get_component_path(ompi))
         return "PMIx's component path hides Open MPI's from the ranks";
     return NULL;

@@ -29,6 +29,10 @@ bool ompi_has_component(const struct ompi *ompi, const char *framework, const ch
 bool ompi_loads_vbuf(const struct ompi *ompi);
 /* A field ("value", "source") of a parameter; empty if it is unknown. */
 const char *ompi_parameter(const struct ompi *ompi, const char *name, const char *field);
+/* Its text in the environment or in a file, or NULL. ompi_info would show "1.5G" as 1. */
+const char *ompi_parameter_as_typed(const struct ompi *ompi, const char *name);
+/* "NAME is 'VALUE', from the SOURCE". */
+const char *ompi_describe_setting(const struct ompi *ompi, const char *name);
 /* Whether a selection such as "a,b" or "^a,b" lets a component take part. */
 bool ompi_selection_allows(const char *selection, const char *name);
 

@@ -36,7 +36,14 @@ static char *trimmed(const char *line)
     return format("%.*s", length, line);
 }
 
-/* Open MPI accepts both "name = value" and "--mca name value". */
+static const char *unquoted(const char *value)
+{
+    int length = (int)strlen(value);
+    bool quoted = length > 1 && strchr("\"'", *value) && value[length - 1] == *value;
+    return quoted ? format("%.*s", length - 2, value + 1) : value;
+}
+
+/* Open MPI accepts both "name = value" and "--mca name value", and quotes in the second. */
 static const char *value_on_line(const char *line, const char *name)
 {
     line = trimmed(line);
@@ -47,7 +54,7 @@ static const char *value_on_line(const char *line, const char *name)
         return NULL;
     line += strlen(name);
     if (as_option)
-        return strspn(line, BLANKS) ? trimmed(line) : NULL;
+        return strspn(line, BLANKS) ? unquoted(trimmed(line)) : NULL;
     line += strspn(line, BLANKS);
     return *line == '=' ? trimmed(line + 1) : NULL;
 }
@@ -152,6 +159,16 @@ struct param_file param_file_read(const char *path, bool to_edit)
     }
     separate_block(&file);
     return file;
+}
+
+bool param_file_has_block(const char *path)
+{
+    size_t length;
+    FILE *stream = fopen(path, "re");
+    const char *text = stream ? read_all(stream, &length) : NULL;
+    if (stream)
+        fclose(stream);
+    return text && strstr(text, BEGIN_MARK);
 }
 
 /* Through a temporary file beside it, so that a starting job reads the old text or the new. */

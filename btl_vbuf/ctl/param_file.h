@@ -19,6 +19,8 @@ struct param_file {
 
 /* Unless it is to be edited, an unreadable file counts as missing, as it does for Open MPI. */
 struct param_file param_file_read(const char *path, bool to_edit);
+/* Whatever state the rest of the file is in. */
+bool param_file_has_block(const char *path);
 /* The value that the owner's lines give a parameter, or NULL. */
 const char *param_file_own_value(const struct param_file *file, const char *name);
 

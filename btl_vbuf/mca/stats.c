@@ -91,7 +91,8 @@ static void advise(FILE *report, const struct vbuf_counters *counters)
         {verbs[VBUF_ROUTE_COPY].messages || verbs[VBUF_ROUTE_PIECES].messages ||
              counters->cache_evictions * 10 > counters->cache_operations,
          "pinned memory ran short. Raise the memlock limit (ulimit -l) or btl_vbuf_max_pinned"},
-        {counters->cache_unwatched * 10 > counters->cache_operations,
+        {counters->cache_unwatched * 10 > counters->cache_operations &&
+             btl_vbuf_config.cache != VBUF_CACHE_OFF,
          "memory that cannot be watched was registered for each transfer. Only private anonymous "
          "memory is cached, and only where userfaultfd works: see vbufctl info"},
         {verbs[VBUF_ROUTE_PULL].messages > verbs[VBUF_ROUTE_RING].messages + 100 * ENOUGH_TO_JUDGE,

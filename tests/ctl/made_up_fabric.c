@@ -69,7 +69,7 @@ int main(int argc, char **argv)
             for (int host = 0; host < count; host++) {
                 int partner = fabric_partner(&fabric, round, host);
                 seen[host] = (struct result){.outcome = fabric_plan(rail, host, partner)};
-                if (seen[host].outcome == PASSED)
+                if (seen[host].outcome == PLANNED)
                     seen[host] = run_test(rail, host, partner, dead_below);
                 if (partner != NOBODY && fabric_partner(&fabric, round, partner) == host)
                     meetings[host * count + partner]++;

@@ -100,6 +100,20 @@ static void examine_absent_host(const struct inquiry *inquiry, int index, bool r
                NO_DEVICE_FIX);
 }
 
+/* It may as well be a dead switch, so it is not passed over in silence. */
+static void mention_spare(const struct inquiry *inquiry, int nodes)
+{
+    int idle = 0;
+    for (int host = 0; host < nodes; host++) {
+        const struct host_port *port = inquiry->rail->members[host].port;
+        idle += port && *port->unusable && !port->short_of_memlock && !inquiry->blamed[host];
+    }
+    if (idle)
+        report(inquiry, WARNING, "port_unusable", NOBODY,
+               format("unusable on %d of %d hosts, so taken for a spare", idle, nodes),
+               "if it is one, name it in btl_vbuf_if_exclude; if not, look at its switch");
+}
+
 static const char *cause_of_slowness(const struct host_port *port, const struct host_port *typical)
 {
     if (port->megabits < typical->megabits)
@@ -184,6 +198,7 @@ static void examine_rail(const struct fabric *fabric, const struct rail *rail,
     for (int host = 0; host < node_count(fabric); host++)
         if (!rail_serves(rail, host))
             examine_absent_host(&inquiry, host, 2 * served >= hosts);
+    mention_spare(&inquiry, node_count(fabric));
     if (served > 2 && !rail->has_passed) {
         int witness = 0;
         while (!rail_serves(rail, witness))

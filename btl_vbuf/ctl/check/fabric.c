@@ -93,7 +93,7 @@ enum outcome fabric_plan(const struct rail *rail, int host, int partner)
         return UNTESTED;
     bool given_up =
         rail->members[host].strikes >= MAX_STRIKES || rail->members[partner].strikes >= MAX_STRIKES;
-    return given_up ? SKIPPED : PASSED;
+    return given_up ? SKIPPED : PLANNED;
 }
 
 void fabric_record(struct fabric *fabric, struct rail *rail, int round, const struct result *seen)

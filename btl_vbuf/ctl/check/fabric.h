@@ -30,7 +30,7 @@ struct host {
     struct host_port ports[MAX_PORTS];
 };
 
-enum outcome { UNTESTED, PASSED, FAILED, CORRUPT, SKIPPED };
+enum outcome { UNTESTED, PASSED, FAILED, CORRUPT, SKIPPED, PLANNED };
 
 /* A test as its receiving end saw it. */
 struct result {
@@ -72,8 +72,7 @@ struct result *fabric_result(const struct fabric *fabric, const struct rail *rai
 /* Every pair meets in exactly one round, and a host has at most one partner in a round. */
 int fabric_round_count(const struct fabric *fabric);
 int fabric_partner(const struct fabric *fabric, int round, int host);
-/* UNTESTED if one of the two is not on the rail, SKIPPED if one has been given up on, else PASSED:
- * the test is to be run. */
+/* UNTESTED if one of the two is not on the rail, SKIPPED if one has been given up on. */
 enum outcome fabric_plan(const struct rail *rail, int host, int partner);
 /* Takes in what every host saw in a round. */
 void fabric_record(struct fabric *fabric, struct rail *rail, int round, const struct result *seen);

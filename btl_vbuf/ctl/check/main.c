@@ -102,7 +102,7 @@ static struct result test_with(struct fabric *fabric, const struct rail *rail, i
                                int partner, struct vbuf_config config)
 {
     enum outcome plan = fabric_plan(rail, self, partner);
-    if (plan != PASSED)
+    if (plan != PLANNED)
         return (struct result){.outcome = plan};
     struct host_port *port = rail->members[self].port;
     node_select_port(&config, port ? port->name : NULL);

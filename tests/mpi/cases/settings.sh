@@ -102,6 +102,22 @@ case_user_namespaces() {
 case_attach_forbidden() {
     WRAPPER=("$STAGE/bin/forbid" process_vm_readv "$STAGE/bin/forbid" process_vm_writev)
     healthy 2 messages copied
+    with stats=1
+    launch 2 messages "$LINK" copied
+    said 'advice: cross-memory attach is forbidden'
+}
+
+# Advice comes where a figure calls for it, and not for what the user has chosen.
+case_advice() {
+    with stats=1 single_copy=0 cache=off
+    launch 2 peers "$LINK" all
+    reported_traffic
+    ! grep advice err || fail "there was nothing to advise on"
+    on_shm && return
+    SETTINGS=() WRAPPER=(prlimit --memlock=$((1024 * 1024)) "$STAGE/bin/forbid" userfaultfd)
+    with stats=1
+    launch 2 memory "$LINK" all
+    said 'advice: pinned memory ran short' 'advice: memory that cannot be watched'
 }
 
 case_single_copy_off() {
