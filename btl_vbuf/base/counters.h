@@ -26,7 +26,7 @@ enum vbuf_route {
     X(atomics_served, "Atomic operations applied to this rank's memory")                  \
     X(reconnections, "Connections made again after a break")                              \
     X(refused_connections, "Requests refused for a wrong secret, version or format")      \
-    X(shm_helped_bytes, "Bytes that this rank copied to speed up a node mate's get")      \
+    X(shm_helped_bytes, "Bytes that this rank copied to speed up a node mate's transfer") \
     X(cache_operations, "Lookups in the registration caches")                             \
     X(cache_misses, "Lookups that had to register memory")                                \
     X(cache_evictions, "Registrations dropped to make room")                              \

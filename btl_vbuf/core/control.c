@@ -103,8 +103,8 @@ void vbuf_goodbye_when_drained(struct vbuf_peer *peer)
 
 void vbuf_leave(struct vbuf_context *context)
 {
-    vbuf_lock_unbias(
-        &context->lock); /* so that the quick way need not ask whether we are leaving */
+    /* So that the quick way need not ask whether we are leaving. */
+    vbuf_lock_unbias(&context->lock);
     vbuf_lock(&context->lock);
     context->leaving = true;
     VBUF_LIST_EACH (node, &context->peers) {

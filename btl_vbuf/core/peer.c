@@ -123,11 +123,6 @@ uint64_t vbuf_peer_name(const struct vbuf_peer *peer)
     return peer->conn.name;
 }
 
-enum vbuf_medium vbuf_peer_medium(const struct vbuf_peer *peer)
-{
-    return peer->conn.link->medium;
-}
-
 /* Pinned only now, so that a job that another transport carries pays nothing. */
 static bool reserve_landing(struct vbuf_medium_state *medium)
 {

@@ -81,8 +81,7 @@ static int serve_port(struct vbuf_peer *peer, struct vbuf_port *port)
     return events;
 }
 
-/* A port that got nothing done keeps its place ahead of those that did, and so gets the next
- * credit. */
+/* A port that got nothing done stays ahead of those that did, and so gets the next credit. */
 static int serve_ready_ports(struct vbuf_context *context)
 {
     int events = 0;

@@ -112,8 +112,7 @@ VBUF_INLINE int vbuf_progress_with(struct vbuf_context *context, vbuf_receive_fn
     int events = 0;
     for (struct vbuf_peer **peer = context->rings; *peer; peer++)
         events += vbuf_ring_poll_once(*peer, receive, user);
-    /* With a message delivered, the program comes first. The links still get a turn now and then.
-     */
+    /* With a message delivered the program comes first. The links get a turn now and then. */
     if (!events || VBUF_UNLIKELY(!(++context->busy_calls % VBUF_LINK_TURN)))
         events += vbuf_link_poll(context, VBUF_SHM) + vbuf_link_poll(context, VBUF_VERBS);
     if (VBUF_UNLIKELY(context->chores))

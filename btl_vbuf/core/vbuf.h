@@ -57,7 +57,7 @@ bool vbuf_has_left(struct vbuf_context *context);
 void vbuf_drain(struct vbuf_context *context);
 void vbuf_close(struct vbuf_context *context);
 
-/* Returns the number of events handled. Nested and concurrent calls return 0 at once. */
+/* Returns the number of events handled. While a callback runs, other calls return 0 at once. */
 int vbuf_progress(struct vbuf_context *context);
 /*
  * What the service thread does when it wakes: connection events, timers, and all traffic that
@@ -72,7 +72,6 @@ unsigned vbuf_service(struct vbuf_context *context, uint64_t now_ms);
 struct vbuf_peer *vbuf_peer_add(struct vbuf_context *context, const void *card, size_t card_size,
                                 char why[VBUF_TEXT_SIZE]);
 uint64_t vbuf_peer_name(const struct vbuf_peer *peer);
-enum vbuf_medium vbuf_peer_medium(const struct vbuf_peer *peer);
 
 /* A buffer whose `size` is set and may be lowered. NULL only if the heap is exhausted. */
 struct vbuf_buffer *vbuf_buffer_take(struct vbuf_peer *peer, size_t size);

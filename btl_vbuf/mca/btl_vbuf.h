@@ -47,7 +47,7 @@ static inline struct vbuf_peer *btl_vbuf_peer(struct mca_btl_base_endpoint_t *en
     return (struct vbuf_peer *)endpoint;
 }
 
-/* Call on every way into the engine: a later MPI session may ask for threads. */
+/* Call before any operation starts: a later MPI session may ask for threads. */
 VBUF_INLINE void btl_vbuf_follow_thread_level(struct vbuf_context *context)
 {
     if (OPAL_MAJOR_VERSION >= 5 && VBUF_UNLIKELY(opal_using_threads()) && context->lock.biased)

@@ -1,5 +1,4 @@
-/* btl_vbuf_cache=hooks: where userfaultfd is missing, Open MPI's memory hooks may feed the cache.
- */
+/* btl_vbuf_cache=hooks: without userfaultfd, Open MPI's memory hooks may feed the cache. */
 #include "mca/btl_vbuf.h"
 
 #include "opal/mca/memory/base/base.h"

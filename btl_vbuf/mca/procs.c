@@ -118,19 +118,20 @@ static bool has_rdma_device(void)
     return *btl_vbuf.warning || (btl_vbuf.context && btl_vbuf.context->media[VBUF_VERBS].link);
 }
 
-static void step_aside(opal_proc_t *proc, const char *why, bool always_tell)
+static void step_aside(opal_proc_t *proc, const char *why, bool other_version)
 {
     bool forbidden = btl_vbuf_config.fallback == VBUF_FALLBACK_ERROR;
     bool has_better = OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags) &&
                       (btl_vbuf_is_named("vader") || btl_vbuf_is_named("sm"));
-    if (has_better || btl_vbuf.told_of_fallback || !(forbidden || always_tell || has_rdma_device()))
+    if (has_better || btl_vbuf.told_of_fallback ||
+        !(forbidden || other_version || has_rdma_device()))
         return;
     btl_vbuf.told_of_fallback = true;
 
     char text[2 * VBUF_TEXT_SIZE], *host = host_of(proc);
     snprintf(text, sizeof text, "rank %u on %s cannot reach rank %u on %s: %s %s",
              OPAL_PROC_MY_NAME.vpid, opal_process_info.nodename, proc->proc_name.vpid, host,
-             *btl_vbuf.warning ? btl_vbuf.warning : why,
+             *btl_vbuf.warning && !other_version ? btl_vbuf.warning : why,
              forbidden ? "The job ends, since btl_vbuf_fallback is error."
                        : "Another transport, such as TCP, has to carry that traffic.");
     free(host);

@@ -150,8 +150,7 @@ static int fetch_and_op(mca_btl_base_module_t *module, endpoint_t *endpoint, voi
                  (struct completion){local_handle, callback, context, data});
 }
 
-/* Without this osc/rdma unlocks by fetch-and-op, and can wait for its buffer inside our callback.
- */
+/* Without this osc/rdma unlocks by fetch-and-op, and can wait for a buffer in our callback. */
 static int atomic_op(mca_btl_base_module_t *module, endpoint_t *endpoint, uint64_t remote,
                      handle_t *remote_handle, mca_btl_base_atomic_op_t op, uint64_t operand,
                      int flags, int order, mca_btl_base_rdma_completion_fn_t callback,

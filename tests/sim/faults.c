@@ -242,6 +242,29 @@ void scenario_killed_peer(uint64_t seed)
     job_destroy();
 }
 
+void scenario_departed_job(uint64_t seed)
+{
+    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
+    job_create(2);
+    EACH_RANK (rank) {
+        rank_place(rank, &port, 1);
+        rank->config.name += (uint64_t)rank->index << 32;
+        rank_open(rank);
+    }
+    struct rank *server = &job.ranks[0], *client = &job.ranks[1];
+    greet(server, client, 1);
+    vbuf_leave(rank_enter(client));
+    job_run_for(SECONDS);
+    rank_close(client);
+    job_run_for(30 * SECONDS);
+    server->may_lose_peers = true;
+    send_message(server, client, VBUF_PORT_MESSAGE, 8);
+    job_run_for(SECONDS);
+    SIM_REQUIRE(server->failures == 1, "a message to a job that has left vanished in silence");
+    require_mention(server, "finalized");
+    job_destroy();
+}
+
 void scenario_low_memlock(uint64_t seed)
 {
     struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);

@@ -17,6 +17,7 @@
     X(repeated_breaks, 9, "reconnecting again and again takes no more pinned memory")       \
     X(lost_fabric, 9, "with no rail left, one message names both ends")                     \
     X(killed_peer, 18, "a killed peer hangs nobody")                                        \
+    X(departed_job, 9, "a send to another job that has left is an error")                   \
     X(low_memlock, 9, "a low limit means copying, and a hopeless one a message")            \
     X(read_only_source, 9, "memory that cannot be written is sent without a copy")          \
     X(untidy_network, 60, "dead, miswired and unequal ports, IPv4 and IPv6")                \

@@ -135,7 +135,7 @@ static int post_jobs(struct shm_link *shm, struct shm_peer *peer)
         }
     }
     if (posted)
-        shm_ring_bell(peer);
+        shm_ring_bell(peer->head, peer->remote_index);
     return finished;
 }
 

@@ -76,8 +76,7 @@ static struct shm_socket *socket_create(struct shm_link *shm, int fd, struct vbu
     return socket;
 }
 
-/* A child that is about to exec holds it too, so closing alone may tell neither epoll nor the peer.
- */
+/* A child about to exec holds it too, so closing alone may tell neither epoll nor the peer. */
 static void socket_destroy(struct shm_link *shm, struct shm_socket *socket)
 {
     epoll_ctl(shm->poll_fd, EPOLL_CTL_DEL, socket->fd, NULL);
@@ -233,8 +232,7 @@ static bool bring_up(struct shm_link *shm, struct shm_socket *socket, const stru
     conn->room = UINT32_MAX;
     shm->link.host->events->up(conn, (struct vbuf_greeting){0, 0});
     /* It may have rung before we could listen. */
-    atomic_fetch_or(&shm->head->words[peer->index / 64], UINT64_C(1) << peer->index % 64);
-    atomic_fetch_or(&shm->head->summary, UINT64_C(1) << peer->index / 64);
+    shm_ring_bell(shm->head, peer->index);
     return true;
 }
 
@@ -249,8 +247,7 @@ static bool admit(struct shm_link *shm, struct shm_socket *socket, const struct 
     return speak(shm, socket);
 }
 
-/* After crossed calls the higher name closes its own, once the peer is sure to know of the other.
- */
+/* After crossed calls the higher name closes its own, once the peer must know of the other. */
 static void drop_spare(struct shm_link *shm, struct shm_peer *peer)
 {
     struct shm_socket *first = VBUF_OWNER(peer->sockets.next, struct shm_socket, link);

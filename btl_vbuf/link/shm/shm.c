@@ -40,7 +40,7 @@ static void post_slot(struct vbuf_conn *conn, unsigned slot, size_t size, unsign
     (void)size;
     atomic_store_explicit(&peer->outlet->posted[control], ++peer->posted[control],
                           memory_order_release);
-    shm_ring_bell(peer);
+    shm_ring_bell(peer->head, peer->remote_index);
     if (flags & VBUF_POST_URGENT)
         wake_if_armed(peer);
 }

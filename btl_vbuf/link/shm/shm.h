@@ -18,16 +18,14 @@ enum {
 };
 #define SHM_OWN_BELL (UINT64_C(1) << SHM_BELL_WORDS) /* in the summary: we have copying to do */
 
-/* The start of a segment. A peer rings by setting its bit in a word, then the word's in the
- * summary. */
+/* Starts a segment. A peer rings by setting its bit in a word, then the word's in the summary. */
 struct shm_head {
     _Alignas(VBUF_LINE) _Atomic uint64_t summary;
     _Atomic uint64_t words[SHM_BELL_WORDS];
     _Alignas(VBUF_LINE) _Atomic bool armed;
 };
 
-/* A copy between two processes that both may work on: its owner from the front, the peer from the
- * back. */
+/* A copy that both processes may work on: its owner from the front, the peer from the back. */
 struct shm_job {
     _Alignas(VBUF_LINE) _Atomic uint64_t unclaimed; /* the first part, and above it the end */
     _Atomic uint32_t helped;                        /* parts that the peer has finished */
@@ -120,11 +118,10 @@ static inline struct shm_link *shm_link_of(struct vbuf_link *link)
 }
 
 /* Release: the peer sees what we wrote before it sees the bell. */
-static inline void shm_ring_bell(const struct shm_peer *peer)
+static inline void shm_ring_bell(struct shm_head *head, uint32_t index)
 {
-    atomic_fetch_or(&peer->head->words[peer->remote_index / 64], UINT64_C(1)
-                                                                     << peer->remote_index % 64);
-    atomic_fetch_or(&peer->head->summary, UINT64_C(1) << peer->remote_index / 64);
+    atomic_fetch_or(&head->words[index / 64], UINT64_C(1) << index % 64);
+    atomic_fetch_or(&head->summary, UINT64_C(1) << index / 64);
 }
 
 /* segment.c */

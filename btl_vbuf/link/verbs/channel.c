@@ -66,7 +66,8 @@ bool verbs_channel_equip(struct verbs_channel *channel)
     if (channel->id->verbs != rail->port.device)
         return false;
     channel->cq_entries = verbs_cq_need(channel->role, channel->iwarp);
-    channel->cq = verbs_cq_reserve(verbs, rail, channel->cq_entries, need_of(channel));
+    channel->cq = verbs_cq_reserve(verbs, rail, channel->cq_entries, need_of(channel),
+                                   &channel->cq_room_soon);
     if (!channel->cq || !vbuf_budget_take(&verbs->link.budget, VERBS_QP_COST, need_of(channel)))
         return false;
     if (!create_qp(channel, rail)) {

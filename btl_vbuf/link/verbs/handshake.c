@@ -249,7 +249,11 @@ static void on_channel_event(struct verbs_link *verbs, struct verbs_channel *cha
             verbs_attempt_failed(channel, "no route to it can be found");
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        if (!on_route(channel))
+        if (on_route(channel))
+            break;
+        if (channel->cq_room_soon) /* no fault of the pair's */
+            verbs_channel_destroy(channel);
+        else
             verbs_attempt_failed(channel, "we cannot make a queue pair; the memlock limit "
                                           "(ulimit -l) or btl_vbuf_max_pinned may be too low");
         break;

@@ -108,20 +108,20 @@ static struct verbs_cq *cq_create(struct verbs_link *verbs, struct verbs_rail *r
 }
 
 struct verbs_cq *verbs_cq_reserve(struct verbs_link *verbs, struct verbs_rail *rail,
-                                  uint32_t entries, enum vbuf_need need)
+                                  uint32_t entries, enum vbuf_need need, bool *room_soon)
 {
     struct verbs_cq *cq = verbs->next_cq;
     uint64_t left = verbs->cq_count;
-    bool room_soon = false; /* after the next poll; a new queue would hold its budget for good */
     for (; left; left--, cq = cq->next) {
         if (cq->rail != rail || cq->dead || cq->reserved + entries > cq->size)
             continue;
-        if (cq->reserved + cq->retiring + entries <= cq->size)
+        *room_soon = cq->reserved + cq->retiring + entries > cq->size;
+        if (!*room_soon)
             break;
-        room_soon = true;
     }
+    /* A new queue would hold its budget for good. */
     if (!left)
-        cq = room_soon ? NULL : cq_create(verbs, rail, entries, need);
+        cq = *room_soon ? NULL : cq_create(verbs, rail, entries, need);
     if (cq)
         cq->reserved += entries;
     return cq;

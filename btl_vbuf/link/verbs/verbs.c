@@ -133,8 +133,7 @@ static void explain_ports(const struct vbuf_port_info *ports, unsigned count, ch
                          port->number, vbuf_port_fault_text(port));
 }
 
-/* Each rail multiplies what is pinned, so a further one is taken only if half the budget is left.
- */
+/* Each rail multiplies what is pinned, so a further one has to leave half of the budget. */
 static void open_rails(struct verbs_link *verbs, const struct vbuf_port_info *ports, unsigned count,
                        char *why)
 {
@@ -187,6 +186,12 @@ static struct verbs_link *create(struct vbuf_link_host *host)
 
 struct vbuf_link *vbuf_verbs_open(struct vbuf_link_host *host, void *card, char why[VBUF_TEXT_SIZE])
 {
+    /*
+     * Before Linux 5.12 a fork can take pinned pages from the parent unless they are hidden. With
+     * irdma it is too late to ask for that once a device has been opened.
+     */
+    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+        ibv_fork_init();
     struct vbuf_port_info *ports = calloc(VBUF_MAX_PORTS, sizeof *ports);
     unsigned count = ports ? vbuf_ports_find(host->config, ports) : 0;
     struct verbs_link *verbs = count ? create(host) : NULL;
@@ -203,9 +208,6 @@ struct vbuf_link *vbuf_verbs_open(struct vbuf_link_host *host, void *card, char 
         destroy(&verbs->link);
         return NULL;
     }
-    /* Before Linux 5.12 a fork can take pinned pages from the parent unless they are hidden. */
-    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
-        ibv_fork_init();
     vbuf_close_in_children(&verbs->unshared_events, verbs->events->fd);
     vbuf_link_listen(host, verbs->events->fd);
     memcpy(card, &verbs->card, sizeof verbs->card);

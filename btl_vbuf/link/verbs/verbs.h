@@ -151,6 +151,7 @@ struct verbs_channel {
     struct rdma_cm_id *id;
     struct verbs_cq *cq;
     uint32_t cq_entries;
+    bool cq_room_soon;
     struct verbs_pair *pair; /* NULL for a guest */
     enum verbs_role role;
     enum verbs_state state;
@@ -226,8 +227,9 @@ static inline uint32_t verbs_cq_need(enum verbs_role role, bool iwarp)
 bool verbs_rail_open(struct verbs_link *verbs, unsigned index, const struct vbuf_port_info *port);
 void verbs_rail_close(struct verbs_link *verbs, unsigned index);
 uint32_t verbs_first_cq_size(const struct verbs_link *verbs, bool iwarp);
+/* With NULL, *room_soon may be set: a queue will have the room once it has been polled. */
 struct verbs_cq *verbs_cq_reserve(struct verbs_link *verbs, struct verbs_rail *rail,
-                                  uint32_t entries, enum vbuf_need need);
+                                  uint32_t entries, enum vbuf_need need, bool *room_soon);
 void verbs_cqs_destroy(struct verbs_link *verbs);
 void verbs_arm(struct vbuf_link *link);
 void verbs_read_device_events(struct verbs_link *verbs);
