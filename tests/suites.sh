@@ -1,25 +1,29 @@
 # shellcheck shell=bash disable=SC2034 # tests/run reads the variables
 # Which tests each suite holds. For the MPI suites, a name is a case of tests/mpi/cases.
 
-DEFAULT_SUITES=(asan tsan fuzz ctl bench docs shm ompi5-shm)
-LAB_SUITES=(rxe siw)
+DEFAULT_SUITES=(asan tsan fuzz ctl bench docs shm ompi5-shm ompi5-ctl)
+LAB_SUITES=(rxe siw ompi5-rxe)
 
 # These change nothing on the nodes, so they may also run on real hosts.
-verbs_core='messages first_contact threads remap memlock_1024'
-verbs_more='no_rings one_sided one_sided_edges finalize_unconnected all_to_all_first mixed_links
+verbs_core='messages one_sided first_contact threads remap memlock_1024'
+verbs_more='no_rings one_sided_edges finalize_unconnected all_to_all_first mixed_links
     remap_can_fail remap_with_ucx remap_unwatched memlock_8192 memlock_of_sender memlock_of_receiver
     memlock_too_low window_unpinnable budget pinned_footprint netpipe hpcc'
-verbs_slow='mixed_one_sided spawn beside_vader beside_tcp rank_without_vbuf peer_killed
-    spawn_50_times blacs_c blacs_fortran scalapack_lu beyond_4_gib'
+verbs_slow='mixed_one_sided spawn connect beside_vader beside_tcp rank_without_vbuf
+    other_wire_version advice peer_killed spawn_50_times blacs_c blacs_fortran scalapack_lu
+    beyond_4_gib'
 # Last in a suite, since they can leave a guest's RDMA driver unusable.
 fabric_faults='node_without_device ipv6 peer_stopped rail_dead_from_start no_rail_returns faults
     link_flap'
 
 shm_any_version='messages no_rings finalize_unconnected first_contact all_to_all_first one_sided
-    threads remap pool_shrinks parameters_explained linkage only_when_named no_link_falls_back
-    no_link_is_an_error beside_tcp beside_vader other_wire_version user_namespaces containers'
-shm_newer="$shm_any_version spawn sessions made_up_gpu wrong_open_mpi"
+    threads spawn connect remap pool_shrinks parameters_explained linkage only_when_named
+    no_link_falls_back no_link_is_an_error beside_tcp beside_vader other_wire_version
+    user_namespaces containers'
+shm_newer="$shm_any_version sessions made_up_gpu wrong_open_mpi"
 rxe_newer='made_up_gpu messages one_sided threads remap mixed_one_sided sessions node_without_device'
+ctl_newer='enable_and_disable_switch_a_plain_mpirun enable_for_one_user own_component_path_is_kept
+    users_exports_still_reach_the_ranks modulefile_settings_switch_a_plain_mpirun'
 
 declare -A TESTS=(
     [lint]='format tidy shell python'
@@ -29,16 +33,18 @@ declare -A TESTS=(
     [ctl]='vbufctl'
     [bench]='commands'
     [docs]='pages'
-    [shm]="$shm_any_version beyond_4_gib attach_forbidden single_copy_off shared_footprint
-        dev_shm_full short_of_descriptors killed_with_child
-        killed_job_leaves_nothing peer_killed bad_parameters untidy_parameters
-        rank_without_vbuf hpcc netpipe blacs_c scalapack_lu"
-    [rxe]="$verbs_core $verbs_more vbufctl"
-    [siw]='messages one_sided'
+    [shm]="$shm_any_version beyond_4_gib attach_forbidden single_copy_off advice shared_footprint
+        dev_shm_full short_of_descriptors killed_with_child killed_job_leaves_nothing peer_killed
+        bad_parameters untidy_parameters rank_without_vbuf hpcc netpipe blacs_c blacs_fortran
+        scalapack_lu"
+    [rxe]="$verbs_core $verbs_more vbufctl rail_lost"
+    [siw]="$verbs_core peer_killed rail_lost link_flap"
     [hosts]="$verbs_core $verbs_more $verbs_slow"
     [ompi5-shm]=$shm_newer
+    [ompi5-ctl]=$ctl_newer
     [ompi5-rxe]=$rxe_newer
     [ompi6-shm]=$shm_newer
+    [ompi6-ctl]=$ctl_newer
     [ompi6-rxe]=$rxe_newer
     [long-shm]='spawn blacs_fortran'
     [long-rxe]="$verbs_slow $fabric_faults"

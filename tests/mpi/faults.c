@@ -136,6 +136,15 @@ static void link_flap(void)
     survive("fault flap 1 && fault flap 0", NULL);
 }
 
+static void one_link_flap(void)
+{
+    open_window();
+    expect_both_rails_in_use();
+    traffic_during("fault flap 0");
+    close_window();
+    EXPECT(counter("reconnections") > 0, "the connection never broke");
+}
+
 /* For a job whose recovery_timeout is shorter than the stop. */
 static void stopped_peer(void)
 {
@@ -161,6 +170,7 @@ int main(int argc, char **argv)
         {"rail_0_lost", rail_0_lost, false},
         {"rail_1_lost", rail_1_lost, false},
         {"link_flap", link_flap, true},
+        {"one_link_flap", one_link_flap, true},
         {"cut_for_20_seconds", cut_for_20_seconds, false},
         {"stopped_peer", stopped_peer, true},
         {"stranger", stranger, true},

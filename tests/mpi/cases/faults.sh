@@ -8,7 +8,7 @@ case_peer_killed() {
     with recovery_timeout=4 probe_timeout=2
     launch 2 peers "$LINK" collectives peer_killed || true
     grep -q '^ok collectives' out || fail "the job died too early"
-    said 'rank 0' 'rank 1'
+    said 'rank 0' 'rank 1' 'ended'
 }
 
 repair_quietly() {
@@ -25,10 +25,20 @@ case_faults() {
     run_checks 2 faults stranger all
 }
 
-# After both its links have flapped, Linux 6.1's Soft-RoCE makes no new connection, not even rping's.
+# A Soft-RoCE device of Linux 6.1 makes no new connection after its link has flapped, not even
+# rping's. So there the job goes on over the other rail, and only siw shows a flapped rail in use.
 case_link_flap() {
     prepare_faults
-    run_checks 2 faults link_flap
+    if [[ -e /sys/class/infiniband/rxe0 ]]; then
+        run_checks 2 faults one_link_flap
+    else
+        run_checks 2 faults link_flap
+    fi
+}
+
+case_rail_lost() {
+    prepare_faults
+    run_checks 2 faults rail_0_lost
 }
 
 case_peer_stopped() {

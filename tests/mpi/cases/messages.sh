@@ -44,19 +44,30 @@ case_threads() {
     healthy "$(by_link 4 2)" threads all
 }
 
+# no_growth CHECK...: Open MPI keeps up to 100 KiB for each job that it has met, so tcp gives the
+# memory to expect.
+no_growth() {
+    local check over_tcp
+    with links="$LINK"
+    for check; do
+        BTLS=tcp,self launch 2 dynamic none "$check"
+        over_tcp=$(grep -oP 'growth in KiB: \K-?\d+' out)
+        healthy 2 dynamic "$check"
+        (($(grep -oP 'growth in KiB: \K-?\d+' out) <= over_tcp + 1024)) || fail "vbuf leaks memory"
+    done
+}
+
 case_spawn() {
-    if on_shm; then
-        healthy 2 dynamic all
-    else
-        with links=verbs
-        healthy 2 dynamic spawn_3_times connect_50_times
-    fi
+    no_growth "$(by_link spawn_50_times spawn_3_times)"
+}
+
+case_connect() {
+    no_growth connect_50_times
 }
 
 case_spawn_50_times() {
     TIME_LIMIT=900
-    with links="$LINK"
-    healthy 2 dynamic spawn_50_times
+    no_growth spawn_50_times
 }
 
 # Open MPI 5 leaks descriptors of its own with every session, so tcp gives the number to expect.
