@@ -16,7 +16,7 @@ case_finalize_unconnected() {
 
 case_beyond_4_gib() {
     TIME_LIMIT=$(by_link 180 1500)
-    on_shm || with max_pinned=4500M # by default, half of a guest's memory
+    on_shm || with max_pinned=4900M # the default is half of a guest's memory; a buffer gets 7/8
     healthy 2 messages beyond_4_gib
 }
 
