@@ -114,10 +114,13 @@ case_advice() {
     reported_traffic
     ! grep advice err || fail "there was nothing to advise on"
     on_shm && return
-    SETTINGS=() WRAPPER=(prlimit --memlock=$((1024 * 1024)) "$STAGE/bin/forbid" userfaultfd)
+    SETTINGS=() WRAPPER=(prlimit --memlock=$((1024 * 1024)))
     with stats=1
-    launch 2 memory "$LINK" all
-    said 'advice: pinned memory ran short' 'advice: memory that cannot be watched'
+    launch 2 memory "$LINK" large_all_to_all
+    said 'advice: pinned memory ran short'
+    WRAPPER=("$STAGE/bin/forbid" userfaultfd)
+    launch 2 peers "$LINK" collectives
+    said 'advice: memory that cannot be watched'
 }
 
 case_single_copy_off() {
