@@ -18,10 +18,36 @@ static bool take_record(struct vbuf_peer *peer, struct vbuf_header *header, uint
     return true;
 }
 
-int vbuf_ring_poll(struct vbuf_peer *peer)
+/*
+ * Lets go of the mutex once for a run of messages, and not once for each. Only the thread that is
+ * `progressing` touches what this does, since a mapped ring's records carry no credit.
+ */
+static int deliver_run(struct vbuf_peer *peer)
 {
+    struct vbuf_context *context = peer->context;
     struct vbuf_incoming *in = &peer->in;
     int taken = 0;
+    for (; taken < RING_BATCH; taken++) {
+        struct vbuf_header *header = vbuf_ring_next(in);
+        uint64_t word = atomic_load_explicit(&header->word, memory_order_acquire);
+        if (!vbuf_ring_is_usual(peer, word))
+            break;
+        if (!taken)
+            vbuf_unlock_mutex(&context->lock);
+        peer->ports[VBUF_PORT_MESSAGE].arrived++;
+        context->callbacks.receive(context->callbacks.user, peer, vbuf_word_tag(word), header + 1,
+                                   vbuf_word_size(word));
+        in->position += vbuf_ring_span(peer, vbuf_word_size(word));
+    }
+    vbuf_lock_resume(&context->lock, taken > 0);
+    return taken;
+}
+
+int vbuf_ring_poll(struct vbuf_peer *peer)
+{
+    const struct vbuf_context *context = peer->context;
+    struct vbuf_incoming *in = &peer->in;
+    int taken = peer->mapped && context->lock.by_mutex && !context->serving ? deliver_run(peer) : 0;
     for (; taken < RING_BATCH; taken++) {
         struct vbuf_header *header = vbuf_ring_next(in);
         uint64_t word = atomic_load_explicit(&header->word, memory_order_acquire);
