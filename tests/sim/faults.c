@@ -163,6 +163,22 @@ void scenario_stopped_caller(uint64_t seed)
     job_finish();
 }
 
+/* On iWARP an unanswered call keeps its queue pair, and here there is memory for no other. */
+void scenario_no_room_to_knock(uint64_t seed)
+{
+    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
+    job_start(2, &port, 1);
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1];
+    b->stopped_until = sim.now_ms + 3 * a->config.recovery_timeout * SECONDS;
+    send_message(a, b, VBUF_PORT_MESSAGE, 8);
+    job_run_for(SECONDS);
+    a->node->memlock_limit = a->node->registered_bytes + a->node->queue_bytes;
+    job_run_for(b->stopped_until - sim.now_ms - SECONDS);
+    a->node->memlock_limit = a->config.max_pinned;
+    job_complete(70 * SECONDS);
+    job_finish();
+}
+
 static void stripe_with_everyone(struct rank *hub)
 {
     for (struct rank *rank = hub + 1; rank < job.ranks + job.size; rank++) {

@@ -14,6 +14,7 @@
     X(computing_target, 9, "transfers and atomics finish while their target computes")      \
     X(lost_rail, 18, "either rail is lost, and is used again when it returns")              \
     X(stopped_caller, 18, "a caller that stops before it has said who it is is waited for") \
+    X(no_room_to_knock, 9, "a stopped peer is waited for, even with all memory in use")     \
     X(repeated_breaks, 9, "reconnecting again and again takes no more pinned memory")       \
     X(lost_fabric, 9, "with no rail left, one message names both ends")                     \
     X(killed_peer, 18, "a killed peer hangs nobody")                                        \

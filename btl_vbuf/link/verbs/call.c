@@ -22,6 +22,7 @@ void verbs_call_place(struct verbs_channel *channel)
 {
     struct verbs_call *call = &channel->call;
     call->open = true;
+    call->callee = channel->peer->conn->name;
     call->error = UNDER_WAY;
     call->has_thread = channel->iwarp && channel->peer->verbs->link.host->config->service_thread &&
                        vbuf_thread_start(&call->thread, "vbuf-call", place, channel);
@@ -55,4 +56,14 @@ bool verbs_call_withdraw(struct verbs_channel *channel)
         pthread_cancel(call->thread); /* librdmacm holds no lock while it is in the kernel */
     join(call);
     return !channel->iwarp || !call->open || call->error;
+}
+
+bool verbs_has_abandoned_call(const struct verbs_peer *peer)
+{
+    VBUF_LIST_EACH (node, &peer->verbs->abandoned) {
+        const struct verbs_channel *channel = verbs_channel_at(node);
+        if (channel->call.callee == peer->conn->name && channel->role != VERBS_STRIPE)
+            return true;
+    }
+    return false;
 }

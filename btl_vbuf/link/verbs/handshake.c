@@ -140,6 +140,23 @@ static bool on_route(struct verbs_channel *channel)
     return true;
 }
 
+static void on_no_queue_pair(struct verbs_channel *channel)
+{
+    struct verbs_peer *peer = channel->peer;
+    if (channel->cq_room_soon) { /* no fault of the pair's */
+        verbs_channel_destroy(channel);
+    } else if (channel->role != VERBS_STRIPE && !peer->knock_unanswered &&
+               verbs_has_abandoned_call(peer)) {
+        /* That holds the memory for a knock, without which a stopped peer would pass for dead. */
+        peer->outage_since = host_of(channel)->now;
+        channel->pair->retry_at = peer->outage_since + 1000;
+        verbs_channel_destroy(channel);
+    } else {
+        verbs_attempt_failed(channel, "we cannot make a queue pair; the memlock limit "
+                                      "(ulimit -l) or btl_vbuf_max_pinned may be too low");
+    }
+}
+
 static bool is_sound(const struct verbs_hello *hello, uint64_t secret)
 {
     return hello->version == VBUF_WIRE_VERSION && hello->secret == secret &&
@@ -171,6 +188,7 @@ void verbs_channel_opened(struct verbs_channel *channel)
     peer->in_outage = peer->in_outage && peer->epoch;
     peer->epoch = channel->theirs.epoch;
     peer->wanted = true;
+    peer->knock_unanswered = false;
     peer->conn->room = VERBS_FRAMES;
     if (!channel->guest)
         verbs_post_first_word(channel);
@@ -207,7 +225,7 @@ static void on_rejected(struct verbs_channel *channel, int status, const struct 
     if (channel->role == VERBS_KNOCK) {
         /* Its host answers, so it is busy or stopped, and is waited for. */
         peer->outage_since = now;
-        pair->knock_next = false;
+        pair->knock_next = peer->knock_unanswered = false;
         verbs_channel_destroy(channel);
     } else if (from_vbuf && hello->role == VERBS_LATER) {
         peer->trouble = "it keeps putting us off, perhaps for want of pinned memory";
@@ -249,13 +267,8 @@ static void on_channel_event(struct verbs_link *verbs, struct verbs_channel *cha
             verbs_attempt_failed(channel, "no route to it can be found");
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        if (on_route(channel))
-            break;
-        if (channel->cq_room_soon) /* no fault of the pair's */
-            verbs_channel_destroy(channel);
-        else
-            verbs_attempt_failed(channel, "we cannot make a queue pair; the memlock limit "
-                                          "(ulimit -l) or btl_vbuf_max_pinned may be too low");
+        if (!on_route(channel))
+            on_no_queue_pair(channel);
         break;
     case RDMA_CM_EVENT_ESTABLISHED:
         on_established(channel, hello);

@@ -140,6 +140,7 @@ void verbs_attempt_failed(struct verbs_channel *channel, const char *trouble)
         pair->refused = false;
         /* Silence may be the fabric's, or only the process's. */
         pair->knock_next = channel->role == VERBS_MESSAGES && channel->state == VERBS_CONNECTING;
+        channel->peer->knock_unanswered |= channel->role == VERBS_KNOCK;
     }
     if (pair && channel->role != VERBS_STRIPE)
         channel->peer->trouble = trouble;

@@ -121,6 +121,7 @@ struct verbs_call {
     bool has_thread;
     bool open; /* no event has answered it yet */
     _Atomic int error;
+    uint64_t callee; /* its name */
 };
 
 struct verbs_channel {
@@ -169,7 +170,8 @@ struct verbs_peer {
     struct verbs_page *page;
     bool broken; /* its channels are to be destroyed, and their completions no longer count */
     bool wanted, wants_stripes;
-    bool in_outage; /* until a read has come back over the new connection */
+    bool knock_unanswered; /* the last one */
+    bool in_outage;        /* until a read has come back over the new connection */
     uint64_t outage_since;
     uint64_t dial_at; /* a fault that returns with every connection must not make us spin */
     uint32_t epoch;
@@ -265,6 +267,8 @@ int verbs_call_error(const struct verbs_channel *channel);
 void verbs_call_answered(struct verbs_channel *channel);
 /* False if the channel's id and queue pair have to stay until the call is answered. */
 bool verbs_call_withdraw(struct verbs_channel *channel);
+/* Stripes do not count. */
+bool verbs_has_abandoned_call(const struct verbs_peer *peer);
 
 /* handshake.c */
 bool verbs_dial(struct verbs_peer *peer, struct verbs_pair *pair, enum verbs_role role);
