@@ -35,7 +35,9 @@ for dir in `"$MPICC" --showme:libdirs`; do
   AS_CASE([$dir], [/usr/lib*], [], [MPI_LIBS="$MPI_LIBS -Wl,-rpath,$dir"])
 done
 OPAL_LIBS="$MPI_LIBS -lopen-pal"
-MPI_LIBS="$MPI_LIBS -lmpi"
+for library in `"$MPICC" --showme:libs`; do
+  MPI_LIBS="$MPI_LIBS -l$library"
+done
 AS_IF([test -n "$with_ompi_source"],
   [OPAL_CFLAGS="-isystem $with_ompi_source -isystem $with_ompi_source/opal/include"])
 OPAL_CFLAGS="$OPAL_CFLAGS $MPI_CFLAGS"
