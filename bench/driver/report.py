@@ -64,8 +64,8 @@ def write_csv(path: Path, results: Results) -> None:
                 start = [job.name, figure, transport, sample.round]
                 distances = [sample.counters.get(name, "") for name in DISTANCES]
                 writer.writerow([*start, sample.value, sample.unit, *distances])
-                writer.writerows([*start, count, name, *distances]
-                                 for name, count in sample.counters.items() if name not in DISTANCES)
+                writer.writerows([*start, count, name, *distances] for name, count
+                                 in sample.counters.items() if name not in DISTANCES)
 
 
 def curves(tables: Tables, job: Job, pattern: str) -> Curves:
