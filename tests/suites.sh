@@ -5,13 +5,13 @@ DEFAULT_SUITES=(asan tsan fuzz ctl bench docs shm ompi5-shm ompi5-ctl)
 LAB_SUITES=(rxe siw ompi5-rxe)
 
 # These change nothing on the nodes, so they may also run on real hosts.
-verbs_core='messages one_sided first_contact threads remap memlock_1024'
-verbs_more='no_rings one_sided_edges finalize_unconnected all_to_all_first mixed_links
-    remap_can_fail remap_with_ucx remap_unwatched memlock_8192 memlock_of_sender memlock_of_receiver
-    memlock_too_low window_unpinnable budget pinned_footprint netpipe hpcc'
-verbs_slow='mixed_one_sided spawn connect beside_vader beside_tcp rank_without_vbuf
-    other_wire_version advice peer_killed spawn_50_times blacs_c blacs_fortran scalapack_lu
-    beyond_4_gib'
+verbs_core='messages one_sided first_contact threads'
+verbs_more='remap remap_can_fail remap_with_ucx remap_unwatched finalize_unconnected all_to_all_first
+    mixed_links memlock_1024 memlock_8192 memlock_of_receiver memlock_too_low window_unpinnable
+    budget pinned_footprint netpipe hpcc'
+verbs_slow='no_rings one_sided_edges memlock_of_sender mixed_one_sided spawn connect beside_vader
+    beside_tcp rank_without_vbuf other_wire_version advice peer_killed spawn_50_times blacs_c
+    blacs_fortran scalapack_lu beyond_4_gib'
 # Last in a suite, since they can leave a guest's RDMA driver unusable.
 fabric_faults='node_without_device ipv6 peer_stopped rail_dead_from_start no_rail_returns faults
     link_flap'

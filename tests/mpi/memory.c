@@ -14,18 +14,22 @@ static void greet(int other)
         exchange(MPI_COMM_WORLD, rank == 0 ? other : 0, 8, tag);
 }
 
-/* Each rank waits for its turn, so that rank 0 meets them one by one. */
+/* Rank 0 always calls first: its first queued send makes a pool slab, which is no peer's cost. */
+static void meet(int other)
+{
+    if (rank == 0)
+        MPI_Send(NULL, 0, MPI_BYTE, other, 0, MPI_COMM_WORLD);
+    else if (rank == other)
+        MPI_Recv(NULL, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    greet(other);
+}
+
 static void pinned_per_peer(void)
 {
-    if (rank > 1)
-        MPI_Recv(NULL, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    greet(1);
+    meet(1);
     uint64_t first = process_status("VmPin");
-    for (int other = 2; other < ranks; other++) {
-        if (rank == 0)
-            MPI_Send(NULL, 0, MPI_BYTE, other, 0, MPI_COMM_WORLD);
-        greet(other);
-    }
+    for (int other = 2; other < ranks; other++)
+        meet(other);
     if (rank == 0) {
         uint64_t further = process_status("VmPin") - first;
         printf("  VmPin: %lu bytes for one peer, %lu more for another %d\n", first, further,
