@@ -110,7 +110,7 @@ static void warn_if_ucx_is_displaced(const struct ompi *ompi, const char *pml_be
 static void warn_of_dynamic_windows(const struct ompi *ompi)
 {
     if (fnmatch("4.1.[1-4]", ompi->version, 0) == 0)
-        warn(format("with any RDMA transport, Open MPI %s hangs on MPI_Win_create_dynamic between "
+        warn(format("the osc/rdma of Open MPI %s hangs on MPI_Win_create_dynamic between "
                     "nodes. Such jobs need 'mpirun --mca osc pt2pt'",
                     ompi->version));
 }
