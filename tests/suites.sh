@@ -48,5 +48,5 @@ declare -A TESTS=(
     [ompi6-rxe]=$rxe_newer
     [long-shm]='spawn blacs_fortran'
     [long-rxe]="$verbs_slow $fabric_faults"
-    [long-siw]="$verbs_core $verbs_more $fabric_faults"
+    [long-siw]="$verbs_core $verbs_more no_rings one_sided_edges memlock_of_sender $fabric_faults"
 )

@@ -44,17 +44,14 @@ case_threads() {
     healthy "$(by_link 4 2)" threads all
 }
 
-# no_growth CHECK...: Open MPI keeps up to 100 KiB for each job that it has met, so tcp gives the
-# memory to expect.
+# no_growth CHECK: Open MPI keeps memory for each job that it has met, so tcp gives what to expect.
 no_growth() {
-    local check over_tcp
+    local over_tcp
     with links="$LINK"
-    for check; do
-        BTLS=tcp,self launch 2 dynamic none "$check"
-        over_tcp=$(grep -oP 'growth in KiB: \K-?\d+' out)
-        healthy 2 dynamic "$check"
-        (($(grep -oP 'growth in KiB: \K-?\d+' out) <= over_tcp + 1024)) || fail "vbuf leaks memory"
-    done
+    BTLS=tcp,self launch 2 dynamic none "$1"
+    over_tcp=$(grep -oP 'growth in KiB: \K-?\d+' out)
+    healthy 2 dynamic "$1"
+    (($(grep -oP 'growth in KiB: \K-?\d+' out) <= over_tcp + 1024)) || fail "vbuf leaks memory"
 }
 
 case_spawn() {
