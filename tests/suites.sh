@@ -9,7 +9,7 @@ verbs_core='messages one_sided first_contact threads'
 verbs_more='remap remap_can_fail remap_with_ucx remap_unwatched finalize_unconnected all_to_all_first
     mixed_links memlock_1024 memlock_8192 memlock_of_receiver memlock_too_low window_unpinnable
     budget pinned_footprint netpipe hpcc'
-verbs_slow='no_rings one_sided_edges memlock_of_sender mixed_one_sided spawn connect beside_vader
+verbs_slow='no_rings one_sided_edges one_sided_by_messages memlock_of_sender mixed_one_sided spawn connect beside_vader
     beside_tcp rank_without_vbuf other_wire_version advice peer_killed spawn_50_times blacs_c
     blacs_fortran scalapack_lu beyond_4_gib'
 # Last in a suite, since they can leave a guest's RDMA driver unusable.
@@ -36,7 +36,7 @@ declare -A TESTS=(
     [shm]="$shm_any_version beyond_4_gib attach_forbidden single_copy_off advice shared_footprint
         dev_shm_full short_of_descriptors killed_with_child killed_job_leaves_nothing peer_killed
         bad_parameters untidy_parameters rank_without_vbuf hpcc netpipe blacs_c blacs_fortran
-        scalapack_lu"
+        scalapack_lu one_sided_by_messages"
     [rxe]="$verbs_core $verbs_more vbufctl rail_lost"
     [siw]="$verbs_core peer_killed rail_lost link_flap"
     [hosts]="$verbs_core $verbs_more $verbs_slow"
@@ -46,7 +46,6 @@ declare -A TESTS=(
     [ompi6-shm]=$shm_newer
     [ompi6-ctl]=$ctl_newer
     [ompi6-rxe]=$rxe_newer
-    [long-shm]='spawn blacs_fortran'
     [long-rxe]="$verbs_slow $fabric_faults"
     [long-siw]="$verbs_core $verbs_more no_rings one_sided_edges memlock_of_sender $fabric_faults"
 )

@@ -4,7 +4,6 @@
 #include "ctl/param_file.h"
 #include "ctl/text.h"
 
-#include <fnmatch.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -107,14 +106,6 @@ static void warn_if_ucx_is_displaced(const struct ompi *ompi, const char *pml_be
              "so run such jobs with 'mpirun --mca pml ucx --mca osc ucx'");
 }
 
-static void warn_of_dynamic_windows(const struct ompi *ompi)
-{
-    if (fnmatch("4.1.[1-4]", ompi->version, 0) == 0)
-        warn(format("the osc/rdma of Open MPI %s hangs on MPI_Win_create_dynamic between "
-                    "nodes. Such jobs need 'mpirun --mca osc pt2pt'",
-                    ompi->version));
-}
-
 static void explain_effects(const struct param_file *file, const struct options *options)
 {
     for (const struct setting *setting = selections; setting->name; setting++) {
@@ -147,7 +138,6 @@ int enable_command(const struct options *options)
     if (param_file_set_block(&file, folder, settings, options->dry_run)) {
         explain_effects(&file, options);
         warn_if_ucx_is_displaced(&ompi, pml_before);
-        warn_of_dynamic_windows(&ompi);
     } else {
         printf("%s is up to date.\n", file.path);
     }

@@ -84,6 +84,11 @@ static int start(endpoint_t *endpoint, const handle_t *remote_handle,
     transfer->done = done;
     if (on_gpu || !wanted->local)
         transfer->local = operation->staging;
+    if (OPAL_MAJOR_VERSION == 4 &&
+        btl_vbuf_retakes_regions_lock(wanted, remote_handle, completion.context)) {
+        *(uint64_t *)transfer->local = 0;
+        transfer->local = operation->staging;
+    }
     if (on_gpu && wanted->verb == VBUF_PUT &&
         btl_vbuf_gpu_copy(transfer->local, wanted->local, wanted->size) != OPAL_SUCCESS) {
         free(operation);

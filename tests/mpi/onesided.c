@@ -196,7 +196,56 @@ static void dynamic(void)
     exercise(DYNAMIC);
 }
 
-static void dynamic_by_messages(void)
+/* All ranks look up rank 0's regions at once, while it attaches and detaches another. */
+static void regions_change(void)
+{
+    int rounds = link_is("shm") ? 200 : 5;
+    struct window window = open_window(DYNAMIC, sizeof(int64_t));
+    char *other = map_pages(64 * KIB);
+    int64_t one = 1, *word = (int64_t *)window.memory;
+    MPI_Aint address;
+    MPI_Get_address(word, &address);
+    MPI_Bcast(&address, 1, MPI_AINT, 0, window.comm);
+    begin_epoch(&window, LOCK_ALL);
+    for (int round = 0; round < rounds; round++) {
+        MPI_Win_attach(window.handle, other, 64 * KIB);
+        MPI_Accumulate(&one, 1, MPI_INT64_T, 0, address, 1, MPI_INT64_T, MPI_SUM, window.handle);
+        MPI_Win_flush(0, window.handle);
+        MPI_Win_detach(window.handle, other);
+    }
+    end_epoch(&window, LOCK_ALL);
+    EXPECT(*word == (rank == 0 ? rounds * ranks : 0), "the word is %ld", *word);
+    expect_carried(sizeof one);
+    close_window(&window);
+}
+
+/* The steps by which osc/rdma locks a window's regions, made by the program on its own words. */
+static void own_lock_word(void)
+{
+    struct window window = open_window(CREATED, 3 * sizeof(int64_t));
+    const int64_t zero = 0, one = 1, exclusive = INT64_MIN;
+    int64_t fetched, count;
+    int target = window.next;
+    begin_epoch(&window, LOCK);
+    for (int way = 0; way < 3; way++) {
+        MPI_Compare_and_swap(&exclusive, &zero, &fetched, MPI_INT64_T, target, 0, window.handle);
+        if (way == 0)
+            MPI_Get(&count, 1, MPI_INT64_T, target, 16, 1, MPI_INT64_T, window.handle);
+        else
+            MPI_Fetch_and_op(&one, &count, MPI_INT64_T, target, 16, way == 1 ? MPI_NO_OP : MPI_MAX,
+                             window.handle);
+        MPI_Win_flush(target, window.handle);
+        MPI_Fetch_and_op(&one, &fetched, MPI_INT64_T, target, 0, MPI_SUM, window.handle);
+        MPI_Win_flush(target, window.handle);
+        EXPECT(fetched == exclusive, "after read %d the word seemed to be %ld", way, fetched);
+        MPI_Fetch_and_op(&zero, &fetched, MPI_INT64_T, target, 0, MPI_REPLACE, window.handle);
+    }
+    end_epoch(&window, LOCK);
+    expect_carried(sizeof one);
+    close_window(&window);
+}
+
+static void by_messages(void)
 {
     use_window(DYNAMIC);
     expect_carried(2 * EPOCHS * LARGEST * ranks);
@@ -270,8 +319,10 @@ int main(int argc, char **argv)
     static const struct check checks[] = {
         {"created", created, false},
         {"allocated", allocated, false},
-        {"dynamic", dynamic, true},
-        {"dynamic_by_messages", dynamic_by_messages, true},
+        {"dynamic", dynamic, false},
+        {"regions_change", regions_change, false},
+        {"own_lock_word", own_lock_word, false},
+        {"by_messages", by_messages, true},
         {"shared", shared, false},
         {"one_word", one_word, false},
         {"computing_target", computing_target, false},

@@ -28,16 +28,14 @@ case_all_to_all_first() {
     healthy "$(by_link 24 6)" peers all_to_all
 }
 
-# Whatever the BTL, osc/rdma of Open MPI 4.1.4 deadlocks on a dynamic window of another node: it
-# waits for a lock that it holds itself. Such programs need osc/pt2pt there.
 case_one_sided() {
-    if on_shm || ((OMPI_MAJOR > 4)); then
-        healthy "$(by_link 4 2)" onesided all dynamic
-    else
-        healthy 2 onesided all
-        SETTINGS=(--mca osc pt2pt)
-        healthy 2 onesided dynamic_by_messages
-    fi
+    healthy "$(by_link 4 2)" onesided all
+}
+
+# osc/pt2pt, which Open MPI 5 no longer has, turns one-sided operations into messages.
+case_one_sided_by_messages() {
+    SETTINGS=(--mca osc pt2pt)
+    healthy 2 onesided by_messages
 }
 
 case_threads() {
