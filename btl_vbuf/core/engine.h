@@ -168,9 +168,9 @@ static inline void vbuf_schedule(struct vbuf_peer *peer, enum vbuf_port_id id)
 static inline void vbuf_deliver(struct vbuf_peer *peer, uint8_t tag, char *bytes, size_t size)
 {
     struct vbuf_context *context = peer->context;
-    bool by_mutex = vbuf_lock_suspend(&context->lock);
+    bool suspended = vbuf_lock_suspend(&context->lock);
     context->callbacks.receive(context->callbacks.user, peer, tag, bytes, size);
-    vbuf_lock_resume(&context->lock, by_mutex);
+    vbuf_lock_resume(&context->lock, suspended);
 }
 
 /* peer.c */

@@ -10,40 +10,51 @@ void vbuf_lock_init(struct vbuf_lock *lock, bool threads)
 {
     lock->biased =
         !threads && syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
-    lock->inside = lock->by_mutex = false;
+    lock->inside = lock->taken = lock->by_exchange = false;
     lock->diverted = !lock->biased;
-    pthread_mutex_init(&lock->mutex, NULL);
+    pthread_mutex_init(&lock->queue, NULL);
 }
 
 void vbuf_lock_destroy(struct vbuf_lock *lock)
 {
-    pthread_mutex_destroy(&lock->mutex);
+    pthread_mutex_destroy(&lock->queue);
 }
 
 void vbuf_lock_unbias(struct vbuf_lock *lock)
 {
-    pthread_mutex_lock(&lock->mutex);
+    pthread_mutex_lock(&lock->queue);
     lock->biased = false;
     lock->diverted = true;
-    pthread_mutex_unlock(&lock->mutex);
+    pthread_mutex_unlock(&lock->queue);
 }
 
-void vbuf_lock_by_mutex(struct vbuf_lock *lock)
+/* The holder may need our core to get out. */
+static void pause_briefly(int *spins)
 {
-    atomic_store_explicit(&lock->inside, false, memory_order_release);
-    pthread_mutex_lock(&lock->mutex);
-    lock->by_mutex = true;
+    if (*spins < SPINS_BEFORE_SLEEP)
+        ++*spins;
+    else
+        usleep(SLEEP_US);
 }
 
-void vbuf_unlock_mutex(struct vbuf_lock *lock)
+static void queue_and_take(struct vbuf_lock *lock)
 {
-    lock->by_mutex = false;
-    pthread_mutex_unlock(&lock->mutex);
+    pthread_mutex_lock(&lock->queue);
+    for (int spins = 0; atomic_load_explicit(&lock->taken, memory_order_relaxed) ||
+                        atomic_exchange_explicit(&lock->taken, true, memory_order_acquire);)
+        pause_briefly(&spins);
 }
 
+void vbuf_lock_wait(struct vbuf_lock *lock)
+{
+    queue_and_take(lock);
+    pthread_mutex_unlock(&lock->queue);
+}
+
+/* Keeps the head of the queue, so that the program sleeps meanwhile and is woken at once. */
 void vbuf_lock_seize(struct vbuf_lock *lock)
 {
-    pthread_mutex_lock(&lock->mutex);
+    queue_and_take(lock);
     if (!lock->biased)
         return;
     lock->diverted = true;
@@ -52,17 +63,14 @@ void vbuf_lock_seize(struct vbuf_lock *lock)
         lock->biased = false;
         usleep(1000 * SLEEP_US);
     }
-    /* The program may need our core to get out. */
     for (int spins = 0; atomic_load_explicit(&lock->inside, memory_order_acquire);)
-        if (spins < SPINS_BEFORE_SLEEP)
-            spins++;
-        else
-            usleep(SLEEP_US);
+        pause_briefly(&spins);
 }
 
 void vbuf_lock_return(struct vbuf_lock *lock)
 {
     if (lock->biased)
         atomic_store_explicit(&lock->diverted, false, memory_order_release);
-    pthread_mutex_unlock(&lock->mutex);
+    atomic_store_explicit(&lock->taken, false, memory_order_release);
+    pthread_mutex_unlock(&lock->queue);
 }

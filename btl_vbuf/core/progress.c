@@ -19,7 +19,7 @@ static bool take_record(struct vbuf_peer *peer, struct vbuf_header *header, uint
 }
 
 /*
- * Lets go of the mutex once for a run of messages, and not once for each. Only the thread that is
+ * Lets go of the lock once for a run of messages, and not once for each. Only the thread that is
  * `progressing` touches what this does, since a mapped ring's records carry no credit.
  */
 static int deliver_run(struct vbuf_peer *peer)
@@ -33,7 +33,7 @@ static int deliver_run(struct vbuf_peer *peer)
         if (!vbuf_ring_is_usual(peer, word))
             break;
         if (!taken)
-            vbuf_unlock_mutex(&context->lock);
+            vbuf_unlock_exchanged(&context->lock);
         peer->ports[VBUF_PORT_MESSAGE].arrived++;
         context->callbacks.receive(context->callbacks.user, peer, vbuf_word_tag(word), header + 1,
                                    vbuf_word_size(word));
@@ -47,7 +47,8 @@ int vbuf_ring_poll(struct vbuf_peer *peer)
 {
     const struct vbuf_context *context = peer->context;
     struct vbuf_incoming *in = &peer->in;
-    int taken = peer->mapped && context->lock.by_mutex && !context->serving ? deliver_run(peer) : 0;
+    int taken =
+        peer->mapped && context->lock.by_exchange && !context->serving ? deliver_run(peer) : 0;
     for (; taken < RING_BATCH; taken++) {
         struct vbuf_header *header = vbuf_ring_next(in);
         uint64_t word = atomic_load_explicit(&header->word, memory_order_acquire);
@@ -140,7 +141,7 @@ static int run_callbacks(struct vbuf_context *context)
     vbuf_list_move(&finished, &context->finished);
     vbuf_list_move(&failures, &context->failures);
 
-    bool by_mutex = vbuf_lock_suspend(&context->lock);
+    bool suspended = vbuf_lock_suspend(&context->lock);
     if (own_failure)
         callbacks->failed(callbacks->user, NULL, own_failure);
     while ((node = vbuf_list_pop(&failures))) {
@@ -154,7 +155,7 @@ static int run_callbacks(struct vbuf_context *context)
         struct vbuf_transfer *transfer = VBUF_OWNER(node, struct vbuf_transfer, link);
         transfer->done(transfer);
     }
-    vbuf_lock_resume(&context->lock, by_mutex);
+    vbuf_lock_resume(&context->lock, suspended);
     return events;
 }
 
@@ -186,7 +187,7 @@ void vbuf_ring_drain(struct vbuf_peer *peer)
 int vbuf_progress_slowly(struct vbuf_context *context)
 {
     int events = 0;
-    vbuf_lock_by_mutex(&context->lock);
+    vbuf_lock_by_exchange(&context->lock);
     if (context->leaving) {
         events = vbuf_progress_quietly(context);
     } else if (!context->progressing) {
@@ -197,7 +198,7 @@ int vbuf_progress_slowly(struct vbuf_context *context)
             events += vbuf_chores_do(context);
         atomic_store_explicit(&context->progressing, false, memory_order_relaxed);
     }
-    vbuf_unlock_mutex(&context->lock);
+    vbuf_unlock_exchanged(&context->lock);
     return events;
 }
 
