@@ -2,7 +2,8 @@
 check_PROGRAMS += tests/sim/sim
 TESTS += tests/sim/sim
 tests_sim_sim_SOURCES = \
-	tests/sim/device/cm.c tests/sim/device/device.h tests/sim/device/fabric.c \
+	tests/sim/device/cm.c tests/sim/device/cm.h tests/sim/device/cm_kernel.c \
+	tests/sim/device/device.h tests/sim/device/fabric.c \
 	tests/sim/device/fabric.h tests/sim/device/queue_pair.c tests/sim/device/resources.c \
 	tests/sim/faults.c tests/sim/job.c tests/sim/job.h tests/sim/main.c tests/sim/networks.c \
 	tests/sim/random_jobs.c tests/sim/scale.c tests/sim/scenarios.h tests/sim/threads.c \

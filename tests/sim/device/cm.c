@@ -1,25 +1,11 @@
-/* librdmacm, and the kernels behind it: they answer even while their process is stopped. */
-#include "device.h"
+/* librdmacm's calls. */
+#include "cm.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { CONNECT_DATA = 56, REJECT_DATA = 148 };
-enum { NO_SUCH_SERVICE = 8, REJECTED_BY_CONSUMER = 28 };
 enum { CM_PATIENCE_MS = 64000, DEFAULT_ACK_TIMEOUT = 18, FIRST_SERVICE = 32768 };
-
-struct channel {
-    struct rdma_event_channel channel;
-    struct sim_node *node;
-    struct sim_events events;
-    long ids;
-};
-
-static struct channel *channel_of(const struct sim_end *end)
-{
-    return (struct channel *)end->id.channel;
-}
 
 static struct sim_end *live_end(struct rdma_cm_id *id)
 {
@@ -32,12 +18,6 @@ static int fail_with(int error)
 {
     errno = error;
     return -1;
-}
-
-/* The port number is at the same place in both families. */
-static in_port_t *service_of(struct sockaddr *address)
-{
-    return &((struct sockaddr_in *)address)->sin_port;
 }
 
 static void copy_address(struct sockaddr_storage *to, const struct sockaddr *from)
@@ -58,9 +38,8 @@ const char *rdma_event_str(enum rdma_cm_event_type type)
 
 /* ---- Events ---- */
 
-/* `sender`, if any, supplies the private data, which InfiniBand and RoCE pad to `padded` bytes. */
-static struct sim_event *raise_event(struct sim_end *end, enum rdma_cm_event_type type, int status,
-                                     const struct sim_end *sender, uint8_t padded)
+struct sim_event *cm_raise_event(struct sim_end *end, enum rdma_cm_event_type type, int status,
+                                 const struct sim_end *sender, uint8_t padded)
 {
     if (end->destroyed)
         return NULL;
@@ -87,7 +66,7 @@ static void send_message(struct sim_end *end, enum sim_cm_message message, uint6
     sim_wake(end);
 }
 
-static void become_ready(struct sim_end *end)
+void cm_become_ready(struct sim_end *end)
 {
     if (end->id.qp && end->id.qp->state == IBV_QPS_INIT)
         end->id.qp->state = IBV_QPS_RTS;
@@ -139,7 +118,7 @@ int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event *
         bool alive = end->state == SIM_CONNECTED && end->id.qp;
         event->cm.event = alive ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_ERROR;
         if (alive) {
-            become_ready(end);
+            cm_become_ready(end);
             send_message(end, SIM_READY, CM_PATIENCE_MS);
         }
     }
@@ -158,7 +137,7 @@ int rdma_ack_cm_event(struct rdma_cm_event *event)
 
 /* ---- Ids ---- */
 
-static struct sim_end *create_end(struct channel *channel, void *context)
+struct sim_end *cm_create_end(struct channel *channel, void *context)
 {
     struct sim_end *end = sim_end_create(channel->node);
     end->id = (struct rdma_cm_id){
@@ -176,7 +155,7 @@ int rdma_create_id(struct rdma_event_channel *public, struct rdma_cm_id **id, vo
     SIM_REQUIRE(channel && space == RDMA_PS_TCP, "only asynchronous RC ids are simulated");
     if (sim_call_fails(channel->node))
         return -1;
-    *id = &create_end(channel, context)->id;
+    *id = &cm_create_end(channel, context)->id;
     return 0;
 }
 
@@ -224,7 +203,7 @@ int rdma_destroy_id(struct rdma_cm_id *id)
     return 0;
 }
 
-static void attach(struct sim_end *end, struct sim_port *port, in_port_t service)
+void cm_attach(struct sim_end *end, struct sim_port *port, in_port_t service)
 {
     end->port = port;
     end->id.verbs = &port->device->context;
@@ -240,7 +219,7 @@ static int bind_end(struct sim_end *end, struct sockaddr *address)
     struct sim_port *port = sim_port_at(end->node, address);
     if (!port || port->node != end->node)
         return fail_with(ENODEV);
-    attach(end, port, htons(FIRST_SERVICE + end->node->last_service++ % FIRST_SERVICE));
+    cm_attach(end, port, htons(FIRST_SERVICE + end->node->last_service++ % FIRST_SERVICE));
     return 0;
 }
 
@@ -367,10 +346,10 @@ int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *param)
                 "node %d: accepted with more reads than the peer offered", end->node->index);
     end->options.retry_count = end->peer->options.retry_count;
     end->state = sim_is_iwarp(end) ? SIM_CONNECTED : SIM_ACCEPTED;
-    become_ready(end);
+    cm_become_ready(end);
     send_message(end, SIM_REPLY, CM_PATIENCE_MS);
     if (sim_is_iwarp(end))
-        raise_event(end, RDMA_CM_EVENT_ESTABLISHED, 0, NULL, 0);
+        cm_raise_event(end, RDMA_CM_EVENT_ESTABLISHED, 0, NULL, 0);
     return 0;
 }
 
@@ -389,7 +368,7 @@ int rdma_reject(struct rdma_cm_id *id, const void *data, uint8_t length)
 void sim_stream_broke(struct sim_end *end)
 {
     if (end->state == SIM_CONNECTED)
-        raise_event(end, RDMA_CM_EVENT_DISCONNECTED, 0, NULL, 0);
+        cm_raise_event(end, RDMA_CM_EVENT_DISCONNECTED, 0, NULL, 0);
     sim_hang_up(end);
 }
 
@@ -402,132 +381,4 @@ int rdma_disconnect(struct rdma_cm_id *id)
     sim_qp_fail(end, IBV_WC_WR_FLUSH_ERR);
     sim_stream_broke(end);
     return 0;
-}
-
-/* ---- The kernels' part ---- */
-
-static void give_up(struct sim_end *end, enum rdma_cm_event_type type, int status)
-{
-    end->outgoing = SIM_NOTHING;
-    if (end->state != SIM_CLOSED)
-        raise_event(end, type, status, NULL, 0);
-    sim_hang_up(end);
-}
-
-static void deliver_request(struct sim_end *end, struct sim_port *port)
-{
-    in_port_t service = *service_of(&end->id.route.addr.dst_addr);
-    struct sim_end *listener;
-    LIST_FOREACH (listener, &port->node->ends, of_node)
-        if (listener->state == SIM_LISTENING && listener->port == port &&
-            rdma_get_src_port(&listener->id) == service)
-            break;
-    if (!listener) {
-        give_up(end, RDMA_CM_EVENT_REJECTED, sim_is_iwarp(end) ? -ECONNREFUSED : NO_SUCH_SERVICE);
-        return;
-    }
-    struct sim_end *asked = create_end(channel_of(listener), listener->id.context);
-    attach(asked, port, service);
-    asked->id.route.addr.dst_storage = end->id.route.addr.src_storage;
-    asked->passive = true;
-    asked->state = SIM_ASKED;
-    asked->peer = end;
-    end->peer = asked;
-    raise_event(asked, RDMA_CM_EVENT_CONNECT_REQUEST, 0, end, CONNECT_DATA)->cm.listen_id =
-        &listener->id;
-}
-
-static void deliver_reply(const struct sim_end *end, struct sim_end *peer)
-{
-    if (peer->state != SIM_CONNECTING)
-        return;
-    peer->state = SIM_CONNECTED;
-    peer->cm_deadline = 0;
-    if (sim_is_iwarp(end))
-        become_ready(peer);
-    else if (peer->param.initiator_depth > end->param.responder_resources)
-        peer->param.initiator_depth = end->param.responder_resources;
-    raise_event(peer,
-                sim_is_iwarp(end) ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE, 0,
-                end, SIM_MAX_PRIVATE_DATA);
-}
-
-static void deliver_close(const struct sim_end *end, struct sim_end *peer)
-{
-    bool iwarp = sim_is_iwarp(end);
-    const struct sim_end *reason = end->rejects ? end : NULL;
-    if (peer->state == SIM_CLOSED)
-        return;
-    if (peer->state == SIM_CONNECTED || (peer->state == SIM_ACCEPTED && sim_chance(50))) {
-        raise_event(peer, RDMA_CM_EVENT_DISCONNECTED, 0, NULL, 0);
-    } else if (!iwarp) {
-        raise_event(peer, RDMA_CM_EVENT_REJECTED, REJECTED_BY_CONSUMER, reason, REJECT_DATA);
-    } else if (peer->state == SIM_CONNECTING) {
-        raise_event(peer, RDMA_CM_EVENT_REJECTED, -ECONNRESET, reason, REJECT_DATA);
-    }
-    peer->state = SIM_CLOSED;
-    peer->outgoing = SIM_NOTHING;
-    if (iwarp) /* elsewhere the queue pair stays as it is until its owner acts */
-        sim_qp_fail(peer, IBV_WC_WR_FLUSH_ERR);
-}
-
-static void deliver(struct sim_end *end, enum sim_cm_message message, struct sim_port *port)
-{
-    static struct ibv_sa_path_rec any_path;
-    switch (message) {
-    case SIM_ADDRESS:
-        end->state = SIM_ADDRESSED;
-        raise_event(end, RDMA_CM_EVENT_ADDR_RESOLVED, 0, NULL, 0);
-        break;
-    case SIM_ROUTE:
-        end->state = SIM_ROUTED;
-        end->id.route.num_paths = !sim_is_iwarp(end);
-        end->id.route.path_rec = sim_is_iwarp(end) ? NULL : &any_path;
-        raise_event(end, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, NULL, 0);
-        break;
-    case SIM_REQUEST:
-        deliver_request(end, port);
-        break;
-    case SIM_REPLY:
-        deliver_reply(end, end->peer);
-        break;
-    case SIM_READY:
-        if (end->peer->state == SIM_ACCEPTED) {
-            end->peer->state = SIM_CONNECTED;
-            raise_event(end->peer, RDMA_CM_EVENT_ESTABLISHED, 0, NULL, 0);
-        }
-        break;
-    case SIM_NOTHING:
-        end->closing = false;
-        if (end->peer)
-            deliver_close(end, end->peer);
-        break;
-    }
-}
-
-bool sim_cm_step(struct sim_end *end)
-{
-    enum sim_cm_message message = end->outgoing;
-    bool has_message = message != SIM_NOTHING || end->closing;
-    if (!has_message && end->state != SIM_CONNECTING && end->state != SIM_ACCEPTED) {
-        end->cm_deadline = 0;
-        return false;
-    }
-    if (has_message) {
-        struct sim_port *port =
-            end->peer ? end->peer->port : sim_port_at(end->node, &end->id.route.addr.dst_addr);
-        /* A lookup may be answered from a cache, or by a router, though the path is dead. */
-        bool cached = message == SIM_ROUTE || (message == SIM_ADDRESS && sim_chance(20));
-        if (cached || sim_path_works(end->port, port)) {
-            end->outgoing = SIM_NOTHING;
-            deliver(end, message, port);
-            return true;
-        }
-    }
-    if (sim.now_ms < end->cm_deadline)
-        return false;
-    end->closing = false;
-    give_up(end, message == SIM_ADDRESS ? RDMA_CM_EVENT_ADDR_ERROR : RDMA_CM_EVENT_UNREACHABLE,
-            -ETIMEDOUT);
-    return true;
 }

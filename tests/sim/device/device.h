@@ -162,6 +162,8 @@ bool sim_data_step(struct sim_end *end);
 /* cm.c */
 void sim_hang_up(struct sim_end *end);
 void sim_stream_broke(struct sim_end *end);
+
+/* cm_kernel.c */
 bool sim_cm_step(struct sim_end *end);
 
 static inline struct sim_device *sim_device_of(struct ibv_context *context)
