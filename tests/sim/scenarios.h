@@ -32,7 +32,8 @@
     X(some_peers, 1, "the same with 400 peers")                                             \
     X(all_to_all, 0, "256 ranks all make first contact at once")                            \
     X(growth, 0, "what tests/sim/growth measures; the seed is the number of quiet peers")   \
-    X(threads, 2, "real threads and the real service thread, for ThreadSanitizer")
+    X(threads, 2, "real threads and the real service thread, for ThreadSanitizer")          \
+    X(threads_on_shm, 2, "the same over the real shared-memory link")
 
 #define SIM_DECLARE(name, seeds, summary) void scenario_##name(uint64_t seed);
 SIM_SCENARIOS(SIM_DECLARE)

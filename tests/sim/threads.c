@@ -141,13 +141,15 @@ static void drive_fabric(void)
     }
 }
 
-static void open_process(struct process *process, struct rank *rank, int profile, bool threads)
+static void open_process(struct process *process, struct rank *rank, enum vbuf_medium medium,
+                         int profile, bool threads)
 {
     struct sim_port_spec port = plain_port(profile, 1, 100);
     *process = (struct process){.rank = rank};
     rank_place(rank, &port, 1);
     rank->callbacks = (struct vbuf_callbacks){
         .receive = on_receive, .sent = on_sent, .failed = on_failed, .user = process};
+    rank->config.links = 1 << medium;
     rank->config.threads = threads;
     rank->config.service_thread = true;
     rank_open(rank);
@@ -157,14 +159,14 @@ static void open_process(struct process *process, struct rank *rank, int profile
 }
 
 /* With an odd seed each rank has one thread, and only the service thread competes with it. */
-void scenario_threads(uint64_t seed)
+static void run_threads(enum vbuf_medium medium, uint64_t seed)
 {
     static struct process processes[RANKS];
     const int threads = seed % 2 ? 1 : MOST_THREADS;
     sim.threaded = true;
     job_create(RANKS);
     EACH_RANK (rank)
-        open_process(&processes[rank->index], rank, seed / 2 % SIM_PROFILES, threads > 1);
+        open_process(&processes[rank->index], rank, medium, seed / 2 % SIM_PROFILES, threads > 1);
     workers_running = RANKS * threads;
     pthread_barrier_init(&start_line, NULL, RANKS * threads);
     for (int i = 0; i < RANKS * threads; i++) {
@@ -180,8 +182,20 @@ void scenario_threads(uint64_t seed)
     pthread_barrier_destroy(&start_line);
     for (struct process *process = processes; process < processes + RANKS; process++) {
         vbuf_conceal(rank_enter(process->rank), process->ticket);
+        SIM_REQUIRE(process->rank->counters.traffic[medium][VBUF_ROUTE_RING].messages > 0,
+                    "no message took the link's ring");
         SIM_REQUIRE(process->window.tally == (uint64_t)threads * ROUNDS / 10, "atomics were lost");
     }
     job_destroy();
     sim.threaded = false;
+}
+
+void scenario_threads(uint64_t seed)
+{
+    run_threads(VBUF_VERBS, seed);
+}
+
+void scenario_threads_on_shm(uint64_t seed)
+{
+    run_threads(VBUF_SHM, seed);
 }
