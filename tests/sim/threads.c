@@ -47,6 +47,8 @@ static void on_receive(void *user, struct vbuf_peer *peer, uint8_t tag, void *by
     SIM_REQUIRE(size == size_of_round(round) && message[0] == (uint8_t)(round + tag) &&
                     !memcmp(message, message + 1, size - 1),
                 "message %u of thread %d is wrong", round, tag);
+    if (round % 8 == 0)
+        usleep(100); /* so that other threads enter the engine during a callback */
 }
 
 static void on_sent(void *user, struct vbuf_buffer *buffer)
