@@ -83,5 +83,5 @@ case_mixed_links() {
 
 case_mixed_one_sided() {
     LINK=mixed
-    healthy 4 onesided created allocated shared one_word
+    healthy 4 onesided created allocated dynamic regions_change shared one_word
 }
