@@ -9,9 +9,9 @@ verbs_core='messages one_sided first_contact threads'
 verbs_more='remap remap_can_fail remap_with_ucx remap_unwatched finalize_unconnected all_to_all_first
     mixed_links memlock_1024 memlock_8192 memlock_of_receiver memlock_too_low window_unpinnable
     budget pinned_footprint netpipe hpcc'
-verbs_slow='no_rings one_sided_edges one_sided_by_messages memlock_of_sender mixed_one_sided spawn connect beside_vader
-    beside_tcp rank_without_vbuf other_wire_version advice peer_killed spawn_50_times blacs_c
-    blacs_fortran scalapack_lu beyond_4_gib'
+verbs_slow='no_rings one_sided_edges one_sided_by_messages memlock_of_sender mixed_one_sided spawn
+    connect beside_vader beside_tcp rank_without_vbuf other_wire_version advice peer_killed
+    spawn_50_times blacs_c blacs_fortran scalapack_lu beyond_4_gib'
 # Last in a suite, since they can leave a guest's RDMA driver unusable.
 fabric_faults='node_without_device ipv6 peer_stopped rail_dead_from_start no_rail_returns faults
     link_flap'
@@ -28,7 +28,7 @@ ctl_newer='enable_and_disable_switch_a_plain_mpirun enable_for_one_user own_comp
 declare -A TESTS=(
     [lint]='format tidy shell python'
     [asan]='unit sim'
-    [tsan]='unit threads threads_on_shm'
+    [tsan]='unit sim sim_on_shm'
     [fuzz]='decoders'
     [ctl]='vbufctl'
     [bench]='commands'
@@ -46,6 +46,7 @@ declare -A TESTS=(
     [ompi6-shm]=$shm_newer
     [ompi6-ctl]=$ctl_newer
     [ompi6-rxe]=$rxe_newer
+    [long-shm]='spawn blacs_fortran'
     [long-rxe]="$verbs_slow $fabric_faults"
     [long-siw]="$verbs_core $verbs_more no_rings one_sided_edges memlock_of_sender $fabric_faults"
 )
