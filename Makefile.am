@@ -92,6 +92,8 @@ mca_btl_vbuf_la_SOURCES = \
     btl_vbuf/mca/rdma.c \
     btl_vbuf/mca/receive.c \
     btl_vbuf/mca/regions_lock.c \
+    btl_vbuf/mca/selection.c \
+    btl_vbuf/mca/selection.h \
     btl_vbuf/mca/send.c \
     btl_vbuf/mca/stats.c
 

@@ -8,6 +8,7 @@
 #include "opal/util/proc.h"
 
 #include "core/engine.h"
+#include "mca/selection.h"
 
 /* So that these are reached without the global offset table. */
 #pragma GCC visibility push(hidden)
@@ -56,8 +57,6 @@ VBUF_INLINE void btl_vbuf_follow_thread_level(struct vbuf_context *context)
 
 /* component.c */
 int btl_vbuf_finalize(mca_btl_base_module_t *module);
-/* Whether the `btl` parameter asks for a component by name. */
-bool btl_vbuf_is_named(const char *component);
 
 /* params.c */
 int btl_vbuf_register_params(void);

@@ -43,12 +43,6 @@ mca_btl_base_module_t btl_vbuf_module = {
     .btl_register_error = register_error,
 };
 
-bool btl_vbuf_is_named(const char *component)
-{
-    const char *selection = opal_btl_base_framework.framework_selection;
-    return selection && !strchr(selection, '^') && vbuf_words_contain(selection, component);
-}
-
 static int decline_mismatch(const char *difference)
 {
     if (btl_vbuf_is_named("vbuf"))
