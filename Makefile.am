@@ -6,74 +6,7 @@ AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -fno-tree-slp-vectorize \
 AM_CXXFLAGS = -std=c++17 -pthread $(STRICT_FLAGS) $(SANITIZER_FLAGS)
 AM_LDFLAGS = -pthread $(SANITIZER_FLAGS)
 
-# The engine and its links, for the component, vbufctl and the tests.
-noinst_LTLIBRARIES = libvbuf.la
-libvbuf_la_SOURCES = \
-    btl_vbuf/base/budget.h \
-    btl_vbuf/base/common.h \
-    btl_vbuf/base/config.c \
-    btl_vbuf/base/config.h \
-    btl_vbuf/base/counters.h \
-    btl_vbuf/base/fork.c \
-    btl_vbuf/base/fork.h \
-    btl_vbuf/base/handles.c \
-    btl_vbuf/base/handles.h \
-    btl_vbuf/base/list.h \
-    btl_vbuf/base/network.c \
-    btl_vbuf/base/network.h \
-    btl_vbuf/base/thread.h \
-    btl_vbuf/core/cache.c \
-    btl_vbuf/core/cache.h \
-    btl_vbuf/core/context.c \
-    btl_vbuf/core/control.c \
-    btl_vbuf/core/credit.c \
-    btl_vbuf/core/engine.h \
-    btl_vbuf/core/failure.c \
-    btl_vbuf/core/grant.c \
-    btl_vbuf/core/lock.c \
-    btl_vbuf/core/lock.h \
-    btl_vbuf/core/peer.c \
-    btl_vbuf/core/pool.c \
-    btl_vbuf/core/pool.h \
-    btl_vbuf/core/progress.c \
-    btl_vbuf/core/progress.h \
-    btl_vbuf/core/ranges.c \
-    btl_vbuf/core/ranges.h \
-    btl_vbuf/core/receive.c \
-    btl_vbuf/core/record.c \
-    btl_vbuf/core/region.c \
-    btl_vbuf/core/ring.h \
-    btl_vbuf/core/send.c \
-    btl_vbuf/core/served.c \
-    btl_vbuf/core/service.c \
-    btl_vbuf/core/status.c \
-    btl_vbuf/core/status.h \
-    btl_vbuf/core/transfer.c \
-    btl_vbuf/core/vbuf.h \
-    btl_vbuf/core/watch.c \
-    btl_vbuf/core/watch.h \
-    btl_vbuf/core/wire.h \
-    btl_vbuf/link/link.c \
-    btl_vbuf/link/link.h \
-    btl_vbuf/link/shm/attach.c \
-    btl_vbuf/link/shm/meet.c \
-    btl_vbuf/link/shm/segment.c \
-    btl_vbuf/link/shm/shm.c \
-    btl_vbuf/link/shm/shm.h \
-    btl_vbuf/link/verbs/call.c \
-    btl_vbuf/link/verbs/channel.c \
-    btl_vbuf/link/verbs/frames.c \
-    btl_vbuf/link/verbs/handshake.c \
-    btl_vbuf/link/verbs/memory.c \
-    btl_vbuf/link/verbs/pairs.c \
-    btl_vbuf/link/verbs/ports.c \
-    btl_vbuf/link/verbs/ports.h \
-    btl_vbuf/link/verbs/rail.c \
-    btl_vbuf/link/verbs/rdma.c \
-    btl_vbuf/link/verbs/recovery.c \
-    btl_vbuf/link/verbs/route.c \
-    btl_vbuf/link/verbs/verbs.c \
-    btl_vbuf/link/verbs/verbs.h
+include btl_vbuf/Makefile.inc
 
 component_LTLIBRARIES = mca_btl_vbuf.la
 mca_btl_vbuf_la_CPPFLAGS = $(AM_CPPFLAGS) $(OPAL_CFLAGS)
