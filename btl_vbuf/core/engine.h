@@ -27,6 +27,7 @@ struct vbuf_outgoing {
     uint64_t limit; /* the message port may fill the ring up to here without asking */
     char *ring;     /* the peer's if the link is mapped, or else our mirror of it */
     uint32_t mask;
+    uint32_t largest;  /* payload of one record: a slot's, or what was agreed for the ring */
     uint32_t overhead; /* what a ring record needs beyond its payload, before rounding */
     uint64_t acknowledged;
     uint64_t control, control_acknowledged;
@@ -77,6 +78,7 @@ struct vbuf_peer {
     struct vbuf_list loans;     /* pool buffers that the peer is to pull, in stream order */
     struct vbuf_list transfers; /* ours that have something left to issue */
     struct vbuf_list pulls;   /* likewise; apart, since those may need the credit that these free */
+    struct vbuf_list atomics; /* likewise; apart, since they must not wait for the target */
     struct vbuf_list streams; /* the peer's gets that we serve by copying */
     size_t pool_bytes;        /* in its outboxes and loans */
     size_t queued_sends, open_transfers;
@@ -139,6 +141,7 @@ struct vbuf_context {
     uint64_t status_generation;
 
     struct vbuf_handles regions, transfers;
+    struct vbuf_range *windows; /* the regions that are exposed to all peers */
 };
 
 static inline struct vbuf_medium_state *vbuf_medium_of(const struct vbuf_peer *peer)

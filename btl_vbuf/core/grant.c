@@ -119,10 +119,10 @@ bool vbuf_ring_granted(struct vbuf_peer *peer, const struct vbuf_ring_terms *ter
     conn->ring_key = terms->key;
     out->notice_window = terms->notices;
     out->mask = size - 1;
+    out->largest = largest_payload(peer);
     out->ring_origin = out->posted = out->position;
     if (peer->mapped) {
-        out->ring =
-            conn->link->ops->map(conn, terms->address, size + overhang(largest_payload(peer)));
+        out->ring = conn->link->ops->map(conn, terms->address, size + overhang(out->largest));
     } else {
         out->ring = conn->mirror.base;
         if (peer->up) /* otherwise the replay does it */

@@ -41,6 +41,7 @@ static struct vbuf_peer *create(struct vbuf_context *context, struct vbuf_link *
     peer->traffic = context->counters->traffic[link->medium];
     peer->mapped = link->mapped;
     peer->self = name == context->config.name;
+    peer->out.largest = VBUF_SLOT_PAYLOAD;
     peer->out.overhead = VBUF_HEADER + (link->mapped ? 0 : VBUF_PROOF) + VBUF_LINE - 1;
     peer->out.ask_at = context->config.max_rings ? BUSY_AFTER * VBUF_LINE : UINT64_MAX;
     for (enum vbuf_port_id id = 0; id <= VBUF_PORT_CONTROL; id++) {
@@ -53,6 +54,7 @@ static struct vbuf_peer *create(struct vbuf_context *context, struct vbuf_link *
     vbuf_list_init(&peer->loans);
     vbuf_list_init(&peer->transfers);
     vbuf_list_init(&peer->pulls);
+    vbuf_list_init(&peer->atomics);
     vbuf_list_init(&peer->streams);
     vbuf_list_append(&context->peers, &peer->link);
     return peer;
@@ -236,6 +238,7 @@ void vbuf_peer_close(struct vbuf_peer *peer)
     vbuf_rings_free(peer);
     vbuf_list_init(&peer->transfers);
     vbuf_list_init(&peer->pulls);
+    vbuf_list_init(&peer->atomics);
     vbuf_streams_discard(peer);
     vbuf_loans_collect(peer);
     for (enum vbuf_port_id id = 0; id <= VBUF_PORT_CONTROL; id++) {

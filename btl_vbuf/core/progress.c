@@ -86,7 +86,7 @@ static bool has_work(const struct vbuf_peer *peer, const struct vbuf_port *port)
         return true;
     if (port->id == VBUF_PORT_COPY)
         return !vbuf_list_empty(&peer->pulls) || !vbuf_list_empty(&peer->transfers) ||
-               !vbuf_list_empty(&peer->streams);
+               !vbuf_list_empty(&peer->atomics) || !vbuf_list_empty(&peer->streams);
     return port->id == VBUF_PORT_CONTROL && (peer->in.owed || !vbuf_list_empty(&peer->loans));
 }
 

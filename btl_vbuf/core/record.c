@@ -94,15 +94,14 @@ char *vbuf_record_place(struct vbuf_peer *peer, enum vbuf_port_id port, size_t s
 {
     const struct vbuf_outgoing *out = &peer->out;
     struct vbuf_header *header = NULL;
-    if (!peer->conn.room)
+    if (!peer->conn.room || size > out->largest)
         return NULL;
     if (port == VBUF_PORT_CONTROL) {
         if (out->control - out->control_acknowledged < VBUF_CONTROL_SLOTS)
             header = slot_header(peer, control_slot(out->control));
     } else if (out->ring) {
         header = place_in_ring(peer, size);
-    } else if (size <= VBUF_SLOT_PAYLOAD &&
-               out->position - out->acknowledged < VBUF_DATA_SLOTS * VBUF_LINE) {
+    } else if (out->position - out->acknowledged < VBUF_DATA_SLOTS * VBUF_LINE) {
         header = slot_header(peer, data_slot(out->position));
     }
     return header ? (char *)(header + 1) : NULL;

@@ -6,9 +6,9 @@
 struct region {
     struct vbuf_ticket ticket;
     struct vbuf_context *context;
-    uintptr_t base;
-    size_t size;
+    struct vbuf_range range;
     enum vbuf_access access;
+    bool is_window; /* exposed to all peers */
     struct vbuf_registration *registrations[VBUF_MAX_RAILS];
 };
 
@@ -31,8 +31,8 @@ static void pin(struct region *region, unsigned rails)
         if (!(rails >> rail & 1))
             continue;
         struct vbuf_registration *registration =
-            vbuf_cache_acquire(&region->context->caches, rail, (void *)region->base, region->size,
-                               region->access, false);
+            vbuf_cache_acquire(&region->context->caches, rail, (void *)region->range.start,
+                               region->range.end - region->range.start, region->access, false);
         if (!registration)
             continue;
         region->registrations[rail] = registration;
@@ -47,12 +47,17 @@ struct vbuf_ticket *vbuf_expose(struct vbuf_context *context, struct vbuf_peer *
     struct region *region = malloc(sizeof *region);
     if (!region)
         return NULL;
-    *region = (struct region){
-        .context = context, .base = (uintptr_t)base, .size = size, .access = access};
+    *region = (struct region){.context = context,
+                              .range = {.start = (uintptr_t)base, .end = (uintptr_t)base + size},
+                              .access = access,
+                              .is_window = !peer};
     vbuf_lock(&context->lock);
     region->ticket.region = vbuf_handles_add(&context->regions, region);
-    if (region->ticket.region)
+    if (region->ticket.region) {
+        if (region->is_window)
+            vbuf_ranges_insert(&context->windows, &region->range);
         pin(region, rails_for(context, peer, size));
+    }
     vbuf_unlock(&context->lock);
     if (region->ticket.region)
         return &region->ticket;
@@ -63,6 +68,8 @@ struct vbuf_ticket *vbuf_expose(struct vbuf_context *context, struct vbuf_peer *
 static void region_free(void *object)
 {
     struct region *region = object;
+    if (region->is_window)
+        vbuf_ranges_remove(&region->context->windows, &region->range);
     for (unsigned rail = 0; region->ticket.key.rails >> rail; rail++)
         if (region->registrations[rail])
             vbuf_cache_release(&region->context->caches, region->registrations[rail]);
@@ -82,12 +89,25 @@ void vbuf_regions_destroy(struct vbuf_context *context)
     vbuf_handles_destroy(&context->regions, region_free);
 }
 
+static bool allows(const struct region *region, uint64_t address, uint64_t size,
+                   enum vbuf_access access)
+{
+    return region && (region->access & access) == access &&
+           vbuf_within(address, size, region->range.start, region->range.end - region->range.start);
+}
+
 void *vbuf_region_reach(struct vbuf_peer *peer, uint32_t handle, uint64_t address, uint64_t size,
                         enum vbuf_access access)
 {
-    const struct region *region = vbuf_handles_find(&peer->context->regions, handle);
-    if (region && (region->access & access) == access &&
-        vbuf_within(address, size, region->base, region->size))
+    struct vbuf_context *context = peer->context;
+    if (allows(vbuf_handles_find(&context->regions, handle), address, size, access))
+        return (void *)(uintptr_t)address;
+    /*
+     * osc/rdma reads a dynamic window's handles from a table that attach and detach move under it,
+     * so the handle may be another region's. For a window the address alone decides.
+     */
+    struct vbuf_range *window = vbuf_ranges_furthest(context->windows, address);
+    if (window && allows(VBUF_OWNER(window, struct region, range), address, size, access))
         return (void *)(uintptr_t)address;
     vbuf_peer_fail(peer, "it asked for memory that is not exposed to it. Look for a one-sided "
                          "access outside a window, or after the window was freed");

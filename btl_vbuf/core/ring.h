@@ -26,7 +26,8 @@ VBUF_INLINE struct vbuf_header *vbuf_ring_header(const struct vbuf_outgoing *out
 /* If false, vbuf_claim may still find a place. */
 VBUF_INLINE bool vbuf_ring_fits(const struct vbuf_peer *peer, size_t size)
 {
-    return peer->out.position + vbuf_ring_span(peer, size) <= peer->out.limit;
+    return size <= peer->out.largest &&
+           peer->out.position + vbuf_ring_span(peer, size) <= peer->out.limit;
 }
 
 /*

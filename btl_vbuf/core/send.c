@@ -164,8 +164,7 @@ static bool try_send(struct vbuf_peer *peer, enum vbuf_port_id port, struct vbuf
         return true; /* it has finished without wanting this, or its loss has been reported */
     if (buffer->offset)
         return send_pieces(peer, port, buffer);
-    bool fits = buffer->size <= VBUF_SLOT_PAYLOAD ||
-                (peer->out.ring && buffer->size <= peer->context->config.max_send_size);
+    bool fits = buffer->size <= peer->out.largest;
     bool in_place =
         peer->mapped && buffer->size > IN_PLACE_ABOVE && lendable(buffer) && within_share(peer);
     return fits && !in_place ? send_whole(peer, port, buffer) : send_pull(peer, port, buffer);

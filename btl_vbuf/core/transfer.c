@@ -130,7 +130,10 @@ static bool issue(struct vbuf_transfer *transfer)
 
 static struct vbuf_list *queue_of(const struct vbuf_transfer *transfer)
 {
-    return transfer->internal ? &transfer->peer->pulls : &transfer->peer->transfers;
+    struct vbuf_peer *peer = transfer->peer;
+    if (transfer->internal)
+        return &peer->pulls;
+    return transfer->verb > VBUF_PUT ? &peer->atomics : &peer->transfers;
 }
 
 static int advance(const struct vbuf_peer *peer, struct vbuf_list *queue)
@@ -146,7 +149,8 @@ static int advance(const struct vbuf_peer *peer, struct vbuf_list *queue)
 
 int vbuf_transfers_advance(struct vbuf_peer *peer)
 {
-    int issued = advance(peer, &peer->pulls);
+    int issued = advance(peer, &peer->atomics);
+    issued += advance(peer, &peer->pulls);
     return issued + advance(peer, &peer->transfers);
 }
 

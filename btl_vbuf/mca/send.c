@@ -112,7 +112,7 @@ send_by_any_route(struct vbuf_peer *peer, opal_convertor_t *convertor, const voi
                   mca_btl_base_descriptor_t **descriptor)
 {
     size_t size = header_size + payload_size;
-    char *to = size <= btl_vbuf_config.max_send_size ? vbuf_claim(peer, size) : NULL;
+    char *to = vbuf_claim(peer, size);
     if (to) {
         memcpy(to, header, header_size);
         if (payload_size && is_plain(convertor))

@@ -30,6 +30,11 @@ void scenario_routes(uint64_t seed)
         job_complete(SECONDS);
     }
     SIM_REQUIRE(traffic[VBUF_ROUTE_RING].messages > 1000, "a busy peer was granted no ring");
+    for (int i = 0; i < 10; i++) { /* more than one ring record holds */
+        send_message(a, b, VBUF_PORT_MESSAGE, 8);
+        send_message(a, b, VBUF_PORT_MESSAGE, a->config.max_send_size + 1);
+        job_complete(SECONDS);
+    }
     SIM_REQUIRE(a->counters.reconnections == 0, "a healthy connection was made again");
     job_finish();
 }

@@ -12,6 +12,8 @@
     X(flood, 9, "all ranks flood one that is stopped for longer than the recovery limit")   \
     X(computing_receiver, 9, "a rank that computes holds its senders back")                 \
     X(computing_target, 9, "transfers and atomics finish while their target computes")      \
+    X(stalled_put, 9, "an atomic does not wait behind a put that waits for its target")     \
+    X(wrong_handle, 18, "a window is reached by its address, and nothing else is")          \
     X(lost_rail, 18, "either rail is lost, and is used again when it returns")              \
     X(stopped_caller, 18, "a caller that stops before it has said who it is is waited for") \
     X(no_room_to_knock, 9, "a stopped peer is waited for, even with all memory in use")     \
