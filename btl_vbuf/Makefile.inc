@@ -14,6 +14,7 @@ libvbuf_la_SOURCES = \
     btl_vbuf/base/network.c \
     btl_vbuf/base/network.h \
     btl_vbuf/base/thread.h \
+    btl_vbuf/core/backlog.c \
     btl_vbuf/core/cache.c \
     btl_vbuf/core/cache.h \
     btl_vbuf/core/context.c \

@@ -22,6 +22,7 @@ enum vbuf_route {
     X(packed_messages, "Messages that shared a work request with an earlier one")         \
     X(heap_buffers, "Sends that were given heap memory instead of a pool buffer")         \
     X(credit_stalls, "Times that a port had to start queueing")                           \
+    X(refused_sends, "Times that Open MPI had to hold a send, since too much was queued") \
     X(atomics, "Atomic operations started")                                               \
     X(atomics_served, "Atomic operations applied to this rank's memory")                  \
     X(reconnections, "Connections made again after a break")                              \

@@ -59,6 +59,11 @@ struct vbuf_incoming {
     struct vbuf_block block;
 };
 
+/* What has been accepted and has not had its callback. */
+struct vbuf_backlog {
+    size_t send_bytes, transfers, atomics;
+};
+
 struct vbuf_peer {
     struct vbuf_context *context;
     struct vbuf_traffic *traffic; /* our link's counters, by route */
@@ -82,6 +87,7 @@ struct vbuf_peer {
     struct vbuf_list streams; /* the peer's gets that we serve by copying */
     size_t pool_bytes;        /* in its outboxes and loans */
     size_t queued_sends, open_transfers;
+    struct vbuf_backlog backlog;
     uint32_t pinned_chunks; /* under way, each holding a registration */
     bool awaits_chunk;      /* the budget has no room until one of those ends */
 
@@ -121,6 +127,10 @@ struct vbuf_context {
     struct vbuf_peer **rings;                /* peers that have a ring here, then NULL */
     struct vbuf_callbacks callbacks;
     struct vbuf_counters *counters;
+
+    pthread_t progress_thread; /* the one that is `progressing`, unless the lock is biased */
+    struct vbuf_backlog backlog;
+    size_t parked_bytes;
 
     struct vbuf_medium_state media[VBUF_MEDIA];
     struct vbuf_caches caches;
@@ -207,12 +217,19 @@ int vbuf_outbox_drain(struct vbuf_peer *peer, struct vbuf_port *port);
 int vbuf_loans_collect(struct vbuf_peer *peer);
 void vbuf_buffer_put(struct vbuf_context *context, struct vbuf_buffer *buffer);
 
+/* backlog.c */
+void vbuf_backlog_add_send(struct vbuf_peer *peer, struct vbuf_buffer *buffer);
+void vbuf_backlog_remove_send(const struct vbuf_buffer *buffer);
+bool vbuf_backlog_refuses(const struct vbuf_peer *peer, enum vbuf_priority priority);
+void vbuf_backlog_add_transfer(const struct vbuf_transfer *transfer);
+void vbuf_backlog_remove_transfer(const struct vbuf_transfer *transfer);
+
 /* receive.c */
 void vbuf_slot_arrived(struct vbuf_conn *conn, char *bytes, size_t size);
 /* Takes any record at the present position. False if it is garbled. */
 bool vbuf_record_arrived(struct vbuf_peer *peer, uint64_t word, char *payload);
-/* A message from ourselves. */
-void vbuf_loop_back(struct vbuf_peer *peer, struct vbuf_port *port, uint8_t tag, const char *bytes,
+/* A message from ourselves. False if it has to wait until others have been delivered. */
+bool vbuf_loop_back(struct vbuf_peer *peer, struct vbuf_port *port, uint8_t tag, const char *bytes,
                     size_t size);
 int vbuf_inbox_deliver(struct vbuf_peer *peer, struct vbuf_port *port);
 bool vbuf_inbox_has_whole(const struct vbuf_port *port);

@@ -141,7 +141,7 @@ static bool reserve_landing(struct vbuf_medium_state *medium)
 
 void vbuf_peer_contact(struct vbuf_peer *peer)
 {
-    if (peer->called || peer->gone || peer->failed)
+    if (peer->called || peer->self || peer->gone || peer->failed)
         return;
     peer->called = true;
     if (!reserve_landing(vbuf_medium_of(peer)) || !peer->conn.link->ops->connect(&peer->conn))

@@ -28,9 +28,10 @@ struct vbuf_buffer {
     bool internal; /* the engine's own send, with no callback */
     uint8_t tag;
     uint8_t holders;
-    uint32_t offset;       /* sent so far, in pieces */
-    uint64_t mark;         /* while queued, since when; while lent, the position that frees it */
-    struct vbuf_list loan; /* while the peer may pull it */
+    struct vbuf_peer *peer; /* while queued */
+    uint32_t offset;        /* sent so far, in pieces */
+    uint64_t mark;          /* while queued, since when; while lent, the position that frees it */
+    struct vbuf_list loan;  /* while the peer may pull it */
     _Alignas(16) char extra[]; /* the caller's; zeroed when the buffer is made, then left alone */
 };
 

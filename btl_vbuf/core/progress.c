@@ -80,7 +80,7 @@ static bool has_work(const struct vbuf_peer *peer, const struct vbuf_port *port)
 {
     if (vbuf_inbox_has_whole(port))
         return true;
-    if (!peer->up)
+    if (!peer->up && !peer->self)
         return false;
     if (!vbuf_list_empty(&port->outbox))
         return true;
@@ -94,7 +94,7 @@ static int serve_port(struct vbuf_peer *peer, struct vbuf_port *port)
 {
     int events = vbuf_inbox_deliver(peer, port);
     if (!peer->up)
-        return events;
+        return events + (peer->self ? vbuf_outbox_drain(peer, port) : 0);
     vbuf_credit_read_mailbox(peer);
     if (port->id == VBUF_PORT_CONTROL)
         events += vbuf_loans_collect(peer);
@@ -129,16 +129,12 @@ static int serve_ready_ports(struct vbuf_context *context)
     return events;
 }
 
-/* Callbacks may add to these lists. That waits for the next round, so that progress returns. */
-static int run_callbacks(struct vbuf_context *context)
+static void report_failures(struct vbuf_context *context)
 {
     const struct vbuf_callbacks *callbacks = &context->callbacks;
-    struct vbuf_list sent, finished, failures, *node;
+    struct vbuf_list failures, *node;
     const char *own_failure = context->own_failure_reported ? NULL : context->own_failure;
-    int events = 0;
     context->own_failure_reported = context->own_failure != NULL;
-    vbuf_list_move(&sent, &context->sent);
-    vbuf_list_move(&finished, &context->finished);
     vbuf_list_move(&failures, &context->failures);
 
     bool suspended = vbuf_lock_suspend(&context->lock);
@@ -149,13 +145,32 @@ static int run_callbacks(struct vbuf_context *context)
         callbacks->failed(callbacks->user, peer, peer->failure);
         peer->reported = true;
     }
-    for (; (node = vbuf_list_pop(&sent)); events++)
-        callbacks->sent(callbacks->user, VBUF_OWNER(node, struct vbuf_buffer, link));
+    vbuf_lock_resume(&context->lock, suspended);
+}
+
+/* Callbacks may add to these lists. That waits for the next round, so that progress returns. */
+static int run_callbacks(struct vbuf_context *context)
+{
+    struct vbuf_list sent, finished, *node;
+    int events = 0;
+    if (VBUF_UNLIKELY(context->own_failure || !vbuf_list_empty(&context->failures)))
+        report_failures(context);
+    vbuf_list_move(&sent, &context->sent);
+    vbuf_list_move(&finished, &context->finished);
+    for (; (node = vbuf_list_pop(&sent)); events++) {
+        struct vbuf_buffer *buffer = VBUF_OWNER(node, struct vbuf_buffer, link);
+        vbuf_backlog_remove_send(buffer);
+        bool suspended = vbuf_lock_suspend(&context->lock);
+        context->callbacks.sent(context->callbacks.user, buffer);
+        vbuf_lock_resume(&context->lock, suspended);
+    }
     for (; (node = vbuf_list_pop(&finished)); events++) {
         struct vbuf_transfer *transfer = VBUF_OWNER(node, struct vbuf_transfer, link);
+        vbuf_backlog_remove_transfer(transfer);
+        bool suspended = vbuf_lock_suspend(&context->lock);
         transfer->done(transfer);
+        vbuf_lock_resume(&context->lock, suspended);
     }
-    vbuf_lock_resume(&context->lock, suspended);
     return events;
 }
 
@@ -192,6 +207,7 @@ int vbuf_progress_slowly(struct vbuf_context *context)
         events = vbuf_progress_quietly(context);
     } else if (!context->progressing) {
         atomic_store_explicit(&context->progressing, true, memory_order_relaxed);
+        context->progress_thread = pthread_self();
         context->polled = true;
         events = poll_arrivals(context);
         if (context->chores)

@@ -9,6 +9,7 @@
 
 enum {
     MOST_PARKED = 4 * 1024 * 1024, /* bytes of one peer's, beyond which it gets no credit */
+    MOST_PARKED_IN_ALL = 4 * MOST_PARKED,
     DELIVERY_TURN = 64,
 };
 
@@ -26,10 +27,21 @@ struct arrival {
 _Static_assert(offsetof(struct arrival, bytes) == offsetof(struct arrival, header) + VBUF_HEADER,
                "a pull lands in one piece");
 
+/* Over the common bound only a peer with a whole message counts: its delivery frees the credit. */
+static bool has_parked_too_much(const struct vbuf_peer *peer)
+{
+    if (peer->conn.parting)
+        return false;
+    return peer->in.parked_bytes > MOST_PARKED ||
+           (peer->context->parked_bytes > MOST_PARKED_IN_ALL &&
+            (vbuf_inbox_has_whole(&peer->ports[VBUF_PORT_MESSAGE]) ||
+             vbuf_inbox_has_whole(&peer->ports[VBUF_PORT_BULK])));
+}
+
 void vbuf_credit_recount(struct vbuf_peer *peer)
 {
     struct vbuf_incoming *in = &peer->in;
-    bool full = in->parked_bytes > MOST_PARKED && !peer->conn.parting;
+    bool full = has_parked_too_much(peer);
     bool pulling = !vbuf_list_empty(&in->pulls);
     uint64_t credit =
         pulling ? VBUF_OWNER(in->pulls.next, struct arrival, pull)->position : in->position;
@@ -54,7 +66,8 @@ static struct arrival *park(struct vbuf_peer *peer, struct vbuf_port *port, uint
     vbuf_list_init(&arrival->pull);
     vbuf_list_append(&port->inbox, &arrival->link);
     peer->in.parked_bytes += sizeof *arrival + size;
-    if (peer->in.parked_bytes > MOST_PARKED && !peer->conn.parting)
+    peer->context->parked_bytes += sizeof *arrival + size;
+    if (has_parked_too_much(peer))
         peer->in.withheld = true;
     return arrival;
 }
@@ -62,6 +75,7 @@ static struct arrival *park(struct vbuf_peer *peer, struct vbuf_port *port, uint
 static void unpark(struct vbuf_peer *peer, struct arrival *arrival)
 {
     peer->in.parked_bytes -= sizeof *arrival + arrival->size;
+    peer->context->parked_bytes -= sizeof *arrival + arrival->size;
     vbuf_list_remove(&arrival->pull);
     vbuf_list_remove(&arrival->link);
     free(arrival);
@@ -79,11 +93,12 @@ static bool append(struct vbuf_peer *peer, struct vbuf_port *port, struct arriva
     return true;
 }
 
-void vbuf_loop_back(struct vbuf_peer *peer, struct vbuf_port *port, uint8_t tag, const char *bytes,
+bool vbuf_loop_back(struct vbuf_peer *peer, struct vbuf_port *port, uint8_t tag, const char *bytes,
                     size_t size)
 {
     uint64_t word = vbuf_word(VBUF_WHOLE, port->id, 0, tag, size);
-    append(peer, port, park(peer, port, word, size), bytes, size);
+    return peer->in.parked_bytes <= MOST_PARKED &&
+           append(peer, port, park(peer, port, word, size), bytes, size);
 }
 
 static bool may_deliver(const struct vbuf_peer *peer, const struct vbuf_port *port)

@@ -19,7 +19,8 @@ static unsigned rails_for(struct vbuf_context *context, struct vbuf_peer *peer, 
         return 0;
     if (!peer)
         return (1U << link->rails) - 1;
-    if (peer->conn.link != link || peer->self)
+    /* If the message that names the memory will be refused, ob1 gives it back and asks again. */
+    if (peer->conn.link != link || peer->self || vbuf_backlog_refuses(peer, VBUF_PRIORITY_MESSAGE))
         return 0;
     vbuf_peer_contact(peer);
     return peer->conn.state ? link->ops->rails_to(&peer->conn, size >= VBUF_STRIPE_FROM) : 0;

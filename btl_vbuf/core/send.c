@@ -21,6 +21,8 @@ static struct vbuf_buffer *take_buffer(struct vbuf_peer *peer, size_t size)
 {
     struct vbuf_context *context = peer->context;
     struct vbuf_buffer *buffer = NULL;
+    if (size > VBUF_MAX_MESSAGE)
+        return NULL;
     if (size <= context->config.max_send_size && within_share(peer))
         buffer = vbuf_class_take(vbuf_pool_class(&vbuf_medium_of(peer)->pool, size));
     if (!buffer) {
@@ -34,10 +36,33 @@ static struct vbuf_buffer *take_buffer(struct vbuf_peer *peer, size_t size)
 
 struct vbuf_buffer *vbuf_buffer_take(struct vbuf_peer *peer, size_t size)
 {
-    if (size > VBUF_MAX_MESSAGE)
-        return NULL;
     vbuf_lock(&peer->context->lock);
     struct vbuf_buffer *buffer = take_buffer(peer, size);
+    vbuf_unlock(&peer->context->lock);
+    return buffer;
+}
+
+/* ob1 asks again for each send that it holds. That can take long, so the link is kept busy. */
+static void refuse(struct vbuf_peer *peer)
+{
+    struct vbuf_port *port = &peer->ports[VBUF_PORT_MESSAGE];
+    peer->context->counters->refused_sends++;
+    peer->out.limit = 0;
+    if (peer->up && !vbuf_list_empty(&port->outbox)) {
+        vbuf_credit_read_mailbox(peer);
+        vbuf_outbox_drain(peer, port);
+    }
+}
+
+struct vbuf_buffer *vbuf_buffer_try_take(struct vbuf_peer *peer, size_t size,
+                                         enum vbuf_priority priority)
+{
+    struct vbuf_buffer *buffer = NULL;
+    vbuf_lock(&peer->context->lock);
+    if (VBUF_UNLIKELY(peer->backlog.send_bytes) && vbuf_backlog_refuses(peer, priority))
+        refuse(peer);
+    else
+        buffer = take_buffer(peer, size);
     vbuf_unlock(&peer->context->lock);
     return buffer;
 }
@@ -156,10 +181,8 @@ int vbuf_loans_collect(struct vbuf_peer *peer)
 
 static bool try_send(struct vbuf_peer *peer, enum vbuf_port_id port, struct vbuf_buffer *buffer)
 {
-    if (peer->self) {
-        vbuf_loop_back(peer, &peer->ports[port], buffer->tag, buffer->data, buffer->size);
-        return true;
-    }
+    if (peer->self)
+        return vbuf_loop_back(peer, &peer->ports[port], buffer->tag, buffer->data, buffer->size);
     if (peer->gone)
         return true; /* it has finished without wanting this, or its loss has been reported */
     if (buffer->offset)
@@ -177,6 +200,8 @@ static void enqueue(struct vbuf_peer *peer, struct vbuf_port *port, struct vbuf_
     vbuf_list_append(&port->outbox, &buffer->link);
     peer->pool_bytes += pool_share(buffer);
     peer->queued_sends++;
+    if (!buffer->internal)
+        vbuf_backlog_add_send(peer, buffer);
     if (port->id == VBUF_PORT_MESSAGE)
         peer->out.limit = 0;
     vbuf_schedule(peer, port->id);

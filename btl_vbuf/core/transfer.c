@@ -229,6 +229,7 @@ void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
 
     vbuf_lock(&peer->context->lock);
     peer->open_transfers++;
+    vbuf_backlog_add_transfer(transfer);
     peer->context->counters->atomics += transfer->served;
     if (!transfer->served && !transfer->size) {
         vbuf_transfer_finish(transfer);

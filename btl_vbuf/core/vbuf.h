@@ -75,6 +75,16 @@ uint64_t vbuf_peer_name(const struct vbuf_peer *peer);
 
 /* A buffer whose `size` is set and may be lowered. NULL only if the heap is exhausted. */
 struct vbuf_buffer *vbuf_buffer_take(struct vbuf_peer *peer, size_t size);
+
+enum vbuf_priority {
+    VBUF_PRIORITY_BULK, /* gives way at half the bound */
+    VBUF_PRIORITY_MESSAGE,
+    VBUF_PRIORITY_ANSWER, /* refused only in a callback, where the next one cannot be missed */
+};
+
+/* The same, but NULL also while too much waits for the peer. A `sent` callback then follows. */
+struct vbuf_buffer *vbuf_buffer_try_take(struct vbuf_peer *peer, size_t size,
+                                         enum vbuf_priority priority);
 void vbuf_buffer_release(struct vbuf_context *context, struct vbuf_buffer *buffer);
 /*
  * Sends on the message or bulk port, and never refuses. True: it has gone. False: `sent` follows.
@@ -132,6 +142,14 @@ struct vbuf_transfer {
     bool internal, served, bounced;
 };
 
+/*
+ * Whether the caller should make progress before it starts another transfer: too many are open, or
+ * it says that they hold too much. Never in a callback, where it could not.
+ */
+bool vbuf_one_sided_must_wait(struct vbuf_peer *peer, enum vbuf_verb verb, bool holds_too_much);
+/* For a caller that cannot wait, but can have a message sent instead of getting it. */
+bool vbuf_has_too_many_gets(struct vbuf_context *context);
+/* Never refuses. */
 void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer);
 /* Carries one out at once, on memory that we can address ourselves. There is no callback. */
 void vbuf_transfer_locally(const struct vbuf_transfer *transfer, void *target);

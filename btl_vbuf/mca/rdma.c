@@ -18,12 +18,20 @@ struct completion {
 struct operation {
     struct vbuf_transfer transfer;
     struct completion completion;
-    void *local;        /* as the caller gave it */
+    void *local;   /* as the caller gave it */
+    size_t staged; /* bytes of GPU memory */
+    bool is_get;
     uint64_t staging[]; /* stands in if that is on a GPU, or NULL since no result is wanted */
 };
 
-/* The engine registers our side of a transfer by itself, as it goes. */
-static struct vbuf_ticket local_only;
+/*
+ * The engine registers our side of a transfer by itself, as it goes. Only ob1 asks for a local
+ * handle, so these two also tell its transfers from those of osc/rdma.
+ */
+static struct vbuf_ticket put_source, get_landing;
+
+enum { MOST_STAGED = 16 * 1024 * 1024 };
+static _Atomic size_t staged_bytes; /* copies of GPU memory */
 
 static handle_t *register_mem(mca_btl_base_module_t *module, endpoint_t *endpoint, void *base,
                               size_t size, uint32_t flags)
@@ -32,8 +40,10 @@ static handle_t *register_mem(mca_btl_base_module_t *module, endpoint_t *endpoin
     enum vbuf_access access = (flags & MCA_BTL_REG_FLAG_REMOTE_READ ? VBUF_ACCESS_READ : 0) |
                               (flags & MCA_BTL_REG_FLAG_REMOTE_WRITE ? VBUF_ACCESS_WRITE : 0);
     /* ob1 asks for remote write for the landing of its own get, and then for local write too. */
-    if (!access || flags == (MCA_BTL_REG_FLAG_LOCAL_WRITE | MCA_BTL_REG_FLAG_REMOTE_WRITE))
-        return (handle_t *)&local_only;
+    if (flags == (MCA_BTL_REG_FLAG_LOCAL_WRITE | MCA_BTL_REG_FLAG_REMOTE_WRITE))
+        return (handle_t *)&get_landing;
+    if (!access)
+        return (handle_t *)&put_source;
     if (size && btl_vbuf_on_gpu(base))
         return NULL;
     if (endpoint == MCA_BTL_ENDPOINT_ANY && size) {
@@ -51,7 +61,7 @@ static handle_t *register_mem(mca_btl_base_module_t *module, endpoint_t *endpoin
 static int deregister_mem(mca_btl_base_module_t *module, handle_t *handle)
 {
     (void)module;
-    if (handle != (handle_t *)&local_only)
+    if (handle != (handle_t *)&put_source && handle != (handle_t *)&get_landing)
         vbuf_conceal(btl_vbuf.context, (struct vbuf_ticket *)handle);
     return OPAL_SUCCESS;
 }
@@ -61,8 +71,11 @@ static void done(struct vbuf_transfer *transfer)
     struct operation *operation = VBUF_OWNER(transfer, struct operation, transfer);
     const struct completion *completion = &operation->completion;
     int status = OPAL_SUCCESS;
-    if (transfer->verb == VBUF_GET && transfer->local != operation->local && transfer->size)
-        status = btl_vbuf_gpu_copy(operation->local, transfer->local, transfer->size);
+    if (operation->staged) {
+        staged_bytes -= operation->staged;
+        if (operation->is_get)
+            status = btl_vbuf_gpu_copy(operation->local, transfer->local, operation->staged);
+    }
     if (completion->callback)
         completion->callback(&btl_vbuf_module, (endpoint_t *)transfer->peer, operation->local,
                              completion->local_handle, completion->context, completion->data,
@@ -70,17 +83,32 @@ static void done(struct vbuf_transfer *transfer)
     free(operation);
 }
 
+/* osc/rdma makes progress and asks again. ob1 has a refused get copied, and mishandles a put. */
+static bool must_refuse(struct vbuf_peer *peer, const handle_t *local_handle, enum vbuf_verb verb,
+                        bool on_gpu)
+{
+    if (local_handle == (handle_t *)&put_source)
+        return false;
+    if (local_handle == (handle_t *)&get_landing)
+        return vbuf_has_too_many_gets(peer->context);
+    return vbuf_one_sided_must_wait(peer, verb, on_gpu && staged_bytes > MOST_STAGED);
+}
+
 /* Always calls back later: ob1 misreads an operation that is finished on return. */
 static int start(endpoint_t *endpoint, const handle_t *remote_handle,
                  const struct vbuf_transfer *wanted, struct completion completion)
 {
     bool on_gpu = wanted->size && btl_vbuf_on_gpu(wanted->local);
-    struct operation *operation =
-        malloc(sizeof *operation + (on_gpu ? wanted->size : sizeof(uint64_t)));
+    size_t staged = on_gpu ? wanted->size : 0;
+    btl_vbuf_follow_thread_level(btl_vbuf.context);
+    if (must_refuse(btl_vbuf_peer(endpoint), completion.local_handle, wanted->verb, on_gpu))
+        return OPAL_ERR_OUT_OF_RESOURCE;
+    struct operation *operation = malloc(sizeof *operation + vbuf_max(staged, sizeof(uint64_t)));
     if (!operation)
         return OPAL_ERR_OUT_OF_RESOURCE;
     struct vbuf_transfer *transfer = &operation->transfer;
-    *operation = (struct operation){*wanted, completion, wanted->local};
+    *operation =
+        (struct operation){*wanted, completion, wanted->local, staged, wanted->verb == VBUF_GET};
     transfer->done = done;
     if (on_gpu || !wanted->local)
         transfer->local = operation->staging;
@@ -94,8 +122,9 @@ static int start(endpoint_t *endpoint, const handle_t *remote_handle,
         free(operation);
         return OPAL_ERROR;
     }
+    if (staged)
+        staged_bytes += staged;
 
-    btl_vbuf_follow_thread_level(btl_vbuf.context);
     if (remote_handle) {
         memcpy(&transfer->ticket, remote_handle, sizeof transfer->ticket);
     } else {

@@ -4,20 +4,31 @@
 #include "core/ring.h"
 #include "mca/gpu.h"
 
-enum { OB1_FRAGMENT_TAG = MCA_BTL_TAG_PML + 6 }; /* a later part of a copied message */
+enum {
+    OB1_MATCH_TAG = MCA_BTL_TAG_PML + 1,    /* an eager message */
+    OB1_FRAGMENT_TAG = MCA_BTL_TAG_PML + 6, /* a later part of a copied message */
+};
 
 static struct vbuf_buffer *buffer_of(mca_btl_base_descriptor_t *descriptor)
 {
     return VBUF_OWNER(descriptor, struct vbuf_buffer, extra);
 }
 
-mca_btl_base_descriptor_t *btl_vbuf_alloc(mca_btl_base_module_t *module,
-                                          struct mca_btl_base_endpoint_t *endpoint, uint8_t order,
-                                          size_t size, uint32_t flags)
+/*
+ * ob1 retries a refused message in every progress call, but an ACK, FIN or request for a put only
+ * when something completes. Fragments and emulated one-sided operations have no priority flag.
+ */
+static enum vbuf_priority priority_of(uint32_t flags)
 {
-    (void)module, (void)order;
-    btl_vbuf_follow_thread_level(btl_vbuf.context);
-    struct vbuf_buffer *buffer = vbuf_buffer_take(btl_vbuf_peer(endpoint), size);
+    if (!(flags & MCA_BTL_DES_FLAGS_PRIORITY))
+        return VBUF_PRIORITY_BULK;
+    return flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK ? VBUF_PRIORITY_ANSWER : VBUF_PRIORITY_MESSAGE;
+}
+
+static mca_btl_base_descriptor_t *take_descriptor(struct vbuf_peer *peer, size_t size,
+                                                  uint32_t flags, enum vbuf_priority priority)
+{
+    struct vbuf_buffer *buffer = vbuf_buffer_try_take(peer, size, priority);
     if (!buffer)
         return NULL;
     struct btl_vbuf_descriptor *descriptor = (struct btl_vbuf_descriptor *)buffer->extra;
@@ -28,6 +39,15 @@ mca_btl_base_descriptor_t *btl_vbuf_alloc(mca_btl_base_module_t *module,
     descriptor->base.des_flags = flags;
     descriptor->base.order = MCA_BTL_NO_ORDER;
     return &descriptor->base;
+}
+
+mca_btl_base_descriptor_t *btl_vbuf_alloc(mca_btl_base_module_t *module,
+                                          struct mca_btl_base_endpoint_t *endpoint, uint8_t order,
+                                          size_t size, uint32_t flags)
+{
+    (void)module, (void)order;
+    btl_vbuf_follow_thread_level(btl_vbuf.context);
+    return take_descriptor(btl_vbuf_peer(endpoint), size, flags, priority_of(flags));
 }
 
 int btl_vbuf_free(mca_btl_base_module_t *module, mca_btl_base_descriptor_t *descriptor)
@@ -126,8 +146,8 @@ send_by_any_route(struct vbuf_peer *peer, opal_convertor_t *convertor, const voi
         return OPAL_SUCCESS;
     /* ob1 does not fall back to btl_alloc. */
     if (descriptor)
-        *descriptor = btl_vbuf_alloc(&btl_vbuf_module, (struct mca_btl_base_endpoint_t *)peer,
-                                     MCA_BTL_NO_ORDER, size, flags);
+        *descriptor = take_descriptor(
+            peer, size, flags, tag == OB1_MATCH_TAG ? VBUF_PRIORITY_MESSAGE : VBUF_PRIORITY_ANSWER);
     return OPAL_ERR_OUT_OF_RESOURCE;
 }
 
