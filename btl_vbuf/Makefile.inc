@@ -2,6 +2,8 @@
 noinst_LTLIBRARIES = libvbuf.la
 libvbuf_la_SOURCES = \
     btl_vbuf/base/budget.h \
+    btl_vbuf/base/clock.c \
+    btl_vbuf/base/clock.h \
     btl_vbuf/base/common.h \
     btl_vbuf/base/config.c \
     btl_vbuf/base/config.h \
@@ -39,6 +41,7 @@ libvbuf_la_SOURCES = \
     btl_vbuf/core/send.c \
     btl_vbuf/core/served.c \
     btl_vbuf/core/service.c \
+    btl_vbuf/core/stall.c \
     btl_vbuf/core/status.c \
     btl_vbuf/core/status.h \
     btl_vbuf/core/transfer.c \

@@ -5,7 +5,7 @@ DEFAULT_SUITES=(asan tsan fuzz ctl bench docs shm ompi5-shm ompi5-ctl)
 LAB_SUITES=(rxe siw ompi5-rxe)
 
 # These change nothing on the nodes, so they may also run on real hosts.
-verbs_core='messages one_sided first_contact threads'
+verbs_core='messages queues one_sided first_contact threads'
 verbs_more='remap remap_can_fail remap_with_ucx remap_unwatched finalize_unconnected all_to_all_first
     mixed_links memlock_1024 memlock_8192 memlock_of_receiver memlock_too_low window_unpinnable
     budget pinned_footprint netpipe hpcc'
@@ -16,7 +16,7 @@ verbs_slow='no_rings one_sided_edges one_sided_by_messages memlock_of_sender mix
 fabric_faults='node_without_device ipv6 peer_stopped rail_dead_from_start no_rail_returns faults
     link_flap'
 
-shm_any_version='messages no_rings finalize_unconnected first_contact all_to_all_first one_sided
+shm_any_version='messages queues no_rings finalize_unconnected first_contact all_to_all_first one_sided
     threads spawn connect remap pool_shrinks parameters_explained linkage only_when_named
     no_link_falls_back no_link_is_an_error beside_tcp beside_vader other_wire_version
     user_namespaces containers'
@@ -34,7 +34,7 @@ declare -A TESTS=(
     [bench]='commands'
     [docs]='pages'
     [shm]="$shm_any_version beyond_4_gib attach_forbidden single_copy_off advice shared_footprint
-        dev_shm_full short_of_descriptors killed_with_child killed_job_leaves_nothing peer_killed
+        dev_shm_full regions_move short_of_descriptors killed_with_child killed_job_leaves_nothing peer_killed
         bad_parameters untidy_parameters rank_without_vbuf hpcc netpipe blacs_c blacs_fortran
         scalapack_lu one_sided_by_messages"
     [rxe]="$verbs_core $verbs_more vbufctl rail_lost"

@@ -23,6 +23,8 @@ enum vbuf_route {
     X(heap_buffers, "Sends that were given heap memory instead of a pool buffer")         \
     X(credit_stalls, "Times that a port had to start queueing")                           \
     X(refused_sends, "Times that Open MPI had to hold a send, since too much was queued") \
+    X(wakeups_sent, "Times that this rank waited on a peer and woke its service thread")  \
+    X(service_runs, "Times that the service thread has run")                              \
     X(atomics, "Atomic operations started")                                               \
     X(atomics_served, "Atomic operations applied to this rank's memory")                  \
     X(reconnections, "Connections made again after a break")                              \

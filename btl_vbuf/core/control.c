@@ -59,7 +59,7 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
         [VBUF_TAG_RING_GRANT] = sizeof head.terms, [VBUF_TAG_ATOMIC] = sizeof head.request,
         [VBUF_TAG_FETCH] = sizeof head.request,    [VBUF_TAG_ANSWER] = sizeof head.answer,
         [VBUF_TAG_GOODBYE] = sizeof head.position, [VBUF_TAG_STORE] = sizeof head.stretch,
-        [VBUF_TAG_FETCHED] = sizeof head.stretch,
+        [VBUF_TAG_FETCHED] = sizeof head.stretch,  [VBUF_TAG_WAKE] = 0,
     };
     if (tag >= VBUF_COUNT(head_sizes) || size < head_sizes[tag] || peer->gone)
         return peer->gone;
@@ -86,6 +86,9 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
         return vbuf_served_store(peer, &head.stretch, bytes, size);
     case VBUF_TAG_FETCHED:
         return vbuf_served_fetched(peer, &head.stretch, bytes, size);
+    case VBUF_TAG_WAKE:
+        peer->context->summoned = true;
+        return true;
     }
     return false;
 }

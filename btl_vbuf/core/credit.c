@@ -2,7 +2,7 @@
  * Credit is also the acknowledgement. It rides in record headers, and otherwise is written into
  * the peer's mailbox, which takes no receive buffer and so can never be blocked by data.
  */
-#include "core/engine.h"
+#include "core/progress.h"
 
 static uint64_t mailbox_check(uint64_t data, uint64_t control)
 {
@@ -27,7 +27,7 @@ void vbuf_credit_pay(struct vbuf_peer *peer)
     in->control_told = in->control;
     peer->conn.link->ops->post_credit(&peer->conn, in->credit, in->control,
                                       mailbox_check(in->credit, in->control));
-    if (!peer->conn.room)
+    if (peer->conn.room < 2)
         peer->out.limit = 0;
 }
 
@@ -65,4 +65,5 @@ void vbuf_credit_noticed(struct vbuf_conn *conn, uint32_t position)
         in->untold_notices = 0;
         vbuf_credit_promptly(peer, in->announced);
     }
+    vbuf_ring_poll(peer);
 }

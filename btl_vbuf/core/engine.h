@@ -2,6 +2,7 @@
 #ifndef VBUF_ENGINE_H
 #define VBUF_ENGINE_H
 
+#include "base/clock.h"
 #include "base/handles.h"
 #include "core/cache.h"
 #include "core/lock.h"
@@ -15,6 +16,12 @@ struct vbuf_port {
     enum vbuf_port_id id;
     struct vbuf_list outbox; /* buffers that wait for credit */
     struct vbuf_list ready;  /* on the context's list while it has work */
+};
+
+/* Times a wait on the peer, which ends when `mark` changes. */
+struct vbuf_wait {
+    uint64_t mark, since_us;
+    bool has_woken;
 };
 
 /*
@@ -37,6 +44,8 @@ struct vbuf_outgoing {
     uint32_t asked;       /* the size of ring that we await, or 0 */
     unsigned unposted_flags;
     uint32_t notice_window, notices;
+    uint64_t stall_told_at;                 /* the end of our last record with VBUF_MAY_STALL */
+    struct vbuf_wait wait;                  /* for credit */
     uint64_t notice_ends[VBUF_MAX_NOTICES]; /* a notice's credit returns with its data's */
 };
 
@@ -44,16 +53,18 @@ struct vbuf_incoming {
     uint64_t position;
     char *ring;
     uint32_t mask, largest;
-    uint64_t credit_due;  /* before this position there is no need to look at credit */
-    uint32_t streak_left; /* see VBUF_SHORT_STREAK */
-    bool withheld;        /* credit lags behind the position: see vbuf_credit_recount */
-    bool owed;            /* the peer needs to hear of our credit now */
-    uint64_t credit;      /* the position that we can acknowledge */
-    uint64_t told;        /* the position that we have acknowledged */
-    uint64_t mark;        /* acknowledge at once on reaching this */
-    uint64_t announced;   /* ring records before this position are known to be whole */
+    uint64_t credit_due; /* before this position there is no need to look at credit */
+    bool is_busy;        /* the last progress call found a record in the ring */
+    bool withheld;       /* credit lags behind the position: see vbuf_credit_recount */
+    bool owed;           /* the peer needs to hear of our credit now */
+    uint64_t credit;     /* the position that we can acknowledge */
+    uint64_t told;       /* the position that we have acknowledged */
+    uint64_t mark;       /* acknowledge at once on reaching this */
+    uint64_t announced;  /* ring records before this position are known to be whole */
     uint64_t control, control_told;
     uint32_t notice_window, untold_notices;
+    uint64_t stalls_at;    /* the end of its last record with VBUF_MAY_STALL, or 0 */
+    struct vbuf_wait wait; /* for what follows that */
     size_t parked_bytes;
     struct vbuf_list pulls; /* that have not landed, in stream order */
     struct vbuf_block block;
@@ -128,6 +139,8 @@ struct vbuf_context {
     struct vbuf_callbacks callbacks;
     struct vbuf_counters *counters;
 
+    bool output_moved;         /* in this round */
+    uint64_t blocked_at_us;    /* when the program last left a progress call with output queued */
     pthread_t progress_thread; /* the one that is `progressing`, unless the lock is biased */
     struct vbuf_backlog backlog;
     size_t parked_bytes;
@@ -147,6 +160,9 @@ struct vbuf_context {
     _Atomic bool service_stopping;
     uint64_t last_service_at, last_poll_at, next_tidy_at;
     unsigned service_patience;
+    bool service_is_near; /* it comes within a few milliseconds without being woken */
+    bool summoned;        /* the program is known to have left work behind */
+    bool reminded;        /* it may have */
     int status_fd;
     uint64_t status_generation;
 
@@ -276,6 +292,15 @@ static inline void vbuf_credit_promptly(struct vbuf_peer *peer, uint64_t positio
     peer->in.credit_due = 0;
 }
 
+/* stall.c */
+/* Output has been queued for the peer. */
+void vbuf_stall_begin(struct vbuf_peer *peer);
+/* The record at the present position, of that span, says VBUF_MAY_STALL. */
+void vbuf_stall_expect(struct vbuf_peer *peer, uint64_t span);
+bool vbuf_peer_may_be_stalled(const struct vbuf_peer *peer);
+/* After the ready ports have had their turn. */
+void vbuf_stalls_watch(struct vbuf_context *context);
+
 /* grant.c */
 void vbuf_ring_ask(struct vbuf_peer *peer);
 bool vbuf_ring_asked(struct vbuf_peer *peer, const struct vbuf_ring_terms *terms);
@@ -312,7 +337,8 @@ void *vbuf_region_reach(struct vbuf_peer *peer, uint32_t region, uint64_t addres
                         enum vbuf_access access);
 void vbuf_regions_destroy(struct vbuf_context *context);
 
-/* progress.c, for the service thread */
+/* progress.c */
+bool vbuf_port_has_output(const struct vbuf_peer *peer, const struct vbuf_port *port);
 /* Parks what is left in the ring of a peer that is about to be closed. */
 void vbuf_ring_drain(struct vbuf_peer *peer);
 /* One round of all traffic that needs no callback. */
@@ -322,7 +348,8 @@ int vbuf_progress_quietly(struct vbuf_context *context);
 bool vbuf_service_prepare(struct vbuf_context *context);
 bool vbuf_service_start(struct vbuf_context *context);
 void vbuf_service_stop(struct vbuf_context *context);
-uint64_t vbuf_clock_ms(void);
+/* Has it look soon at `summoned` and `reminded`. */
+void vbuf_service_call(struct vbuf_context *context);
 void vbuf_status_publish(struct vbuf_context *context);
 
 #endif

@@ -81,7 +81,6 @@ static bool grant(struct vbuf_peer *peer, const struct vbuf_ring_terms *asked)
     in->ring = in->block.base;
     in->mask = asked->size - 1;
     in->largest = asked->largest;
-    in->streak_left = 1;
     context->rings[rings] = peer;
     context->counters->rings++;
     return true;

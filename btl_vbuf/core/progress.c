@@ -1,7 +1,10 @@
 /* One round of work: the links, the rings, the ports that are ready, and the callbacks. */
 #include "core/progress.h"
 
-enum { RING_BATCH = 32 };
+enum {
+    RING_BATCH = 32,
+    MOST_ROUNDS = 4096, /* in one call, so that it returns while other threads keep adding work */
+};
 
 static bool take_record(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word)
 {
@@ -9,10 +12,13 @@ static bool take_record(struct vbuf_peer *peer, struct vbuf_header *header, uint
     if (!peer->mapped &&
         !vbuf_credit_accept(&peer->out.acknowledged, peer->out.position, header->credit))
         return false;
-    if (context->serving || !vbuf_ring_is_usual(peer, word))
+    if (context->serving || !vbuf_ring_is_usual(peer, word)) {
+        if (word & VBUF_MAY_STALL)
+            vbuf_stall_expect(peer, vbuf_ring_span(peer, vbuf_word_size(word)));
         return vbuf_word_size(word) <= peer->in.largest &&
                vbuf_word_port(word) != VBUF_PORT_CONTROL &&
                vbuf_record_arrived(peer, word, (char *)(header + 1));
+    }
     peer->ports[VBUF_PORT_MESSAGE].arrived++;
     vbuf_deliver(peer, vbuf_word_tag(word), (char *)(header + 1), vbuf_word_size(word));
     return true;
@@ -61,18 +67,38 @@ int vbuf_ring_poll(struct vbuf_peer *peer)
         vbuf_ring_pass(in, peer->mapped, header,
                        in->position + vbuf_ring_span(peer, vbuf_word_size(word)));
     }
-    in->streak_left = taken > 1 ? 1 : VBUF_LONG_STREAK;
+    in->is_busy = taken > 0;
     if (taken)
         vbuf_credit_earn(peer, in->mask / 4);
     return taken;
 }
 
-static int poll_arrivals(struct vbuf_context *context)
+static int poll_rings(struct vbuf_context *context)
 {
-    int events = vbuf_link_poll(context, VBUF_SHM) + vbuf_link_poll(context, VBUF_VERBS);
+    int events = 0;
     for (struct vbuf_peer **peer = context->rings; *peer; peer++)
         events += vbuf_ring_poll(*peer);
     return events;
+}
+
+static int poll_links(struct vbuf_context *context)
+{
+    return vbuf_link_poll(context, VBUF_SHM) + vbuf_link_poll(context, VBUF_VERBS);
+}
+
+/* Rings first, so that a link sees all the transfers that their messages start. */
+static int poll_arrivals(struct vbuf_context *context)
+{
+    int events = poll_rings(context);
+    return events + poll_links(context);
+}
+
+bool vbuf_port_has_output(const struct vbuf_peer *peer, const struct vbuf_port *port)
+{
+    return !vbuf_list_empty(&port->outbox) ||
+           (port->id == VBUF_PORT_COPY &&
+            (!vbuf_list_empty(&peer->pulls) || !vbuf_list_empty(&peer->transfers) ||
+             !vbuf_list_empty(&peer->atomics) || !vbuf_list_empty(&peer->streams)));
 }
 
 /* While the connection is down only deliveries count: `up` schedules all ports again. */
@@ -82,12 +108,9 @@ static bool has_work(const struct vbuf_peer *peer, const struct vbuf_port *port)
         return true;
     if (!peer->up && !peer->self)
         return false;
-    if (!vbuf_list_empty(&port->outbox))
-        return true;
-    if (port->id == VBUF_PORT_COPY)
-        return !vbuf_list_empty(&peer->pulls) || !vbuf_list_empty(&peer->transfers) ||
-               !vbuf_list_empty(&peer->atomics) || !vbuf_list_empty(&peer->streams);
-    return port->id == VBUF_PORT_CONTROL && (peer->in.owed || !vbuf_list_empty(&peer->loans));
+    return vbuf_port_has_output(peer, port) ||
+           (port->id == VBUF_PORT_CONTROL &&
+            (peer->in.owed || !vbuf_list_empty(&peer->loans) || vbuf_peer_may_be_stalled(peer)));
 }
 
 static int serve_port(struct vbuf_peer *peer, struct vbuf_port *port)
@@ -100,10 +123,12 @@ static int serve_port(struct vbuf_peer *peer, struct vbuf_port *port)
         events += vbuf_loans_collect(peer);
     /* Credit comes first, so that data which fills the send queue cannot starve it. */
     vbuf_credit_pay(peer);
+    uint64_t position = peer->out.position;
     if (!vbuf_list_empty(&port->outbox))
         events += vbuf_outbox_drain(peer, port);
     if (port->id == VBUF_PORT_COPY)
         events += vbuf_streams_advance(peer) + vbuf_transfers_advance(peer);
+    peer->context->output_moved |= position != peer->out.position;
     vbuf_goodbye_when_drained(peer);
     return events;
 }
@@ -174,11 +199,29 @@ static int run_callbacks(struct vbuf_context *context)
     return events;
 }
 
+/* Whether another round would get further without waiting for anybody. */
+static bool can_go_on(const struct vbuf_context *context)
+{
+    for (struct vbuf_link *const *link = context->links; *link; link++)
+        if ((*link)->has_more)
+            return true;
+    return context->output_moved && !vbuf_list_empty(&context->ready);
+}
+
+/* A round gives each port and each peer one turn, so a large transfer holds up no other. */
 int vbuf_chores_do(struct vbuf_context *context)
 {
-    context->chores = false;
-    int events = serve_ready_ports(context);
-    return events + run_callbacks(context);
+    int events = 0;
+    for (int rounds = MOST_ROUNDS;;) {
+        context->chores = context->output_moved = false;
+        events += serve_ready_ports(context);
+        events += run_callbacks(context);
+        if (!can_go_on(context) || !--rounds)
+            break;
+        events += poll_arrivals(context);
+    }
+    vbuf_stalls_watch(context);
+    return events;
 }
 
 int vbuf_progress_quietly(struct vbuf_context *context)
@@ -186,6 +229,7 @@ int vbuf_progress_quietly(struct vbuf_context *context)
     context->serving = true;
     int events = poll_arrivals(context);
     events += serve_ready_ports(context);
+    vbuf_stalls_watch(context);
     context->serving = false;
     return events;
 }

@@ -7,12 +7,7 @@
 
 #include "core/ring.h"
 
-/*
- * Looking past a record means fetching a line from the sender's cache, which would delay the
- * program's answer. So a ring gives up one record a call, and a batch only when calls in a row find
- * one. After a batch that found no more, it takes a long streak to try again.
- */
-enum { VBUF_SHORT_STREAK = 2, VBUF_LONG_STREAK = 32, VBUF_LINK_TURN = 16 };
+enum { VBUF_LINK_TURN = 4 };
 
 /* The rest of a call that could not take the lock the quick way. */
 int vbuf_progress_slowly(struct vbuf_context *context);
@@ -25,7 +20,10 @@ VBUF_INLINE int vbuf_link_poll(struct vbuf_context *context, enum vbuf_medium me
     if (!atomic_load_explicit(context->bells[medium], memory_order_relaxed))
         return 0;
     struct vbuf_link *link = context->media[medium].link;
-    return link->ops->poll(link, context->serving);
+    int events = link->ops->poll(link, context->serving);
+    if (events && link->has_more)
+        context->chores = true;
+    return events;
 }
 
 VBUF_INLINE struct vbuf_header *vbuf_ring_next(const struct vbuf_incoming *in)
@@ -71,7 +69,7 @@ VBUF_INLINE int vbuf_ring_take(struct vbuf_peer *peer, bool mapped, struct vbuf_
                                uint64_t word, vbuf_receive_fn *receive, void *user)
 {
     struct vbuf_incoming *in = &peer->in;
-    if (VBUF_UNLIKELY(!--in->streak_left || !vbuf_ring_is_usual(peer, word) ||
+    if (VBUF_UNLIKELY(!vbuf_ring_is_usual(peer, word) ||
                       (!mapped && !vbuf_credit_accept(&peer->out.acknowledged, peer->out.position,
                                                       header->credit))))
         return vbuf_ring_poll(peer);
@@ -80,6 +78,13 @@ VBUF_INLINE int vbuf_ring_take(struct vbuf_peer *peer, bool mapped, struct vbuf_
     vbuf_ring_pass(in, mapped, header, in->position + vbuf_ring_span(peer, vbuf_word_size(word)));
     if (!mapped || VBUF_UNLIKELY(in->position >= in->credit_due))
         vbuf_credit_earn(peer, in->mask / 4);
+    /*
+     * Looking past a record means fetching a line from the sender's cache, which would delay the
+     * program's answer. So we do that only when the last call found a record too.
+     */
+    if (in->is_busy && atomic_load_explicit(&vbuf_ring_next(in)->word, memory_order_relaxed))
+        return 1 + vbuf_ring_poll(peer);
+    in->is_busy = true;
     return 1;
 }
 
@@ -91,7 +96,7 @@ VBUF_INLINE int vbuf_ring_poll_once(struct vbuf_peer *peer, vbuf_receive_fn *rec
         return vbuf_ring_take(peer, true, header, word, receive, user);
     if (word && vbuf_ring_landed(&peer->in, header, word))
         return vbuf_ring_take(peer, false, header, word, receive, user);
-    peer->in.streak_left = VBUF_SHORT_STREAK;
+    peer->in.is_busy = false;
     return 0;
 }
 
@@ -112,8 +117,8 @@ VBUF_INLINE int vbuf_progress_with(struct vbuf_context *context, vbuf_receive_fn
     int events = 0;
     for (struct vbuf_peer **peer = context->rings; *peer; peer++)
         events += vbuf_ring_poll_once(*peer, receive, user);
-    /* With a message delivered the program comes first. The links get a turn now and then. */
-    if (!events || VBUF_UNLIKELY(!(++context->busy_calls % VBUF_LINK_TURN)))
+    /* With a lone message delivered the program comes first. The links get every fourth turn. */
+    if (events != 1 || VBUF_UNLIKELY(!(++context->busy_calls % VBUF_LINK_TURN)))
         events += vbuf_link_poll(context, VBUF_SHM) + vbuf_link_poll(context, VBUF_VERBS);
     if (VBUF_UNLIKELY(context->chores))
         events += vbuf_chores_do(context);

@@ -228,6 +228,8 @@ static bool take_slot(struct vbuf_peer *peer, struct vbuf_header *header, size_t
     /* Counted first, so that the answer to a control record acknowledges it. */
     bool control = vbuf_word_port(word) == VBUF_PORT_CONTROL;
     in->control += control;
+    if (word & VBUF_MAY_STALL)
+        vbuf_stall_expect(peer, VBUF_LINE);
     if (!vbuf_record_arrived(peer, word, (char *)(header + 1)))
         return false;
     if (!control) {

@@ -26,15 +26,39 @@ static uint64_t ring_limit(const struct vbuf_outgoing *out)
     return out->acknowledged + out->mask + 1 - VBUF_RING_MARGIN;
 }
 
-static bool may_notify(const struct vbuf_outgoing *out)
+/* Whether there is room, and in a ring credit for notices, for that many frames. */
+static bool may_start_frames(const struct vbuf_peer *peer, uint32_t count)
 {
-    return out->notice_ends[(out->notices - out->notice_window) % VBUF_MAX_NOTICES] <=
-           out->acknowledged;
+    const struct vbuf_outgoing *out = &peer->out;
+    return peer->conn.room >= count &&
+           (peer->mapped ||
+            out->notice_ends[(out->notices + count - 1 - out->notice_window) % VBUF_MAX_NOTICES] <=
+                out->acknowledged);
 }
 
-static bool may_start_frame(const struct vbuf_peer *peer)
+/* Up to here a ring record leaves room for one of any size. */
+static uint64_t easy_limit(const struct vbuf_peer *peer)
 {
-    return peer->conn.room && (peer->mapped || may_notify(&peer->out));
+    return ring_limit(&peer->out) - vbuf_ring_span(peer, peer->out.largest);
+}
+
+static bool leaves_room(const struct vbuf_peer *peer, size_t size)
+{
+    const struct vbuf_outgoing *out = &peer->out;
+    if (!out->ring)
+        return peer->conn.room > 1 &&
+               out->position - out->acknowledged < (VBUF_DATA_SLOTS - 1) * VBUF_LINE;
+    return out->position + vbuf_ring_span(peer, size) <= easy_limit(peer) &&
+           may_start_frames(peer, 2);
+}
+
+/* Whether we may have to stop after a data record of this size. */
+static bool may_stall_after(struct vbuf_peer *peer, size_t size)
+{
+    if (leaves_room(peer, size))
+        return false;
+    vbuf_credit_read_mailbox(peer);
+    return !leaves_room(peer, size);
 }
 
 static bool same_lap(const struct vbuf_outgoing *out, uint64_t a, uint64_t b)
@@ -47,7 +71,7 @@ static void post_with_notice(struct vbuf_peer *peer, uint64_t from, uint64_t to,
     struct vbuf_outgoing *out = &peer->out;
     out->notice_ends[out->notices++ % VBUF_MAX_NOTICES] = to;
     peer->conn.link->ops->post_ring(&peer->conn, from & out->mask, to - from, (uint32_t)to, flags);
-    if (!may_start_frame(peer))
+    if (!may_start_frames(peer, 2))
         out->limit = 0;
 }
 
@@ -87,7 +111,7 @@ static struct vbuf_header *place_in_ring(struct vbuf_peer *peer, size_t size)
     /* A frame is one stretch of the mirror. */
     if (!same_lap(out, out->posted, out->position))
         vbuf_records_flush(peer);
-    return may_start_frame(peer) ? vbuf_ring_header(out, out->position) : NULL;
+    return may_start_frames(peer, 1) ? vbuf_ring_header(out, out->position) : NULL;
 }
 
 char *vbuf_record_place(struct vbuf_peer *peer, enum vbuf_port_id port, size_t size)
@@ -118,7 +142,7 @@ static void post_slot(struct vbuf_peer *peer, unsigned slot)
     }
     peer->conn.link->ops->post_slot(&peer->conn, slot, VBUF_HEADER + vbuf_word_size(word),
                                     urgency(vbuf_word_port(word)));
-    if (!peer->conn.room)
+    if (peer->conn.room < 2)
         peer->out.limit = 0;
 }
 
@@ -127,6 +151,10 @@ void vbuf_record_seal(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_
 {
     struct vbuf_outgoing *out = &peer->out;
     uint64_t word = vbuf_word(kind, port, peer->ports[port].sent++, tag, size);
+    if (port != VBUF_PORT_CONTROL && may_stall_after(peer, size)) {
+        word |= VBUF_MAY_STALL;
+        out->stall_told_at = out->position + (out->ring ? vbuf_ring_span(peer, size) : VBUF_LINE);
+    }
     if (port == VBUF_PORT_CONTROL || !out->ring) {
         unsigned slot =
             port == VBUF_PORT_CONTROL ? control_slot(out->control++) : data_slot(out->position);
@@ -156,8 +184,9 @@ char *vbuf_claim(struct vbuf_peer *peer, size_t size)
         vbuf_credit_read_mailbox(peer);
         payload = vbuf_record_place(peer, VBUF_PORT_MESSAGE, size);
     }
-    if (payload && peer->out.ring)
-        peer->out.limit = ring_limit(&peer->out);
+    /* The quick way never says VBUF_MAY_STALL, so it ends before that is called for. */
+    if (payload && peer->out.ring && may_start_frames(peer, 2))
+        peer->out.limit = easy_limit(peer);
     return payload;
 }
 

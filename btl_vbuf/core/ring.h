@@ -96,7 +96,7 @@ VBUF_INLINE void vbuf_mirror_post_proven(struct vbuf_peer *peer, struct vbuf_hea
     _Atomic uint64_t *end = vbuf_ring_proof(header, word, position, &proof);
     atomic_store_explicit(end, proof, memory_order_relaxed);
     peer->out.posted = peer->out.position;
-    if (peer->conn.room == 1)
+    if (peer->conn.room <= 2)
         peer->out.limit = 0;
     peer->conn.link->ops->post_quietly(&peer->conn, (char *)header,
                                        (char *)(end + 1) - (char *)header);

@@ -205,6 +205,7 @@ static void enqueue(struct vbuf_peer *peer, struct vbuf_port *port, struct vbuf_
     if (port->id == VBUF_PORT_MESSAGE)
         peer->out.limit = 0;
     vbuf_schedule(peer, port->id);
+    vbuf_stall_begin(peer);
     vbuf_peer_contact(peer);
 }
 
@@ -241,7 +242,8 @@ bool vbuf_send(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag,
 
 static void fill(char *to, const void *head, size_t head_size, const void *body, size_t body_size)
 {
-    memcpy(to, head, head_size);
+    if (head_size)
+        memcpy(to, head, head_size);
     if (body_size)
         memcpy(to + head_size, body, body_size);
 }

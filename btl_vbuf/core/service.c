@@ -7,25 +7,19 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <time.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum {
     TICK_MS = 100,
     TIDY_MS = 1000,
-    HUSH_MS = 4, /* without wake-ups, after one that the program was about to make needless */
+    HUSH_MS = 2, /* without wake-ups, after one that the program was about to make needless */
     LONGEST_STEP = 500, /* ms beyond a sleep that count: time while we are stopped does not */
     RETRY_US = 100,
+    SLICE_NS = 100000,
     ROUNDS_BESIDE_PROGRAM = 2,
     ROUNDS_ALONE = 64,
 };
-
-uint64_t vbuf_clock_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
 
 static int stand_in(struct vbuf_context *context, int rounds)
 {
@@ -57,44 +51,64 @@ static void tidy(struct vbuf_context *context)
         vbuf_status_publish(context);
 }
 
-/* Credit and completions wake nobody, so while work waits for them we look, ever less often. */
-static unsigned patience(struct vbuf_context *context, bool program_polls, int events)
+/* A wake-up can be crowded out, so while work waits we also look by ourselves, ever less often. */
+static unsigned patience(struct vbuf_context *context, bool alone, int events)
 {
-    if (program_polls || events)
+    if (!alone || events)
         context->service_patience = 0;
     else
         context->service_patience = vbuf_min(2 * context->service_patience + 1, TICK_MS);
-    if (program_polls)
-        return TICK_MS;
+    if (!alone)
+        return context->reminded ? HUSH_MS : TICK_MS;
     return events || !vbuf_list_empty(&context->ready) ? context->service_patience : TICK_MS;
+}
+
+static bool take(bool *flag)
+{
+    bool was_set = *flag;
+    *flag = false;
+    return was_set;
 }
 
 static unsigned serve(struct vbuf_context *context, uint64_t now)
 {
-    bool program_polls = context->polled;
+    bool program_polls = take(&context->polled);
     bool hush = program_polls && now - context->last_service_at < HUSH_MS;
-    int rounds = program_polls ? ROUNDS_BESIDE_PROGRAM : ROUNDS_ALONE;
-    context->polled = false;
+    bool was_reminded = take(&context->reminded);
+    context->counters->service_runs++;
+    context->service_is_near = true;
     context->host.now = context->last_service_at = now;
     if (program_polls)
         context->last_poll_at = now;
 
     /* What has arrived counts before a link judges a connection closed or silent. */
-    int events = stand_in(context, rounds);
-    unsigned due = hush ? HUSH_MS : VBUF_NEVER;
+    int events = stand_in(context, ROUNDS_BESIDE_PROGRAM);
+    bool alone = take(&context->summoned) || !program_polls;
+    bool awaits_completions = alone && (events || !vbuf_list_empty(&context->ready));
+    unsigned due = hush || (was_reminded && !alone) ? HUSH_MS : VBUF_NEVER;
     for (struct vbuf_link **link = context->links; *link; link++) {
         due = vbuf_min(due, (*link)->ops->service(*link));
         if (!hush)
-            (*link)->ops->arm(*link);
+            (*link)->ops->arm(*link, awaits_completions);
     }
-    events += stand_in(context, rounds);
+    events += stand_in(context, alone ? ROUNDS_ALONE : ROUNDS_BESIDE_PROGRAM);
 
     if (context->peers_to_close)
         close_failed_peers(context);
     vbuf_caches_refresh(&context->caches);
     if (now >= context->next_tidy_at)
         tidy(context);
-    return vbuf_min(due, patience(context, program_polls, events));
+    due = context->summoned ? 0 : vbuf_min(due, patience(context, alone, events));
+    context->service_is_near = due <= HUSH_MS;
+    context->reminded = context->reminded && context->service_is_near;
+    return due;
+}
+
+void vbuf_service_call(struct vbuf_context *context)
+{
+    if (!context->service_is_near)
+        vbuf_link_wake(&context->host);
+    context->service_is_near = true;
 }
 
 unsigned vbuf_service(struct vbuf_context *context, uint64_t now_ms)
@@ -106,9 +120,30 @@ unsigned vbuf_service(struct vbuf_context *context, uint64_t now_ms)
     return due;
 }
 
+/*
+ * We share a core with a program that computes. From Linux 6.12 a thread with a shorter slice runs
+ * as soon as it wakes; earlier kernels ignore the request.
+ */
+static void ask_for_short_slices(void)
+{
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } attributes;
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
+        attributes.policy != SCHED_OTHER)
+        return;
+    attributes.runtime = SLICE_NS;
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
 static void *run(void *argument)
 {
     struct vbuf_context *context = argument;
+    ask_for_short_slices();
     uint64_t now = 0, clock = vbuf_clock_ms();
     for (unsigned due = TICK_MS; !context->service_stopping; due = vbuf_service(context, now)) {
         struct epoll_event event;

@@ -104,6 +104,7 @@ static bool issue_chunk(struct vbuf_transfer *transfer, const struct vbuf_way *w
     transfer->chunks++;
     peer->pinned_chunks += chunk->registration != NULL;
     link->ops->transfer(&peer->conn, way, &chunk->rdma);
+    peer->context->chores |= link->has_more;
     return true;
 }
 

@@ -32,6 +32,9 @@ static inline uint64_t vbuf_word(enum vbuf_kind kind, enum vbuf_port_id port, ui
            (uint64_t)sequence << 48;
 }
 
+/* In a data record's word: the sender may have no credit or room for another. */
+#define VBUF_MAY_STALL (UINT64_C(1) << 43)
+
 static inline uint32_t vbuf_word_size(uint64_t word)
 {
     return (uint32_t)word;
@@ -44,7 +47,7 @@ static inline uint8_t vbuf_word_tag(uint64_t word)
 
 static inline unsigned vbuf_word_kind(uint64_t word)
 {
-    return word >> 40 & 15;
+    return word >> 40 & 7;
 }
 
 static inline unsigned vbuf_word_port(uint64_t word)
@@ -86,6 +89,7 @@ enum vbuf_tag {
     VBUF_TAG_GOODBYE,    /* uint64_t: the position at which our data ends */
     VBUF_TAG_STORE,      /* vbuf_stretch and bytes of a put */
     VBUF_TAG_FETCHED,    /* vbuf_stretch and bytes of a get */
+    VBUF_TAG_WAKE,       /* nothing: we wait for the peer, whose program seems to be outside MPI */
 };
 
 /* The part of a card that matters once the link is chosen. */

@@ -1,8 +1,8 @@
 /*
  * The one seam between the engine and a medium. A link connects, moves bytes and reports what
  * arrived; it does not know what the bytes mean. All calls, in both directions, are made under the
- * engine's lock. Only `slot` may release it for a while, and then other threads may post and
- * connect, but neither poll nor service.
+ * engine's lock. Only `slot` and `noticed` may release it for a while, and then other threads may
+ * post and connect, but neither poll nor service.
  */
 #ifndef VBUF_LINK_H
 #define VBUF_LINK_H
@@ -168,8 +168,8 @@ struct vbuf_link_ops {
 
     /* Reports arrivals and completions, and returns how many. `all` looks everywhere at once. */
     int (*poll)(struct vbuf_link *link, bool all);
-    /* Asks that the next urgent frame wake the service thread. Poll afterwards. */
-    void (*arm)(struct vbuf_link *link);
+    /* Asks that the next urgent frame, or any completion, wake the service thread. Then poll. */
+    void (*arm)(struct vbuf_link *link, bool any_completion);
     /* Connection events and timers. Returns the milliseconds until the next timer. */
     unsigned (*service)(struct vbuf_link *link);
 
@@ -195,8 +195,10 @@ struct vbuf_link {
     const struct vbuf_link_ops *ops;
     struct vbuf_link_host *host;
     enum vbuf_medium medium;
-    bool mapped;    /* the peer's blocks are in our address space, and nothing is ever lost */
-    unsigned rails; /* protection domains that memory has to be registered with */
+    bool mapped;          /* the peer's blocks are in our address space, and nothing is ever lost */
+    bool has_more;        /* polling again at once would get something done */
+    unsigned patience_us; /* a peer that is inside MPI answers well within this */
+    unsigned rails;       /* protection domains that memory has to be registered with */
     struct vbuf_budget budget;
 };
 

@@ -3,7 +3,7 @@ VPATH := $(dir $(lastword $(MAKEFILE_LIST)))
 CC = mpicc
 CFLAGS = -std=c11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -pthread
 LDFLAGS = -pthread -Wl,--as-needed
-CHECKED = dynamic edges faults gpu memory messages onesided peers remap sessions threads
+CHECKED = dynamic edges faults gpu memory messages onesided peers queues remap sessions threads
 
 all: $(CHECKED) forbid
 $(CHECKED): %: %.o check.o

@@ -219,6 +219,35 @@ static void regions_change(void)
     close_window(&window);
 }
 
+/* Rank 0 counts in one region, while rank 1 keeps moving it about in osc/rdma's table. */
+static void regions_move(void)
+{
+    int rounds = link_is("shm") ? 20000 : 20, done = 0;
+    char *pages = map_pages(64 * KIB), *counted = pages + 32 * KIB;
+    MPI_Aint address;
+    MPI_Request end;
+    MPI_Win window;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    MPI_Win_attach(window, counted, sizeof(int64_t));
+    MPI_Get_address(counted, &address);
+    MPI_Bcast(&address, 1, MPI_AINT, 1, MPI_COMM_WORLD);
+    MPI_Win_lock_all(0, window);
+    for (int64_t i = 0, one = 1, old; rank == 0 && i < rounds; i++) {
+        MPI_Fetch_and_op(&one, &old, MPI_INT64_T, 1, address, MPI_SUM, window);
+        MPI_Win_flush(1, window);
+        EXPECT(old == i, "addition %ld found %ld", i, old);
+    }
+    MPI_Ibarrier(MPI_COMM_WORLD, &end);
+    while (!done) {
+        MPI_Win_attach(window, pages, sizeof(int64_t));
+        MPI_Test(&end, &done, MPI_STATUS_IGNORE);
+        MPI_Win_detach(window, pages);
+    }
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
+    expect_carried(sizeof(int64_t));
+}
+
 /* The steps by which osc/rdma locks a window's regions, made by the program on its own words. */
 static void own_lock_word(void)
 {
@@ -321,6 +350,7 @@ int main(int argc, char **argv)
         {"allocated", allocated, false},
         {"dynamic", dynamic, false},
         {"regions_change", regions_change, false},
+        {"regions_move", regions_move, true},
         {"own_lock_word", own_lock_word, false},
         {"by_messages", by_messages, true},
         {"shared", shared, false},

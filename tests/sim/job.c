@@ -41,6 +41,13 @@ void __wrap_vbuf_link_wake(const struct vbuf_link_host *host)
         job.ranks[sim_caller->index].service_due = 0;
 }
 
+uint64_t __real_vbuf_clock_us(void);
+uint64_t __wrap_vbuf_clock_us(void);
+uint64_t __wrap_vbuf_clock_us(void)
+{
+    return sim.threaded ? __real_vbuf_clock_us() : 1 + 1000 * sim.now_ms;
+}
+
 /* This machine's routing table must not have a say. */
 bool __wrap_verbs_route_exists(const struct vbuf_port_address *from, const struct vbuf_network *to);
 bool __wrap_verbs_route_exists(const struct vbuf_port_address *from, const struct vbuf_network *to)

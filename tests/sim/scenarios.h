@@ -12,6 +12,13 @@
     X(flood, 9, "all ranks flood one that is stopped for longer than the recovery limit")   \
     X(computing_receiver, 9, "a rank that computes holds its senders back")                 \
     X(computing_target, 9, "transfers and atomics finish while their target computes")      \
+    X(absent_sender, 54, "a receiver that waits wakes a sender that computes")              \
+    X(absent_receiver, 54, "a sender that waits wakes a receiver that computes")            \
+    X(no_needless_wakeups, 54, "ranks that are inside MPI do not wake each other")          \
+    X(rare_polls, 9, "gets move on between the calls of a program that polls now and then") \
+    X(fair_share, 9, "a busy peer does not keep a quiet one from its turn")                 \
+    X(bounded_sends, 3, "queued sends are bounded, for each peer and in all")               \
+    X(bounded_parking, 3, "so is what a computing rank stores for many senders")            \
     X(stalled_put, 9, "an atomic does not wait behind a put that waits for its target")     \
     X(wrong_handle, 18, "a window is reached by its address, and nothing else is")          \
     X(lost_rail, 18, "either rail is lost, and is used again when it returns")              \

@@ -58,6 +58,7 @@ void shm_transfer(struct vbuf_conn *conn, const struct vbuf_way *way, struct vbu
     (void)way;
     vbuf_list_append(&peer->waiting, &rdma->link);
     start_copying(shm_link_of(conn->link), peer);
+    conn->link->has_more = true;
 }
 
 static uint32_t front(uint64_t unclaimed)
@@ -209,11 +210,14 @@ void shm_notice_jobs(struct shm_link *shm, struct shm_peer *peer)
 int shm_copy(struct shm_link *shm, bool may_help)
 {
     int events = 0;
+    shm->link.has_more = false;
     VBUF_LIST_EACH (node, &shm->copying) {
         struct shm_peer *peer = VBUF_OWNER(node, struct shm_peer, copying);
-        events += post_jobs(shm, peer);
+        int finished = post_jobs(shm, peer);
         bool copied = work(peer), helped = !copied && may_help && help(shm, peer), busy = helped;
-        events += copied + helped + finish_jobs(peer, &busy);
+        finished += finish_jobs(peer, &busy);
+        events += copied + helped + finished;
+        shm->link.has_more |= (copied || finished) && (busy || !vbuf_list_empty(&peer->waiting));
         if (!busy && !copied && vbuf_list_empty(&peer->waiting))
             vbuf_list_remove(node);
     }

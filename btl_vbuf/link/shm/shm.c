@@ -27,8 +27,9 @@ static void wake_if_armed(const struct shm_peer *peer)
     }
 }
 
-static void arm(struct vbuf_link *link)
+static void arm(struct vbuf_link *link, bool any_completion)
 {
+    (void)any_completion; /* we carry out our transfers ourselves */
     atomic_store_explicit(&shm_link_of(link)->head->armed, true, memory_order_relaxed);
     atomic_thread_fence(memory_order_seq_cst);
 }
@@ -168,6 +169,7 @@ struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *card, char wh
                            .host = host,
                            .medium = VBUF_SHM,
                            .mapped = true,
+                           .patience_us = 50,
                            .budget = {.limit = vbuf_max(host->config->max_shared, set_aside),
                                       .set_aside = set_aside,
                                       .level = &host->counters->shared_bytes,

@@ -237,7 +237,6 @@ static __attribute__((noinline)) void on_completions(struct verbs_link *verbs,
         on_completion(verbs, &completions[i]);
 }
 
-/* One queue a call, so that many peers cost no more than one. */
 VBUF_INLINE int poll_next(struct verbs_link *verbs)
 {
     struct ibv_wc completions[POLL_BATCH];
@@ -246,21 +245,24 @@ VBUF_INLINE int poll_next(struct verbs_link *verbs)
     int count = ibv_poll_cq(cq->cq, POLL_BATCH, completions);
     if (count < POLL_BATCH)
         cq->retiring = 0;
+    else
+        verbs->link.has_more = true;
     if (count <= 0)
         return 0;
     on_completions(verbs, completions, count);
     return count;
 }
 
-static __attribute__((noinline)) int poll_all(struct verbs_link *verbs)
-{
-    int events = 0;
-    for (uint64_t left = verbs->cq_count; left; left--)
-        events += poll_next(verbs);
-    return events;
-}
-
+/* Unless asked for all, one queue for each rail, so that many peers cost no more than one. */
 int verbs_poll(struct vbuf_link *link, bool all)
 {
-    return all ? poll_all(verbs_link_of(link)) : poll_next(verbs_link_of(link));
+    struct verbs_link *verbs = verbs_link_of(link);
+    uint64_t left = atomic_load_explicit(&verbs->cq_count, memory_order_relaxed);
+    int events = 0;
+    if (!all && !link->has_more)
+        left = vbuf_min(left, link->rails);
+    link->has_more = false;
+    for (; left; left--)
+        events += poll_next(verbs);
+    return events;
 }

@@ -138,14 +138,14 @@ void verbs_cqs_destroy(struct verbs_link *verbs)
     }
 }
 
-/* For solicited completions, and for failed ones. */
-void verbs_arm(struct vbuf_link *link)
+void verbs_arm(struct vbuf_link *link, bool any_completion)
 {
+    enum verbs_arming wanted = any_completion ? VERBS_ARMED_ALL : VERBS_ARMED_SOLICITED;
     struct verbs_link *verbs = verbs_link_of(link);
     struct verbs_cq *cq = verbs->next_cq;
     for (uint64_t left = verbs->cq_count; left; left--, cq = cq->next)
-        if (!cq->armed && !cq->dead)
-            cq->armed = ibv_req_notify_cq(cq->cq, 1) == 0;
+        if (cq->armed < wanted && !cq->dead && ibv_req_notify_cq(cq->cq, !any_completion) == 0)
+            cq->armed = wanted;
 }
 
 /* Of the device's channels, those on one port unless that is 0, and on one queue unless NULL. */
@@ -193,7 +193,7 @@ void verbs_read_device_events(struct verbs_link *verbs)
         void *cq;
         while (ibv_get_cq_event(rail->wakes, &woken, &cq) == 0) {
             ibv_ack_cq_events(woken, 1);
-            ((struct verbs_cq *)cq)->armed = false;
+            ((struct verbs_cq *)cq)->armed = VERBS_UNARMED;
         }
         struct ibv_async_event event;
         while (ibv_get_async_event(rail->port.device, &event) == 0) {

@@ -174,6 +174,7 @@ static struct verbs_link *create(struct vbuf_link_host *host)
                                      .ops = &ops,
                                      .host = host,
                                      .medium = VBUF_VERBS,
+                                     .patience_us = 500,
                                      .budget = {.level = &host->counters->pinned_bytes,
                                                 .peak = &host->counters->pinned_peak_bytes}};
     verbs->link.budget.limit = budget_limit(verbs);

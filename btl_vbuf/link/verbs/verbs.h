@@ -81,6 +81,9 @@ struct verbs_page {
 
 _Static_assert(sizeof(struct verbs_page) <= 8192, "two pages for each peer");
 
+/* Failed completions wake as solicited ones do. */
+enum verbs_arming { VERBS_UNARMED, VERBS_ARMED_SOLICITED, VERBS_ARMED_ALL };
+
 struct verbs_cq {
     struct ibv_cq *cq;
     struct verbs_cq *next; /* in a circle, over all rails */
@@ -88,7 +91,8 @@ struct verbs_cq {
     uint32_t size, reserved;
     uint32_t retiring; /* of destroyed queue pairs, whose completions may still be in it */
     enum vbuf_need need;
-    bool armed, dead;
+    enum verbs_arming armed;
+    bool dead;
 };
 
 struct verbs_rail {
@@ -233,7 +237,7 @@ uint32_t verbs_first_cq_size(const struct verbs_link *verbs, bool iwarp);
 struct verbs_cq *verbs_cq_reserve(struct verbs_link *verbs, struct verbs_rail *rail,
                                   uint32_t entries, enum vbuf_need need, bool *room_soon);
 void verbs_cqs_destroy(struct verbs_link *verbs);
-void verbs_arm(struct vbuf_link *link);
+void verbs_arm(struct vbuf_link *link, bool any_completion);
 void verbs_read_device_events(struct verbs_link *verbs);
 void verbs_rail_removed(struct verbs_link *verbs, struct rdma_cm_id *id);
 

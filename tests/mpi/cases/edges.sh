@@ -10,6 +10,10 @@ case_one_sided_edges() {
     healthy 2 edges window_of_one_int
 }
 
+case_regions_move() {
+    healthy 2 onesided regions_move
+}
+
 case_short_of_descriptors() {
     healthy 2 edges short_of_descriptors
 }

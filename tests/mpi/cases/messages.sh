@@ -10,6 +10,16 @@ case_no_rings() {
     healthy 2 messages no_rings all early_finalize
 }
 
+case_queues() {
+    if ! on_shm; then
+        healthy 2 queues all
+        return
+    fi
+    healthy 2 queues all few_calls flood_keeps_order
+    with max_rings=0 single_copy=0
+    healthy 2 queues absent_sender absent_receiver flood_in_callbacks
+}
+
 case_finalize_unconnected() {
     healthy 2 messages early_finalize
 }

@@ -1,0 +1,91 @@
+/*
+ * Keeps queues moving when one end is outside MPI. Credit wakes nobody, since a rank inside MPI
+ * finds it sooner by polling. Instead, the rank that waits wakes the other's service thread once
+ * the other has been quiet for longer than a polling rank would be:
+ *
+ *   - a sender that gets no credit;
+ *   - a receiver that has given credit, and gets nothing after a record that said VBUF_MAY_STALL.
+ */
+#include "core/engine.h"
+
+enum { RARE_POLL_US = 500 };
+
+/* If our last record did not foresee this stall, the peer will not wake us. */
+void vbuf_stall_begin(struct vbuf_peer *peer)
+{
+    struct vbuf_context *context = peer->context;
+    if (!peer->up || peer->out.stall_told_at == peer->out.position || context->reminded)
+        return;
+    context->reminded = true;
+    vbuf_service_call(context);
+}
+
+void vbuf_stall_expect(struct vbuf_peer *peer, uint64_t span)
+{
+    peer->in.stalls_at = peer->in.position + span;
+    vbuf_schedule(peer, VBUF_PORT_CONTROL);
+}
+
+static uint64_t incoming_mark(const struct vbuf_incoming *in)
+{
+    return in->position + in->told;
+}
+
+bool vbuf_peer_may_be_stalled(const struct vbuf_peer *peer)
+{
+    const struct vbuf_incoming *in = &peer->in;
+    return in->stalls_at && in->stalls_at == in->position && !in->withheld &&
+           !(in->wait.has_woken && in->wait.mark == incoming_mark(in));
+}
+
+static void wait_on(struct vbuf_peer *peer, struct vbuf_wait *wait, uint64_t mark, uint64_t now_us)
+{
+    if (wait->mark != mark)
+        *wait = (struct vbuf_wait){.mark = mark, .since_us = now_us};
+    if (wait->has_woken || now_us - wait->since_us <= peer->conn.link->patience_us ||
+        peer->conn.parting || !vbuf_list_empty(&peer->ports[VBUF_PORT_CONTROL].outbox) ||
+        !vbuf_record_place(peer, VBUF_PORT_CONTROL, 0))
+        return;
+    wait->has_woken = true;
+    peer->context->counters->wakeups_sent++;
+    vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_WAKE, NULL, 0, NULL, 0);
+}
+
+/* Other output waits for our own device. */
+static bool needs_credit(const struct vbuf_peer *peer, const struct vbuf_port *port)
+{
+    const struct vbuf_transfer *first =
+        VBUF_OWNER(peer->transfers.next, struct vbuf_transfer, link);
+    return !vbuf_list_empty(&port->outbox) || !vbuf_list_empty(&peer->streams) ||
+           (!vbuf_list_empty(&peer->transfers) && first->served);
+}
+
+void vbuf_stalls_watch(struct vbuf_context *context)
+{
+    uint64_t now_us = 0;
+    bool blocked = false;
+    VBUF_LIST_EACH (node, &context->ready) {
+        struct vbuf_port *port = VBUF_OWNER(node, struct vbuf_port, ready);
+        struct vbuf_peer *peer = vbuf_port_peer(port);
+        bool sends = vbuf_port_has_output(peer, port);
+        bool receives = port->id == VBUF_PORT_CONTROL && vbuf_peer_may_be_stalled(peer);
+        if (!peer->up || !(sends || receives))
+            continue;
+        now_us = now_us ? now_us : vbuf_clock_us();
+        blocked |= sends;
+        if (receives && !peer->in.owed)
+            wait_on(peer, &peer->in.wait, incoming_mark(&peer->in), now_us);
+        if (sends && needs_credit(peer, port)) {
+            vbuf_stall_begin(peer);
+            wait_on(peer, &peer->out.wait, peer->out.position + peer->out.acknowledged, now_us);
+        }
+    }
+    if (context->serving)
+        return;
+    /* A program that polls between tasks would move only one window of data with each call. */
+    if (blocked && context->blocked_at_us && now_us - context->blocked_at_us > RARE_POLL_US) {
+        context->summoned = true;
+        vbuf_service_call(context);
+    }
+    context->blocked_at_us = blocked ? now_us : 0;
+}
