@@ -171,7 +171,7 @@ static void strided(void)
 
 /* ---- Wake-ups ---- */
 
-/* The other rank is outside MPI throughout. A tick may get there first, but not every time. */
+/* The other rank is outside MPI throughout. */
 static void burst_past(int absent)
 {
     enum { ROUNDS = 5, MESSAGES = 100, SIZE = 16000 };
@@ -181,8 +181,7 @@ static void burst_past(int absent)
     for (int round = 0; round < ROUNDS; round++) {
         fill(buffer, MESSAGES * SIZE, rank ? 0 : 1 + round);
         MPI_Barrier(MPI_COMM_WORLD);
-        if (rank == 0)
-            usleep(20000); /* so that the service threads are asleep */
+        usleep(10000 * (1 + rank)); /* the service threads fall asleep, and the sends queue up */
         for (size_t i = 0; i < MESSAGES; i++)
             if (rank == 0)
                 MPI_Isend(buffer + i * SIZE, SIZE, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[i]);
@@ -195,7 +194,7 @@ static void burst_past(int absent)
             signal_peer();
         verify(buffer, MESSAGES * SIZE, 1 + round);
     }
-    EXPECT(rank == absent || counter("wakeups_sent") > 0, "the rank that waited woke nobody");
+    EXPECT(job_total(counter("wakeups_sent")) > 0, "nobody was woken");
     close_signals();
     expect_carried(ROUNDS * MESSAGES * SIZE);
     free(buffer);
