@@ -13,8 +13,11 @@ libvbuf_la_SOURCES = \
     btl_vbuf/base/handles.c \
     btl_vbuf/base/handles.h \
     btl_vbuf/base/list.h \
+    btl_vbuf/base/memcheck.h \
     btl_vbuf/base/network.c \
     btl_vbuf/base/network.h \
+    btl_vbuf/base/shortage.c \
+    btl_vbuf/base/shortage.h \
     btl_vbuf/base/thread.h \
     btl_vbuf/core/backlog.c \
     btl_vbuf/core/cache.c \
@@ -53,9 +56,12 @@ libvbuf_la_SOURCES = \
     btl_vbuf/link/link.h \
     btl_vbuf/link/shm/attach.c \
     btl_vbuf/link/shm/meet.c \
+    btl_vbuf/link/shm/part.c \
     btl_vbuf/link/shm/segment.c \
     btl_vbuf/link/shm/shm.c \
     btl_vbuf/link/shm/shm.h \
+    btl_vbuf/link/shm/socket.c \
+    btl_vbuf/link/shm/view.c \
     btl_vbuf/link/verbs/call.c \
     btl_vbuf/link/verbs/channel.c \
     btl_vbuf/link/verbs/frames.c \

@@ -34,6 +34,7 @@ declare -A TESTS=(
     [bench]='commands'
     [docs]='pages'
     [shm]="$shm_any_version beyond_4_gib attach_forbidden single_copy_off advice shared_footprint
+        many_mates short_of_address_space no_descriptors no_thread other_user valgrind
         dev_shm_full regions_move short_of_descriptors killed_with_child killed_job_leaves_nothing peer_killed
         bad_parameters untidy_parameters rank_without_vbuf hpcc netpipe blacs_c blacs_fortran
         scalapack_lu one_sided_by_messages"

@@ -1,6 +1,9 @@
 /* Opens and closes an engine. All its state hangs off the context, so a process may have many. */
+#include "base/memcheck.h"
+#include "base/shortage.h"
 #include "core/engine.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,6 +35,16 @@ static void open_link(struct vbuf_context *context, enum vbuf_medium medium)
     context->card.links |= 1U << medium;
 }
 
+static bool give_up(const struct vbuf_context *context)
+{
+    char why[VBUF_TEXT_SIZE];
+    snprintf(why, sizeof why, "vbuf's service thread cannot start: %s.", vbuf_shortage_text(errno));
+    for (enum vbuf_medium medium = 0; context->callbacks.warn && medium < VBUF_MEDIA; medium++)
+        if (context->config.links >> medium & 1)
+            context->callbacks.warn(context->callbacks.user, medium, why);
+    return false;
+}
+
 static bool start(struct vbuf_context *context)
 {
     const struct vbuf_config *config = &context->config;
@@ -39,7 +52,7 @@ static bool start(struct vbuf_context *context)
     if (!context->rings ||
         getrandom(&context->card.secret, sizeof(uint64_t), 0) != sizeof(uint64_t) ||
         (config->service_thread && !vbuf_service_prepare(context)))
-        return false;
+        return give_up(context);
     context->host.secret = context->card.secret;
     open_link(context, VBUF_SHM);
     open_link(context, VBUF_VERBS);
@@ -49,7 +62,9 @@ static bool start(struct vbuf_context *context)
         if (config->cache == VBUF_CACHE_HOOKS)
             context->hook_watch = vbuf_watch_open_trusting();
     }
-    return context->links[0] && (!config->service_thread || vbuf_service_start(context));
+    if (!context->links[0])
+        return false;
+    return !config->service_thread || vbuf_service_start(context) || give_up(context);
 }
 
 struct vbuf_context *vbuf_open(const struct vbuf_config *config,
@@ -71,6 +86,7 @@ struct vbuf_context *vbuf_open(const struct vbuf_config *config,
                                             .counters = counters,
                                             .events = &vbuf_peer_events,
                                             .topology = callbacks->topology,
+                                            .under_valgrind = VBUF_UNDER_VALGRIND,
                                             .sleep_fd = -1,
                                             .wake_fd = -1};
     vbuf_lock_init(&context->lock, config->threads);

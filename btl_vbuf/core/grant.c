@@ -1,6 +1,8 @@
 /* How a busy peer gets a ring: the sender asks, and the receiver grants one while budget lasts. */
 #include "core/engine.h"
 
+#include <errno.h>
+
 enum { ASK_AGAIN_AFTER = 4096 * VBUF_LINE };
 
 /* What a record can run past the end of the ring. */
@@ -30,7 +32,7 @@ static bool ring_alloc(struct vbuf_peer *peer, struct vbuf_block *block, size_t 
 {
     struct vbuf_medium_state *medium = vbuf_medium_of(peer);
     if (medium->ring_bytes + size > allowance(medium->link) ||
-        !medium->link->ops->alloc(medium->link, block, size, VBUF_OPTIONAL))
+        !medium->link->ops->alloc_ring(medium->link, block, size, VBUF_OPTIONAL))
         return false;
     medium->ring_bytes += block->size;
     return true;
@@ -114,20 +116,22 @@ bool vbuf_ring_granted(struct vbuf_peer *peer, const struct vbuf_ring_terms *ter
     /* A replay may need two notices. */
     if (!peer->mapped && (terms->notices < 4 || terms->notices > VBUF_MAX_NOTICES))
         return false;
+    out->ring = peer->mapped ? conn->link->ops->map_ring(conn, terms->address,
+                                                         size + overhang(largest_payload(peer)))
+                             : conn->mirror.base;
+    if (!out->ring) {
+        out->ask_at = UINT64_MAX; /* with no address space for it, we keep to the slots */
+        return errno == ENOMEM;
+    }
     conn->ring_address = terms->address;
     conn->ring_key = terms->key;
     out->notice_window = terms->notices;
     out->mask = size - 1;
     out->largest = largest_payload(peer);
     out->ring_origin = out->posted = out->position;
-    if (peer->mapped) {
-        out->ring = conn->link->ops->map(conn, terms->address, size + overhang(out->largest));
-    } else {
-        out->ring = conn->mirror.base;
-        if (peer->up) /* otherwise the replay does it */
-            conn->link->ops->aim_at_ring(conn);
-    }
-    return out->ring != NULL;
+    if (!peer->mapped && peer->up) /* otherwise the replay does it */
+        conn->link->ops->aim_at_ring(conn);
+    return true;
 }
 
 void vbuf_rings_free(struct vbuf_peer *peer)

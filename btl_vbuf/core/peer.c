@@ -1,6 +1,8 @@
 /* A peer's life: found by card or by its request, connected, broken, and gone. */
+#include "base/shortage.h"
 #include "core/engine.h"
 
+#include <errno.h>
 #include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -144,9 +146,10 @@ void vbuf_peer_contact(struct vbuf_peer *peer)
     if (peer->called || peer->self || peer->gone || peer->failed)
         return;
     peer->called = true;
-    if (!reserve_landing(vbuf_medium_of(peer)) || !peer->conn.link->ops->connect(&peer->conn))
-        vbuf_peer_fail(peer, "there is no memory for the connection. Raise the memlock limit "
-                             "(ulimit -l) or btl_vbuf_max_pinned");
+    struct vbuf_link *link = peer->conn.link;
+    link->shortage = vbuf_shortage_text(ENOMEM);
+    if (!reserve_landing(vbuf_medium_of(peer)) || !link->ops->connect(&peer->conn))
+        vbuf_peer_fail(peer, link->shortage);
 }
 
 static struct vbuf_conn *on_accept(struct vbuf_link *link, uint64_t name)

@@ -2,8 +2,10 @@
  * Records on their way in. A message is delivered in place if it can be. Otherwise it is parked in
  * its port's inbox: behind a pull or pieces, or while the service thread stands in for the program.
  */
+#include "base/shortage.h"
 #include "core/engine.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -153,7 +155,10 @@ static bool pull_arrived(struct vbuf_peer *peer, struct vbuf_port *port, uint64_
         vbuf_word(VBUF_WHOLE, port->id, vbuf_word_sequence(word), vbuf_word_tag(word), pull.size);
 
     if (peer->mapped) {
-        char *lent = peer->conn.link->ops->map(&peer->conn, pull.address, VBUF_HEADER + pull.size);
+        char *lent =
+            peer->conn.link->ops->map_buffer(&peer->conn, pull.address, VBUF_HEADER + pull.size);
+        if (!lent && errno == ENOMEM)
+            vbuf_peer_fail(peer, vbuf_shortage_text(errno));
         vbuf_credit_promptly(peer, peer->in.position + VBUF_LINE);
         return lent && ((struct vbuf_header *)lent)->word == word &&
                whole_arrived(peer, port, word, lent + VBUF_HEADER);

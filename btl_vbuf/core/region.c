@@ -1,4 +1,5 @@
 /* Memory that peers may reach: registered where the budget allows, and always known by handle. */
+#include "base/memcheck.h"
 #include "core/engine.h"
 
 #include <stdlib.h>
@@ -52,6 +53,9 @@ struct vbuf_ticket *vbuf_expose(struct vbuf_context *context, struct vbuf_peer *
                               .range = {.start = (uintptr_t)base, .end = (uintptr_t)base + size},
                               .access = access,
                               .is_window = !peer};
+    /* We never learn which bytes a put has written. */
+    if (context->host.under_valgrind && access & VBUF_ACCESS_WRITE)
+        VBUF_MARK_DEFINED(base, size);
     vbuf_lock(&context->lock);
     region->ticket.region = vbuf_handles_add(&context->regions, region);
     if (region->ticket.region) {

@@ -132,7 +132,7 @@ static void ask_for_short_slices(void)
         int32_t nice;
         uint32_t priority;
         uint64_t runtime, deadline, period;
-    } attributes;
+    } attributes = {.size = sizeof attributes};
     if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
         attributes.policy != SCHED_OTHER)
         return;
@@ -165,8 +165,10 @@ bool vbuf_service_prepare(struct vbuf_context *context)
     struct vbuf_link_host *host = &context->host;
     host->sleep_fd = epoll_create1(EPOLL_CLOEXEC);
     host->wake_fd = eventfd(0, EFD_CLOEXEC);
+    if (host->sleep_fd < 0 || host->wake_fd < 0)
+        return false;
     vbuf_link_listen(host, host->wake_fd);
-    return host->sleep_fd >= 0 && host->wake_fd >= 0;
+    return true;
 }
 
 bool vbuf_service_start(struct vbuf_context *context)

@@ -2,6 +2,7 @@
  * Gets and puts by the link's own means. A transfer is cut into chunks, and our side of each is
  * registered just before it is posted, so that registering one overlaps moving the one before.
  */
+#include "base/memcheck.h"
 #include "core/engine.h"
 
 #include <stdlib.h>
@@ -205,6 +206,8 @@ void vbuf_chunk_transferred(struct vbuf_rdma *rdma, enum vbuf_outcome outcome)
     } else if (chunk->registration) {
         peer->context->counters->rail_bytes[chunk->rail] += rdma->size;
     }
+    if (outcome == VBUF_DONE && !rdma->write && peer->context->host.under_valgrind)
+        VBUF_MARK_DEFINED((char *)transfer->local + chunk->offset, rdma->size);
     chunk_free(chunk);
     if (!--transfer->chunks && !vbuf_list_linked(&transfer->link))
         vbuf_transfer_finish(transfer);

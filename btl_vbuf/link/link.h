@@ -133,6 +133,7 @@ struct vbuf_link_host {
     struct hwloc_topology *(*topology)(void); /* may be NULL, or give NULL */
     uint64_t secret;
     uint64_t now; /* milliseconds, as of the last service call; stands still while we do */
+    bool under_valgrind;
     int sleep_fd; /* the epoll set that the service thread sleeps on, or -1 */
     int wake_fd;  /* an eventfd in that set, or -1 */
 };
@@ -150,6 +151,9 @@ struct vbuf_link_ops {
 
     bool (*alloc)(struct vbuf_link *link, struct vbuf_block *block, size_t size,
                   enum vbuf_need need);
+    /* Apart, since a peer maps a ring by itself, and all other blocks as one. */
+    bool (*alloc_ring)(struct vbuf_link *link, struct vbuf_block *block, size_t size,
+                       enum vbuf_need need);
     void (*free)(struct vbuf_link *link, struct vbuf_block *block);
 
     /* Each post takes one of conn->room. None fails: a fault shows as `down`, later. */
@@ -173,8 +177,12 @@ struct vbuf_link_ops {
     /* Connection events and timers. Returns the milliseconds until the next timer. */
     unsigned (*service)(struct vbuf_link *link);
 
-    /* Mapped links only. The peer's block at that address, or NULL if there is none. */
-    char *(*map)(struct vbuf_conn *conn, uint64_t address, size_t size);
+    /*
+     * Mapped links only. The peer's memory at that address: a ring until `close`, and a buffer
+     * until either is called again. On NULL, errno is ENOMEM unless there is no such memory.
+     */
+    char *(*map_ring)(struct vbuf_conn *conn, uint64_t address, size_t size);
+    char *(*map_buffer)(struct vbuf_conn *conn, uint64_t address, size_t size);
 
     /* Other links only. */
     /* Before the first post from the mirror, and again after each `up`. */
@@ -200,6 +208,7 @@ struct vbuf_link {
     unsigned patience_us; /* a peer that is inside MPI answers well within this */
     unsigned rails;       /* protection domains that memory has to be registered with */
     struct vbuf_budget budget;
+    const char *shortage; /* set by an alloc that fails for another reason than lack of memory */
 };
 
 /*

@@ -2,12 +2,11 @@
 #include "mca/btl_vbuf.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 /* In one write, so that the ranks' lines do not mix. */
 static void say(const char *format, va_list arguments)
@@ -36,11 +35,8 @@ static bool is_first_on_node(const char *topic)
         hash = vbuf_mix(hash, (unsigned char)*topic);
     snprintf(path, sizeof path, "%s/vbuf-said-%016" PRIx64, opal_process_info.job_session_dir,
              hash);
-    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return errno != EEXIST;
-    close(fd);
-    return true;
+    /* Unlike open, this works when the news is that no descriptor is left. */
+    return mknod(path, S_IFREG | 0600, 0) == 0 || errno != EEXIST;
 }
 
 void btl_vbuf_say_once(const char *topic, const char *format, ...)

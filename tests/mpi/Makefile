@@ -3,11 +3,12 @@ VPATH := $(dir $(lastword $(MAKEFILE_LIST)))
 CC = mpicc
 CFLAGS = -std=c11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -pthread
 LDFLAGS = -pthread -Wl,--as-needed
-CHECKED = dynamic edges faults gpu memory messages onesided peers queues remap sessions threads
+CHECKED = defined dynamic edges faults gpu limits memory messages onesided peers queues remap sessions threads
 
 all: $(CHECKED) forbid
 $(CHECKED): %: %.o check.o
 $(CHECKED:=.o) check.o: check.h
 gpu.o: CPPFLAGS += $(shell pkg-config --cflags pmix) -idirafter $(VPATH)../../btl_vbuf/mca/fallback
 gpu: LDLIBS += -lopen-pal
+limits: LDFLAGS += -rdynamic
 .PHONY: all

@@ -1,4 +1,6 @@
 /* Our segment is sparse. Pages are reserved when a block is cut from it, so no store can SIGBUS. */
+#include "base/memcheck.h"
+#include "base/shortage.h"
 #include "link/shm/shm.h"
 
 #include <errno.h>
@@ -7,12 +9,11 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-static void *map_segment(int fd, size_t size)
+void *shm_map_file(int fd, uint64_t offset, size_t size)
 {
-    void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
     if (base == MAP_FAILED)
         return NULL;
     madvise(base, size, MADV_DONTFORK);
@@ -36,14 +37,15 @@ bool shm_segment_create(struct shm_link *shm)
     return shm->pages_taken && shm->segment_fd >= 0 &&
            ftruncate(shm->segment_fd, (off_t)shm->segment_size) == 0 &&
            fcntl(shm->segment_fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) == 0 &&
-           (shm->head = map_segment(shm->segment_fd, shm->segment_size)) &&
-           shm_alloc(&shm->link, &shm->head_block, sizeof *shm->head, VBUF_ESSENTIAL);
+           (shm->head = shm_map_file(shm->segment_fd, 0, shm->segment_size)) &&
+           shm_alloc(&shm->link, &shm->head_block, sizeof *shm->head, VBUF_ESSENTIAL) &&
+           shm_alive_init(shm->head);
 }
 
 void shm_segment_destroy(struct shm_link *shm)
 {
-    if (shm->head_block.base)
-        shm_free(&shm->link, &shm->head_block);
+    if (shm->head_block.base) /* not wiped, since peers may still look at `alive` */
+        vbuf_budget_give(&shm->link.budget, shm->head_block.size, VBUF_ESSENTIAL);
     if (shm->head)
         munmap(shm->head, shm->segment_size);
     if (shm->segment_fd >= 0)
@@ -51,26 +53,20 @@ void shm_segment_destroy(struct shm_link *shm)
     free(shm->pages_taken);
 }
 
-bool shm_segment_attach(struct shm_peer *peer, int fd)
-{
-    struct stat status;
-    if (fstat(fd, &status) != 0 || (size_t)status.st_size < sizeof(struct shm_head))
-        return false;
-    peer->segment_size = (size_t)status.st_size;
-    peer->head = map_segment(fd, peer->segment_size);
-    return peer->head != NULL;
-}
-
 /* The first of `count` free pages in a row, or SIZE_MAX. */
-static size_t find_pages(const struct shm_link *shm, size_t count)
+static size_t find_pages(const struct shm_link *shm, size_t count, bool from_end)
 {
-    for (size_t page = 0, run = 0; page < shm->segment_size / shm->page; page++)
+    size_t pages = shm->segment_size / shm->page;
+    for (size_t step = 0, run = 0; step < pages; step++) {
+        size_t page = from_end ? pages - 1 - step : step;
         if ((run = shm->pages_taken[page] ? 0 : run + 1) == count)
-            return page + 1 - count;
+            return from_end ? page : page + 1 - count;
+    }
     return SIZE_MAX;
 }
 
-bool shm_alloc(struct vbuf_link *link, struct vbuf_block *block, size_t size, enum vbuf_need need)
+static bool alloc(struct vbuf_link *link, struct vbuf_block *block, size_t size,
+                  enum vbuf_need need, bool from_end)
 {
     struct shm_link *shm = shm_link_of(link);
     struct vbuf_budget *budget = &link->budget;
@@ -80,16 +76,29 @@ bool shm_alloc(struct vbuf_link *link, struct vbuf_block *block, size_t size, en
         budget->limit = vbuf_max(budget->limit, *budget->level + size);
     if (!vbuf_budget_take(budget, size, need))
         return false;
-    size_t first = find_pages(shm, size / shm->page), offset = first * shm->page;
+    size_t first = find_pages(shm, size / shm->page, from_end), offset = first * shm->page;
     if (first == SIZE_MAX ||
         TEMP_FAILURE_RETRY(fallocate(shm->segment_fd, 0, (off_t)offset, (off_t)size)) != 0) {
+        link->shortage = vbuf_shortage_text(first == SIZE_MAX ? EFBIG : ENOMEM);
         vbuf_budget_give(budget, size, need);
         return false;
     }
     memset(shm->pages_taken + first, true, size / shm->page);
     *block = (struct vbuf_block){
         .base = (char *)shm->head + offset, .size = size, .address = offset, .need = need};
+    VBUF_MARK_DEFINED(block->base, size); /* whatever we stored in an earlier block here */
     return true;
+}
+
+bool shm_alloc(struct vbuf_link *link, struct vbuf_block *block, size_t size, enum vbuf_need need)
+{
+    return alloc(link, block, size, need, false);
+}
+
+bool shm_alloc_apart(struct vbuf_link *link, struct vbuf_block *block, size_t size,
+                     enum vbuf_need need)
+{
+    return alloc(link, block, size, need, true);
 }
 
 void shm_free(struct vbuf_link *link, struct vbuf_block *block)
@@ -100,12 +109,4 @@ void shm_free(struct vbuf_link *link, struct vbuf_block *block)
     if (fallocate(shm->segment_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                   (off_t)block->address, (off_t)block->size) == 0)
         memset(shm->pages_taken + block->address / shm->page, false, block->size / shm->page);
-}
-
-char *shm_map(struct vbuf_conn *conn, uint64_t address, size_t size)
-{
-    const struct shm_peer *peer = conn->state;
-    if (address % VBUF_LINE || !vbuf_within(address, size, 0, peer->segment_size))
-        return NULL;
-    return (char *)peer->head + address;
 }

@@ -1,5 +1,6 @@
 /* Opens the shared-memory link, and carries slots and credit over it. */
 #include "link/shm/shm.h"
+#include "base/shortage.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -7,7 +8,6 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,14 +17,9 @@ static void wake_if_armed(const struct shm_peer *peer)
 {
     /* Pairs with the fence in arm(): either we see it armed, or it sees what we wrote. */
     atomic_thread_fence(memory_order_seq_cst);
-    if (!atomic_load_explicit(&peer->head->armed, memory_order_relaxed) ||
-        !atomic_exchange(&peer->head->armed, false))
-        return;
-    VBUF_LIST_EACH (node, &peer->sockets) {
-        const struct shm_socket *socket = VBUF_OWNER(node, struct shm_socket, link);
-        if (socket->greeted)
-            send(socket->fd, "", 1, MSG_NOSIGNAL);
-    }
+    if (atomic_load_explicit(&peer->head->armed, memory_order_relaxed) &&
+        atomic_exchange(&peer->head->armed, false))
+        shm_wake(shm_link_of(peer->conn->link), peer);
 }
 
 static void arm(struct vbuf_link *link, bool any_completion)
@@ -94,7 +89,10 @@ static int answer_bells(struct shm_link *shm)
     return events;
 }
 
-/* The service thread does not help: that would take the core from a program that computes. */
+/*
+ * The service thread does not help to copy: that would take the core from a program that computes.
+ * Nor do we under Valgrind, which would object to unset bytes that a program may well send.
+ */
 static int poll_link(struct vbuf_link *link, bool all)
 {
     struct shm_link *shm = shm_link_of(link);
@@ -102,8 +100,19 @@ static int poll_link(struct vbuf_link *link, bool all)
     if (atomic_load_explicit(&shm->head->summary, memory_order_relaxed) & ~SHM_OWN_BELL)
         events = answer_bells(shm);
     if (atomic_load_explicit(&shm->head->summary, memory_order_relaxed) & SHM_OWN_BELL)
-        events += shm_copy(shm, !all);
+        events += shm_copy(shm, !all && !link->host->under_valgrind);
     return events;
+}
+
+static unsigned service(struct vbuf_link *link)
+{
+    struct shm_link *shm = shm_link_of(link);
+    if (!shm->holds_alive)
+        shm->holds_alive = pthread_mutex_trylock(&shm->head->alive) == 0;
+    shm_take_wakes(shm);
+    unsigned due = shm_meet(shm);
+    shm_notice_ends(shm);
+    return due;
 }
 
 static bool reaches(struct vbuf_link *link, const void *card)
@@ -132,6 +141,7 @@ static const struct vbuf_link_ops ops = {
     .close = shm_close,
     .describe = describe,
     .alloc = shm_alloc,
+    .alloc_ring = shm_alloc_apart,
     .free = shm_free,
     .post_slot = post_slot,
     .post_credit = post_credit,
@@ -140,8 +150,9 @@ static const struct vbuf_link_ops ops = {
     .transfer = shm_transfer,
     .poll = poll_link,
     .arm = arm,
-    .service = shm_service,
-    .map = shm_map,
+    .service = service,
+    .map_ring = shm_map_ring,
+    .map_buffer = shm_map_buffer,
 };
 
 static bool write_card(struct shm_link *shm)
@@ -174,21 +185,22 @@ struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *card, char wh
                                       .set_aside = set_aside,
                                       .level = &host->counters->shared_bytes,
                                       .peak = &host->counters->shared_peak_bytes}};
-    shm->segment_fd = shm->listen_fd = shm->poll_fd = -1;
-    vbuf_list_init(&shm->strangers);
-    vbuf_list_init(&shm->retries);
-    vbuf_list_init(&shm->endings);
+    shm->segment_fd = shm->listen_fd = shm->wake_fd = -1;
+    vbuf_list_init(&shm->visitors);
+    vbuf_list_init(&shm->known);
     vbuf_list_init(&shm->copying);
     if (!write_card(shm) || !shm_segment_create(shm) || !shm_listen(shm)) {
-        snprintf(why, VBUF_TEXT_SIZE,
-                 "shared memory cannot be set up: %m. It needs /proc, memfd_create, Unix sockets, "
-                 "and room under ulimit -n, -f and -v.");
+        bool is_missing = errno == ENOENT || errno == EPERM || errno == EACCES || errno == ENOSYS;
+        snprintf(why, VBUF_TEXT_SIZE, "shared memory cannot be set up: %s.%s",
+                 vbuf_shortage_text(errno),
+                 is_missing ? " It needs /proc, memfd_create and Unix sockets." : "");
         destroy(&shm->link);
         return NULL;
     }
     /* Under Yama only ancestors may attach, and ranks are siblings. Other users still cannot. */
     if (host->config->single_copy && host->config->local_size > 1)
         prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+    vbuf_link_wake(host); /* to take `alive` */
     shm->link.bell = &shm->head->summary;
     memcpy(card, &shm->card, sizeof shm->card);
     return &shm->link;

@@ -3,6 +3,9 @@
 
 #include <sys/mman.h>
 
+#define CANNOT_PIN \
+    "no more memory can be pinned. Raise the memlock limit (ulimit -l) or btl_vbuf_max_pinned"
+
 bool verbs_pin(struct vbuf_link *link, unsigned rail, uintptr_t start, size_t size,
                enum vbuf_access access, struct vbuf_mr *mr)
 {
@@ -38,8 +41,10 @@ bool verbs_alloc(struct vbuf_link *link, struct vbuf_block *block, size_t size, 
 {
     struct verbs_link *verbs = verbs_link_of(link);
     size = vbuf_round_up(size, verbs->page_size);
-    if (!vbuf_budget_take(&link->budget, size * link->rails, need))
+    if (!vbuf_budget_take(&link->budget, size * link->rails, need)) {
+        link->shortage = CANNOT_PIN;
         return false;
+    }
     void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (base == MAP_FAILED) {
         vbuf_budget_give(&link->budget, size * link->rails, need);
@@ -55,6 +60,7 @@ bool verbs_alloc(struct vbuf_link *link, struct vbuf_block *block, size_t size, 
         (struct vbuf_block){.base = base, .size = size, .address = (uintptr_t)base, .need = need};
     for (unsigned rail = 0; rail < link->rails; rail++)
         if (!pin_block(link, block, rail)) {
+            link->shortage = CANNOT_PIN;
             verbs_free(link, block);
             return false;
         }

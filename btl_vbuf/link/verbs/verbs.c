@@ -1,5 +1,6 @@
 /* Opens the verbs link: chooses the rails, and works out what may be pinned. */
 #include "link/verbs/verbs.h"
+#include "base/shortage.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -51,6 +52,7 @@ static const struct vbuf_link_ops ops = {
     .close = verbs_close,
     .describe = describe,
     .alloc = verbs_alloc,
+    .alloc_ring = verbs_alloc,
     .free = verbs_free,
     .post_slot = verbs_post_slot,
     .post_credit = verbs_post_credit,
@@ -203,10 +205,12 @@ struct vbuf_link *vbuf_verbs_open(struct vbuf_link_host *host, void *card, char 
             open_rails(verbs, ports, count, why);
     }
     free(ports);
-    if (!verbs)
-        return NULL;
-    if (!verbs->link.rails) {
-        destroy(&verbs->link);
+    if (!verbs || !verbs->link.rails) {
+        /* librdmacm then reports no device, and binds to no address. */
+        if (vbuf_is_short_of_descriptors() && (count || access("/dev/infiniband", F_OK) == 0))
+            snprintf(why, VBUF_TEXT_SIZE, "RDMA cannot be set up: %s.", vbuf_shortage_text(EMFILE));
+        if (verbs)
+            destroy(&verbs->link);
         return NULL;
     }
     vbuf_close_in_children(&verbs->unshared_events, verbs->events->fd);
