@@ -60,6 +60,16 @@ static inline void vbuf_prefetch_for_write(const char *address)
 #endif
 }
 
+/* In a loop that waits for another thread, which may share this core. */
+static inline void vbuf_spin_pause(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 /* One step of a 64-bit hash: each input bit reaches all of the result. */
 static inline uint64_t vbuf_mix(uint64_t hash, uint64_t word)
 {

@@ -89,7 +89,7 @@ static struct vbuf_registration *find(struct vbuf_caches *caches, unsigned rail,
                                       uintptr_t end, enum vbuf_access access)
 {
     struct vbuf_range *range = vbuf_ranges_furthest(caches->trees[rail][access - 1], start);
-    if (range && range->end >= end)
+    if (range && range->end >= end && !of_range(range)->is_pending)
         return of_range(range);
     return access == VBUF_ACCESS_ALL ? NULL : find(caches, rail, start, end, VBUF_ACCESS_ALL);
 }
@@ -111,24 +111,43 @@ static size_t room(const struct vbuf_caches *caches)
     return share - vbuf_min(budget->taken[VBUF_OPTIONAL] - caches->idle_bytes, share);
 }
 
-static struct vbuf_registration *pin(struct vbuf_caches *caches, unsigned rail, uintptr_t start,
-                                     uintptr_t end, enum vbuf_access access)
+static struct vbuf_registration *reserve(struct vbuf_caches *caches, struct vbuf_range **tree,
+                                         uintptr_t start, uintptr_t end)
+{
+    struct vbuf_registration *registration = malloc(sizeof *registration);
+    if (!registration || !vbuf_budget_take(&caches->link->budget, end - start, VBUF_OPTIONAL)) {
+        free(registration);
+        return NULL;
+    }
+    *registration = (struct vbuf_registration){
+        .range = {.start = start, .end = end}, .tree = tree, .users = 1, .is_pending = true};
+    if (tree)
+        vbuf_ranges_insert(tree, &registration->range);
+    return registration;
+}
+
+/* Frees the registration if the device refuses. */
+static bool pin(struct vbuf_caches *caches, struct vbuf_registration *registration, unsigned rail,
+                enum vbuf_access access, struct vbuf_lock *lock)
 {
     struct vbuf_link *link = caches->link;
-    struct vbuf_registration *registration = calloc(1, sizeof *registration);
-    if (registration && vbuf_budget_take(&link->budget, end - start, VBUF_OPTIONAL)) {
-        registration->range = (struct vbuf_range){.start = start, .end = end};
-        registration->users = 1;
-        if (link->ops->pin(link, rail, start, end - start, access, &registration->mr))
-            return registration;
-        vbuf_budget_give(&link->budget, end - start, VBUF_OPTIONAL);
-    }
+    bool suspended = lock && vbuf_lock_suspend(lock);
+    bool pinned = link->ops->pin(link, rail, registration->range.start, extent(registration),
+                                 access, &registration->mr);
+    vbuf_lock_resume(lock, suspended);
+    registration->is_pending = false;
+    if (pinned)
+        return true;
+    if (registration->tree)
+        vbuf_ranges_remove(registration->tree, &registration->range);
+    vbuf_budget_give(&link->budget, extent(registration), VBUF_OPTIONAL);
     free(registration);
-    return NULL;
+    return false;
 }
 
 static struct vbuf_registration *miss(struct vbuf_caches *caches, unsigned rail, uintptr_t start,
-                                      uintptr_t end, enum vbuf_access access)
+                                      uintptr_t end, enum vbuf_access access,
+                                      struct vbuf_lock *lock)
 {
     const char *why;
     if (caches->wants_watch) {
@@ -136,7 +155,10 @@ static struct vbuf_registration *miss(struct vbuf_caches *caches, unsigned rail,
         caches->watch = vbuf_watch_open(&why);
     }
     /* Watch before pinning, so that no release can fall between the two. */
-    bool watched = caches->watch && vbuf_watch_add(caches->watch, start, end);
+    struct vbuf_watch *watch = caches->watch;
+    bool suspended = lock && vbuf_lock_suspend(lock);
+    bool watched = watch && vbuf_watch_add(watch, start, end);
+    vbuf_lock_resume(lock, suspended);
     vbuf_caches_refresh(caches);
     /*
      * What is cached for one rail will be wanted on the others. Pages beyond the caller's may be
@@ -153,19 +175,16 @@ static struct vbuf_registration *miss(struct vbuf_caches *caches, unsigned rail,
     struct vbuf_range **tree = &caches->trees[rail][access - 1];
     drop_covered(caches, tree, start, end);
 
-    struct vbuf_registration *registration = pin(caches, rail, start, end, access);
-    if (registration && watched) {
-        registration->tree = tree;
-        vbuf_ranges_insert(tree, &registration->range);
-    } else if (registration) {
-        caches->link->host->counters->cache_unwatched++;
-    }
+    struct vbuf_registration *registration = reserve(caches, watched ? tree : NULL, start, end);
+    if (!registration || !pin(caches, registration, rail, access, lock))
+        return NULL;
+    caches->link->host->counters->cache_unwatched += !watched;
     return registration;
 }
 
 struct vbuf_registration *vbuf_cache_acquire(struct vbuf_caches *caches, unsigned rail,
                                              const void *base, size_t size, enum vbuf_access access,
-                                             bool partly)
+                                             bool partly, struct vbuf_lock *lock)
 {
     enum { LEAST_PART = 64 * 1024 };
     uintptr_t start = (uintptr_t)base & ~(caches->page - 1);
@@ -190,7 +209,7 @@ struct vbuf_registration *vbuf_cache_acquire(struct vbuf_caches *caches, unsigne
     size_t affordable = room(caches) & ~(caches->page - 1);
     if (end - start > affordable && (!partly || affordable < LEAST_PART))
         return NULL;
-    return miss(caches, rail, start, start + vbuf_min(end - start, affordable), access);
+    return miss(caches, rail, start, start + vbuf_min(end - start, affordable), access, lock);
 }
 
 void vbuf_cache_release(struct vbuf_caches *caches, struct vbuf_registration *registration)

@@ -5,6 +5,7 @@
 #ifndef VBUF_CACHE_H
 #define VBUF_CACHE_H
 
+#include "core/lock.h"
 #include "core/ranges.h"
 #include "core/watch.h"
 #include "link/link.h"
@@ -14,6 +15,7 @@ struct vbuf_registration {
     struct vbuf_range **tree; /* NULL if not cached: the last user deregisters it */
     struct vbuf_list idle;
     uint32_t users;
+    bool is_pending; /* in the tree only to hear of released pages */
     struct vbuf_mr mr;
 };
 
@@ -36,11 +38,11 @@ void vbuf_caches_refresh(struct vbuf_caches *caches);
 
 /*
  * A registration for the memory, or NULL if the budget or the device refuses. If `partly`, it may
- * cover only the start of it.
+ * cover only the start of it. A miss suspends the lock around its slow steps, unless that is NULL.
  */
 struct vbuf_registration *vbuf_cache_acquire(struct vbuf_caches *caches, unsigned rail,
                                              const void *base, size_t size, enum vbuf_access access,
-                                             bool partly);
+                                             bool partly, struct vbuf_lock *lock);
 void vbuf_cache_release(struct vbuf_caches *caches, struct vbuf_registration *registration);
 
 #endif

@@ -348,6 +348,8 @@ int vbuf_progress_quietly(struct vbuf_context *context);
 bool vbuf_service_prepare(struct vbuf_context *context);
 bool vbuf_service_start(struct vbuf_context *context);
 void vbuf_service_stop(struct vbuf_context *context);
+void vbuf_service_unlock(struct vbuf_link *link);
+void vbuf_service_relock(struct vbuf_link *link);
 /* Has it look soon at `summoned` and `reminded`. */
 void vbuf_service_call(struct vbuf_context *context);
 void vbuf_status_publish(struct vbuf_context *context);

@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { SPINS_BEFORE_SLEEP = 1000, SLEEP_US = 20 };
+enum { SPINS_BEFORE_SLEEP = 100, SLEEP_US = 20 };
 
 void vbuf_lock_init(struct vbuf_lock *lock, bool threads)
 {
@@ -31,10 +31,12 @@ void vbuf_lock_unbias(struct vbuf_lock *lock)
 /* The holder may need our core to get out. */
 static void pause_briefly(int *spins)
 {
-    if (*spins < SPINS_BEFORE_SLEEP)
+    if (*spins < SPINS_BEFORE_SLEEP) {
         ++*spins;
-    else
+        vbuf_spin_pause();
+    } else {
         usleep(SLEEP_US);
+    }
 }
 
 static void queue_and_take(struct vbuf_lock *lock)

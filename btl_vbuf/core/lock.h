@@ -71,7 +71,7 @@ VBUF_INLINE void vbuf_unlock(struct vbuf_lock *lock)
         vbuf_unlock_quickly(lock);
 }
 
-/* Around a callback. A biased hold need not be let go of: see vbuf_progress_with. */
+/* Around a callback or a slow call. A biased hold need not be let go of: see vbuf_progress_with. */
 VBUF_INLINE bool vbuf_lock_suspend(struct vbuf_lock *lock)
 {
     bool suspended = lock->by_exchange;

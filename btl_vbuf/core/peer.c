@@ -225,6 +225,8 @@ const struct vbuf_link_events vbuf_peer_events = {
     .slot = vbuf_slot_arrived,
     .noticed = vbuf_credit_noticed,
     .transferred = vbuf_chunk_transferred,
+    .unlock = vbuf_service_unlock,
+    .relock = vbuf_service_relock,
 };
 
 /* Messages that have arrived whole can still be delivered afterwards. */

@@ -27,20 +27,24 @@ static unsigned rails_for(struct vbuf_context *context, struct vbuf_peer *peer, 
     return peer->conn.state ? link->ops->rails_to(&peer->conn, size >= VBUF_STRIPE_FROM) : 0;
 }
 
+/* By exchange, since only such a hold can be suspended. Nobody has the ticket yet. */
 static void pin(struct region *region, unsigned rails)
 {
+    struct vbuf_lock *lock = &region->context->lock;
+    vbuf_lock_by_exchange(lock);
     for (unsigned rail = 0; rails >> rail; rail++) {
         if (!(rails >> rail & 1))
             continue;
-        struct vbuf_registration *registration =
-            vbuf_cache_acquire(&region->context->caches, rail, (void *)region->range.start,
-                               region->range.end - region->range.start, region->access, false);
+        struct vbuf_registration *registration = vbuf_cache_acquire(
+            &region->context->caches, rail, (void *)region->range.start,
+            region->range.end - region->range.start, region->access, false, lock);
         if (!registration)
             continue;
         region->registrations[rail] = registration;
         region->ticket.key.rails |= 1U << rail;
         region->ticket.key.rkey[rail] = registration->mr.rkey;
     }
+    vbuf_unlock_exchanged(lock);
 }
 
 struct vbuf_ticket *vbuf_expose(struct vbuf_context *context, struct vbuf_peer *peer, void *base,
@@ -58,16 +62,17 @@ struct vbuf_ticket *vbuf_expose(struct vbuf_context *context, struct vbuf_peer *
         VBUF_MARK_DEFINED(base, size);
     vbuf_lock(&context->lock);
     region->ticket.region = vbuf_handles_add(&context->regions, region);
-    if (region->ticket.region) {
-        if (region->is_window)
-            vbuf_ranges_insert(&context->windows, &region->range);
-        pin(region, rails_for(context, peer, size));
-    }
+    if (region->ticket.region && region->is_window)
+        vbuf_ranges_insert(&context->windows, &region->range);
+    unsigned rails = rails_for(context, peer, size);
     vbuf_unlock(&context->lock);
-    if (region->ticket.region)
-        return &region->ticket;
-    free(region);
-    return NULL;
+    if (!region->ticket.region) {
+        free(region);
+        return NULL;
+    }
+    if (rails)
+        pin(region, rails);
+    return &region->ticket;
 }
 
 static void region_free(void *object)

@@ -76,7 +76,7 @@ static unsigned serve(struct vbuf_context *context, uint64_t now)
     bool hush = program_polls && now - context->last_service_at < HUSH_MS;
     bool was_reminded = take(&context->reminded);
     context->counters->service_runs++;
-    context->service_is_near = true;
+    context->service_is_near = true; /* the flags are looked at again below */
     context->host.now = context->last_service_at = now;
     if (program_polls)
         context->last_poll_at = now;
@@ -109,6 +109,20 @@ void vbuf_service_call(struct vbuf_context *context)
     if (!context->service_is_near)
         vbuf_link_wake(&context->host);
     context->service_is_near = true;
+}
+
+void vbuf_service_unlock(struct vbuf_link *link)
+{
+    vbuf_lock_return(&VBUF_OWNER(link->host, struct vbuf_context, host)->lock);
+}
+
+void vbuf_service_relock(struct vbuf_link *link)
+{
+    struct vbuf_context *context = VBUF_OWNER(link->host, struct vbuf_context, host);
+    for (vbuf_lock_seize(&context->lock); context->progressing; vbuf_lock_seize(&context->lock)) {
+        vbuf_lock_return(&context->lock);
+        usleep(RETRY_US);
+    }
 }
 
 unsigned vbuf_service(struct vbuf_context *context, uint64_t now_ms)

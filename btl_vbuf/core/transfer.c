@@ -52,19 +52,46 @@ static bool back_with_bounce(struct chunk *chunk)
     return true;
 }
 
+static enum vbuf_way_state find_way(struct vbuf_transfer *transfer, struct vbuf_way *way)
+{
+    struct vbuf_conn *conn = &transfer->peer->conn;
+    bool stripe = transfer->size >= VBUF_STRIPE_FROM && !transfer->internal;
+    return conn->link->ops->find_way(conn, &transfer->ticket.key, stripe, way);
+}
+
+/* Other threads may run meanwhile. False if that has spoilt the way or moved the transfer. */
+static bool register_chunk(struct chunk *chunk, struct vbuf_way *way)
+{
+    struct vbuf_transfer *transfer = chunk->transfer;
+    struct vbuf_context *context = transfer->peer->context;
+    struct vbuf_rdma *rdma = &chunk->rdma;
+    bool may_suspend = context->lock.by_exchange && !context->serving;
+    /* Beyond the chunk, since next time another stripe may fall to this rail. */
+    size_t ahead =
+        vbuf_min(vbuf_round_up(chunk->offset + 1, PIN_UNIT), transfer->size) - chunk->offset;
+    transfer->registering = true;
+    chunk->registration = vbuf_cache_acquire(&context->caches, chunk->rail, rdma->local, ahead,
+                                             rdma->write ? VBUF_ACCESS_READ : VBUF_ACCESS_WRITE,
+                                             true, may_suspend ? &context->lock : NULL);
+    transfer->registering = false;
+    if (!may_suspend || (transfer->peer->up && transfer->issued == chunk->offset &&
+                         !transfer->served && find_way(transfer, way) == VBUF_WAY_OPEN &&
+                         way->rail == chunk->rail && way->most >= rdma->size))
+        return true;
+    if (chunk->registration)
+        vbuf_cache_release(&context->caches, chunk->registration);
+    return false;
+}
+
 /* Gives a chunk memory that the device can use, and may shorten it. False: try again later. */
-static bool back(struct chunk *chunk)
+static bool back(struct chunk *chunk, struct vbuf_way *way)
 {
     struct vbuf_transfer *transfer = chunk->transfer;
     struct vbuf_rdma *rdma = &chunk->rdma;
     if (transfer->internal || transfer->size <= BOUNCE_UP_TO || transfer->bounced)
         return back_with_bounce(chunk);
-    /* Beyond the chunk, since next time another stripe may fall to this rail. */
-    size_t ahead =
-        vbuf_min(vbuf_round_up(chunk->offset + 1, PIN_UNIT), transfer->size) - chunk->offset;
-    chunk->registration =
-        vbuf_cache_acquire(&transfer->peer->context->caches, chunk->rail, rdma->local, ahead,
-                           rdma->write ? VBUF_ACCESS_READ : VBUF_ACCESS_WRITE, true);
+    if (!register_chunk(chunk, way))
+        return false;
     if (chunk->registration) {
         rdma->size = vbuf_min(rdma->size, chunk->registration->range.end - (uintptr_t)rdma->local);
         rdma->lkey = chunk->registration->mr.lkey;
@@ -79,7 +106,7 @@ static bool back(struct chunk *chunk)
     return back_with_bounce(chunk);
 }
 
-static bool issue_chunk(struct vbuf_transfer *transfer, const struct vbuf_way *way)
+static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_way *way)
 {
     struct vbuf_peer *peer = transfer->peer;
     struct vbuf_link *link = peer->conn.link;
@@ -97,7 +124,7 @@ static bool issue_chunk(struct vbuf_transfer *transfer, const struct vbuf_way *w
                             .transfer = transfer,
                             .offset = transfer->issued,
                             .rail = way->rail};
-    if (link->rails && !back(chunk)) {
+    if (link->rails && !back(chunk, way)) {
         free(chunk);
         return false;
     }
@@ -113,11 +140,11 @@ static bool issue_chunk(struct vbuf_transfer *transfer, const struct vbuf_way *w
 static bool issue(struct vbuf_transfer *transfer)
 {
     struct vbuf_peer *peer = transfer->peer;
-    bool stripe = transfer->size >= VBUF_STRIPE_FROM && !transfer->internal;
+    if (transfer->registering)
+        return false;
     while (!transfer->served && transfer->issued < transfer->size) {
         struct vbuf_way way;
-        enum vbuf_way_state state =
-            peer->conn.link->ops->find_way(&peer->conn, &transfer->ticket.key, stripe, &way);
+        enum vbuf_way_state state = find_way(transfer, &way);
         if (state == VBUF_WAY_NONE)
             transfer->served = true;
         else if (state == VBUF_WAY_BUSY || peer->awaits_chunk || !issue_chunk(transfer, &way))
@@ -141,10 +168,11 @@ static struct vbuf_list *queue_of(const struct vbuf_transfer *transfer)
 static int advance(const struct vbuf_peer *peer, struct vbuf_list *queue)
 {
     int issued = 0;
-    while (peer->up && !vbuf_list_empty(queue) &&
-           issue(VBUF_OWNER(queue->next, struct vbuf_transfer, link))) {
-        vbuf_list_pop(queue);
-        issued++;
+    for (; peer->up && !vbuf_list_empty(queue); issued++) {
+        struct vbuf_list *first = queue->next;
+        if (!issue(VBUF_OWNER(first, struct vbuf_transfer, link)))
+            break;
+        vbuf_list_remove(first);
     }
     return issued;
 }
@@ -228,7 +256,7 @@ void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
     transfer->peer = peer;
     transfer->issued = transfer->copy_received = 0;
     transfer->chunks = transfer->handle = 0;
-    transfer->internal = transfer->bounced = false;
+    transfer->internal = transfer->bounced = transfer->registering = false;
     transfer->served = transfer->verb > VBUF_PUT;
 
     vbuf_lock(&peer->context->lock);

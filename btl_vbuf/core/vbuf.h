@@ -140,6 +140,7 @@ struct vbuf_transfer {
     uint32_t chunks; /* with the link */
     uint32_t handle; /* while the peer is to answer */
     bool internal, served, bounced;
+    bool registering; /* a thread does so for its next chunk, perhaps without the lock */
 };
 
 /*

@@ -38,6 +38,7 @@ struct vbuf_watch {
     _Atomic bool reading; /* an event may have been read and not yet reported */
     _Atomic bool pending, overflowed;
     struct report reports[REPORTS];
+    pthread_mutex_t adding; /* guards the refusals */
     struct refusal refusals[REFUSALS];
     unsigned next_refusal;
 };
@@ -162,21 +163,33 @@ static bool subscribe_mappings(struct vbuf_watch *watch, uintptr_t start, uintpt
     while (start < end && next_mapping(maps, &mapping)) {
         if (mapping.end <= start)
             continue;
-        bool known = in_one_watched_mapping(watch, start, start + watch->page);
+        /*
+         * Whatever was cached here belongs to a mapping that left without an event. That is
+         * reported first, since another thread trusts the cache as soon as the mapping is watched.
+         */
+        if (mapping.anonymous && !in_one_watched_mapping(watch, start, start + watch->page))
+            vbuf_watch_report(watch, mapping.start, mapping.end);
         if (mapping.start > start || !mapping.anonymous ||
             !subscribe(watch, mapping.start, mapping.end)) {
             watch->refusals[watch->next_refusal++ % REFUSALS] =
                 (struct refusal){mapping.start, mapping.end, REFUSAL_USES};
             break;
         }
-        /* Whatever was cached here belongs to a mapping that left without an event. */
-        if (!known)
-            vbuf_watch_report(watch, mapping.start, mapping.end);
         start = mapping.end;
     }
     if (maps)
         fclose(maps);
     return start >= end;
+}
+
+static bool was_refused(struct vbuf_watch *watch, uintptr_t start, uintptr_t end)
+{
+    for (struct refusal *refusal = watch->refusals; refusal < watch->refusals + REFUSALS; refusal++)
+        if (refusal->uses_left && start < refusal->end && end > refusal->start) {
+            refusal->uses_left--;
+            return true;
+        }
+    return false;
 }
 
 bool vbuf_watch_add(struct vbuf_watch *watch, uintptr_t start, uintptr_t end)
@@ -185,12 +198,10 @@ bool vbuf_watch_add(struct vbuf_watch *watch, uintptr_t start, uintptr_t end)
         return true;
     if (vbuf_watch_covers(watch, start, end))
         return subscribe(watch, start, end);
-    for (struct refusal *refusal = watch->refusals; refusal < watch->refusals + REFUSALS; refusal++)
-        if (refusal->uses_left && start < refusal->end && end > refusal->start) {
-            refusal->uses_left--;
-            return false;
-        }
-    return subscribe_mappings(watch, start, end);
+    pthread_mutex_lock(&watch->adding);
+    bool added = !was_refused(watch, start, end) && subscribe_mappings(watch, start, end);
+    pthread_mutex_unlock(&watch->adding);
+    return added;
 }
 
 static void note_release(void *seen, uintptr_t start, uintptr_t end)
@@ -217,7 +228,7 @@ struct vbuf_watch *vbuf_watch_open_trusting(void)
 {
     struct vbuf_watch *watch = calloc(1, sizeof *watch);
     if (watch)
-        watch->fd = -1;
+        *watch = (struct vbuf_watch){.fd = -1, .adding = PTHREAD_MUTEX_INITIALIZER};
     return watch;
 }
 

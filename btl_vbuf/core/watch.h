@@ -22,7 +22,10 @@ void vbuf_watch_close(struct vbuf_watch *watch);
  * collected.
  */
 bool vbuf_watch_covers(struct vbuf_watch *watch, uintptr_t start, uintptr_t end);
-/* Starts to watch the mappings that hold the range. Collect before trusting older registrations. */
+/*
+ * Starts to watch the mappings that hold the range. Collect before trusting older registrations.
+ * It may read /proc/self/maps, and needs no lock.
+ */
 bool vbuf_watch_add(struct vbuf_watch *watch, uintptr_t start, uintptr_t end);
 void vbuf_watch_report(struct vbuf_watch *watch, uintptr_t start, uintptr_t end);
 void vbuf_watch_collect(struct vbuf_watch *watch, vbuf_release_fn *released, void *user);

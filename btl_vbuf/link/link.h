@@ -121,6 +121,9 @@ struct vbuf_link_events {
     void (*slot)(struct vbuf_conn *conn, char *bytes, size_t size);
     void (*noticed)(struct vbuf_conn *conn, uint32_t position);
     void (*transferred)(struct vbuf_rdma *rdma, enum vbuf_outcome outcome);
+    /* Around a slow call inside `service`. In between, other threads may do all but service. */
+    void (*unlock)(struct vbuf_link *link);
+    void (*relock)(struct vbuf_link *link);
 };
 
 struct hwloc_topology;
@@ -193,6 +196,7 @@ struct vbuf_link_ops {
     unsigned (*open_notices)(struct vbuf_conn *conn);
     /* The rails on which the peer may come for a buffer, large enough to stripe or not. */
     unsigned (*rails_to)(struct vbuf_conn *conn, bool stripe);
+    /* Needs no lock. */
     bool (*pin)(struct vbuf_link *link, unsigned rail, uintptr_t start, size_t size,
                 enum vbuf_access access, struct vbuf_mr *mr);
     void (*unpin)(struct vbuf_mr *mr);

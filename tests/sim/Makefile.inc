@@ -7,7 +7,8 @@ tests_sim_sim_SOURCES = \
 	tests/sim/device/fabric.h tests/sim/device/queue_pair.c tests/sim/device/resources.c \
 	tests/sim/faults.c tests/sim/job.c tests/sim/job.h tests/sim/main.c tests/sim/networks.c \
 	tests/sim/queues.c \
-	tests/sim/random_jobs.c tests/sim/scale.c tests/sim/scenarios.h tests/sim/threads.c \
+	tests/sim/random_jobs.c tests/sim/scale.c tests/sim/scenarios.h tests/sim/slow_calls.c \
+	tests/sim/threads.c \
 	tests/sim/traffic.c tests/sim/windows.c
 tests_sim_sim_LDADD = libvbuf.la $(HWLOC_LIBS)
 tests_sim_sim_LDFLAGS = $(AM_LDFLAGS) \

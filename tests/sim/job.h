@@ -91,6 +91,8 @@ void start_transfer(struct rank *from, struct rank *to, enum vbuf_verb verb, siz
 void add_to_tally(struct rank *from, struct rank *to);
 void start_any_operation(struct rank *from, struct rank *to);
 
+bool is_transfer_memory(const void *address);
+
 /* These run to completion. */
 /* Small messages to and fro. */
 void greet(struct rank *a, struct rank *b, int rounds);

@@ -90,6 +90,29 @@ void scenario_slow_rail(uint64_t seed)
     job_finish();
 }
 
+void scenario_late_port(uint64_t seed)
+{
+    int profile = seed / 2 % SIM_PROFILES;
+    struct sim_port_spec ports[] = {plain_port(profile, 1, 100), plain_port(profile, 2, 100)};
+    job_create(2);
+    job.largest_transfer = 2 * MIB;
+    EACH_RANK (rank)
+        rank_place(rank, ports, 2);
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1];
+    struct sim_port *late = &job.ranks[seed % 2].node->ports[0];
+    late->down = true;
+    EACH_RANK (rank)
+        rank_open(rank);
+    greet(a, b, 40);
+    SIM_REQUIRE(share_of_bulk(a, b, &a->node->ports[1]) == 100, "the working port was not used");
+
+    sim_port_set_down(late, false);
+    move_bulk(a, b);
+    job_run_for(30 * SECONDS);
+    SIM_REQUIRE(share_of_bulk(a, b, &a->node->ports[0]) > 30, "a port that came up is not used");
+    job_finish();
+}
+
 /* With one read at a time, only real speed could set the shares, and the fabric has none. */
 void scenario_striping(uint64_t seed)
 {

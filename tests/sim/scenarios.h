@@ -4,44 +4,46 @@
 
 #include "job.h"
 
-#define SIM_SCENARIOS(X)                                                                    \
-    X(routes, 9, "each route carries its share, on each kind of device")                    \
-    X(calm, 100, "random ranks, devices, parameters and traffic")                           \
-    X(storm, 500, "the same, with faults")                                                  \
-    X(long_haul, 0, "5 GiB with breaks, so that all counts on the wire wrap")               \
-    X(flood, 9, "all ranks flood one that is stopped for longer than the recovery limit")   \
-    X(computing_receiver, 9, "a rank that computes holds its senders back")                 \
-    X(computing_target, 9, "transfers and atomics finish while their target computes")      \
-    X(absent_sender, 54, "a receiver that waits wakes a sender that computes")              \
-    X(absent_receiver, 54, "a sender that waits wakes a receiver that computes")            \
-    X(no_needless_wakeups, 54, "ranks that are inside MPI do not wake each other")          \
-    X(rare_polls, 9, "gets move on between the calls of a program that polls now and then") \
-    X(fair_share, 9, "a busy peer does not keep a quiet one from its turn")                 \
-    X(bounded_sends, 3, "queued sends are bounded, for each peer and in all")               \
-    X(bounded_parking, 3, "so is what a computing rank stores for many senders")            \
-    X(stalled_put, 9, "an atomic does not wait behind a put that waits for its target")     \
-    X(wrong_handle, 18, "a window is reached by its address, and nothing else is")          \
-    X(lost_rail, 18, "either rail is lost, and is used again when it returns")              \
-    X(stopped_caller, 18, "a caller that stops before it has said who it is is waited for") \
-    X(no_room_to_knock, 9, "a stopped peer is waited for, even with all memory in use")     \
-    X(repeated_breaks, 9, "reconnecting again and again takes no more pinned memory")       \
-    X(lost_fabric, 9, "with no rail left, one message names both ends")                     \
-    X(killed_peer, 18, "a killed peer hangs nobody")                                        \
-    X(departed_job, 9, "a send to another job that has left is an error")                   \
-    X(low_memlock, 9, "a low limit means copying, and a hopeless one a message")            \
-    X(read_only_source, 9, "memory that cannot be written is sent without a copy")          \
-    X(untidy_network, 60, "dead, miswired and unequal ports, IPv4 and IPv6")                \
-    X(slow_rail, 9, "a much slower port is kept for emergencies")                           \
-    X(striping, 9, "rails share large transfers in proportion to their speed")              \
-    X(parameters, 6, "port filters and connection settings reach the device")               \
-    X(no_address, 1, "InfiniBand without an IP address is named as the cause")              \
-    X(strangers, 9, "a wrong secret or wire version is refused, and the job goes on")       \
-    X(malformed_frame, 9, "a malformed frame is named, and not delivered")                  \
-    X(many_peers, 0, "one rank with 10,000 peers: memory and set-up work for each")         \
-    X(some_peers, 1, "the same with 400 peers")                                             \
-    X(all_to_all, 0, "256 ranks all make first contact at once")                            \
-    X(growth, 0, "what tests/sim/growth measures; the seed is the number of quiet peers")   \
-    X(threads, 2, "real threads and the real service thread, for ThreadSanitizer")          \
+#define SIM_SCENARIOS(X)                                                                       \
+    X(routes, 9, "each route carries its share, on each kind of device")                       \
+    X(calm, 100, "random ranks, devices, parameters and traffic")                              \
+    X(storm, 500, "the same, with faults")                                                     \
+    X(long_haul, 0, "5 GiB with breaks, so that all counts on the wire wrap")                  \
+    X(flood, 9, "all ranks flood one that is stopped for longer than the recovery limit")      \
+    X(computing_receiver, 9, "a rank that computes holds its senders back")                    \
+    X(computing_target, 9, "transfers and atomics finish while their target computes")         \
+    X(absent_sender, 54, "a receiver that waits wakes a sender that computes")                 \
+    X(absent_receiver, 54, "a sender that waits wakes a receiver that computes")               \
+    X(no_needless_wakeups, 54, "ranks that are inside MPI do not wake each other")             \
+    X(rare_polls, 9, "gets move on between the calls of a program that polls now and then")    \
+    X(fair_share, 9, "a busy peer does not keep a quiet one from its turn")                    \
+    X(bounded_sends, 3, "queued sends are bounded, for each peer and in all")                  \
+    X(bounded_parking, 3, "so is what a computing rank stores for many senders")               \
+    X(stalled_put, 9, "an atomic does not wait behind a put that waits for its target")        \
+    X(wrong_handle, 18, "a window is reached by its address, and nothing else is")             \
+    X(lost_rail, 18, "either rail is lost, and is used again when it returns")                 \
+    X(stopped_caller, 18, "a caller that stops before it has said who it is is waited for")    \
+    X(no_room_to_knock, 9, "a stopped peer is waited for, even with all memory in use")        \
+    X(repeated_breaks, 9, "reconnecting again and again takes no more pinned memory")          \
+    X(lost_fabric, 9, "with no rail left, one message names both ends")                        \
+    X(killed_peer, 18, "a killed peer hangs nobody")                                           \
+    X(departed_job, 9, "a send to another job that has left is an error")                      \
+    X(low_memlock, 9, "a low limit means copying, and a hopeless one a message")               \
+    X(read_only_source, 9, "memory that cannot be written is sent without a copy")             \
+    X(untidy_network, 60, "dead, miswired and unequal ports, IPv4 and IPv6")                   \
+    X(slow_rail, 9, "a much slower port is kept for emergencies")                              \
+    X(late_port, 18, "a port that is down at the start is used once it is up")                 \
+    X(striping, 9, "rails share large transfers in proportion to their speed")                 \
+    X(parameters, 6, "port filters and connection settings reach the device")                  \
+    X(no_address, 1, "InfiniBand without an IP address is named as the cause")                 \
+    X(strangers, 9, "a wrong secret or wire version is refused, and the job goes on")          \
+    X(malformed_frame, 9, "a malformed frame is named, and not delivered")                     \
+    X(many_peers, 0, "one rank with 10,000 peers: memory and set-up work for each")            \
+    X(some_peers, 1, "the same with 400 peers")                                                \
+    X(all_to_all, 0, "256 ranks all make first contact at once")                               \
+    X(growth, 0, "what tests/sim/growth measures; the seed is the number of quiet peers")      \
+    X(slow_calls, 60, "other threads work while memory is registered or a queue pair is made") \
+    X(threads, 2, "real threads and the real service thread, for ThreadSanitizer")             \
     X(threads_on_shm, 2, "the same over the real shared-memory link")
 
 #define SIM_DECLARE(name, seeds, summary) void scenario_##name(uint64_t seed);

@@ -55,6 +55,7 @@ struct operation {
 static struct flow *buckets[BUCKETS], *flows;
 static struct slot *slots;
 static LIST_HEAD(, operation) operations;
+static char *arena;
 static size_t arena_used;
 
 static const char *some_noise(size_t size)
@@ -185,7 +186,6 @@ static size_t slot_size(void)
 
 static struct slot *take_slot(struct rank *rank)
 {
-    static char *arena;
     struct slot *slot = rank->free_slots;
     if (slot) {
         rank->free_slots = slot->next_free;
@@ -199,6 +199,11 @@ static struct slot *take_slot(struct rank *rank)
     *slot = (struct slot){.pages = arena + arena_used, .next = slots};
     arena_used += slot_size();
     return slots = slot;
+}
+
+bool is_transfer_memory(const void *address)
+{
+    return vbuf_within((uintptr_t)address, 1, (uintptr_t)arena, arena_used);
 }
 
 /* Fences and fills a range of the slot. */

@@ -234,7 +234,7 @@ struct vbuf_registration *shim_cache_acquire(struct shim_cache *cache, struct sh
 {
     struct vbuf_registration *registration =
         vbuf_cache_acquire(&cache->caches, wanted.rail, (void *)wanted.start,
-                           wanted.end - wanted.start, wanted.access, partly);
+                           wanted.end - wanted.start, wanted.access, partly, NULL);
     if (registration)
         *given = ((struct pin *)registration->mr.native)->range;
     return registration;

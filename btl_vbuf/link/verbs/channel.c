@@ -37,6 +37,7 @@ static enum vbuf_need need_of(const struct verbs_channel *channel)
 /* No call tells the inline limit: step down until the device agrees, and take what it gives. */
 static bool create_qp(struct verbs_channel *channel, struct verbs_rail *rail)
 {
+    struct vbuf_link *link = &channel->peer->verbs->link;
     uint32_t receives = channel->role == VERBS_MESSAGES ? VERBS_RECEIVES : 1;
     for (uint32_t asked = rail->inline_size;; asked -= 16) {
         struct ibv_qp_init_attr attributes = {.send_cq = channel->cq->cq,
@@ -47,7 +48,10 @@ static bool create_qp(struct verbs_channel *channel, struct verbs_rail *rail)
                                                       .max_send_sge = 1,
                                                       .max_recv_sge = 1,
                                                       .max_inline_data = asked}};
-        if (rdma_create_qp(channel->id, rail->pd, &attributes) == 0) {
+        link->host->events->unlock(link);
+        bool made = rdma_create_qp(channel->id, rail->pd, &attributes) == 0;
+        link->host->events->relock(link);
+        if (made) {
             rail->inline_size = asked;
             channel->inline_size = vbuf_min(asked, attributes.cap.max_inline_data);
             channel->qp = channel->id->qp;

@@ -247,8 +247,10 @@ VBUF_INLINE int poll_next(struct verbs_link *verbs)
         cq->retiring = 0;
     else
         verbs->link.has_more = true;
-    if (count <= 0)
+    if (count <= 0) {
+        cq->dead |= count < 0; /* its connections fail their probes, and get another */
         return 0;
+    }
     on_completions(verbs, completions, count);
     return count;
 }

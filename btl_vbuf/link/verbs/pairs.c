@@ -23,10 +23,10 @@ static int order(const void *first, const void *second)
 {
     const struct verbs_pair *a = first, *b = second;
     /* Rails are in order of preference already. */
-    const uint8_t ours[] = {a->emergency, a->rank / 2,    a->rail,
-                            a->rank,      a->remote_rail, a->address};
-    const uint8_t theirs[] = {b->emergency, b->rank / 2,    b->rail,
-                              b->rank,      b->remote_rail, b->address};
+    const uint8_t ours[] = {a->was_down, a->emergency,   a->rank / 2, a->rail,
+                            a->rank,     a->remote_rail, a->address};
+    const uint8_t theirs[] = {b->was_down, b->emergency,   b->rank / 2, b->rail,
+                              b->rank,     b->remote_rail, b->address};
     return memcmp(ours, theirs, sizeof ours);
 }
 
@@ -50,6 +50,8 @@ static unsigned between(const struct verbs_link *verbs, unsigned rail,
                                                      .remote_rail = remote_rail,
                                                      .remote_address = remote,
                                                      .rank = 2 * kin + !namesakes,
+                                                     .was_down = verbs->card.rail[rail].was_down ||
+                                                                 theirs->was_down,
                                                      .speed = vbuf_min(ours->speed, theirs->speed)};
         }
     return count;
@@ -66,7 +68,7 @@ unsigned verbs_pairs_find(const struct verbs_link *verbs, const struct verbs_car
         for (unsigned remote = 0; remote < vbuf_min(card->rails, VBUF_MAX_RAILS); remote++)
             count += between(verbs, rail, card, remote, all + count);
     for (unsigned i = 0; i < count; i++)
-        fastest = vbuf_max(fastest, all[i].speed);
+        fastest = vbuf_max(fastest, all[i].was_down ? 0 : all[i].speed);
     for (unsigned i = 0; i < count; i++)
         all[i].emergency = vbuf_much_slower(all[i].speed, fastest);
     qsort(all, count, sizeof *all, order);

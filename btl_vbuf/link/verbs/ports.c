@@ -36,6 +36,16 @@ static bool describe_port(struct ibv_context *device, uint8_t number, struct vbu
     return true;
 }
 
+void vbuf_port_refresh(struct vbuf_port_info *port)
+{
+    struct vbuf_port_info now;
+    if (port->fault != VBUF_PORT_DOWN || !describe_port(port->device, port->number, &now) ||
+        now.fault != VBUF_PORT_USABLE)
+        return;
+    port->fault = now.fault;
+    port->speed = now.speed;
+}
+
 static unsigned list_ports(struct vbuf_port_info *ports)
 {
     unsigned count = 0;

@@ -43,6 +43,8 @@ unsigned vbuf_ports_find(const struct vbuf_config *config,
  */
 void vbuf_ports_rank(struct vbuf_port_info *ports, unsigned count, hwloc_topology_t topology,
                      hwloc_const_cpuset_t cpus, unsigned local_rank);
+/* Takes note if a port that was down has come up. */
+void vbuf_port_refresh(struct vbuf_port_info *port);
 /* The part of the machine that a device is attached to, or NULL. */
 hwloc_obj_t vbuf_port_home(const struct vbuf_port_info *port, hwloc_topology_t topology);
 /* Why a port is not used, and the fix. */

@@ -43,17 +43,21 @@ bool verbs_rail_open(struct verbs_link *verbs, unsigned index, const struct vbuf
     *card = (struct verbs_card_rail){.number = port->number,
                                      .fabric = port->fabric,
                                      .addresses = port->addresses,
+                                     .was_down = port->fault == VBUF_PORT_DOWN,
                                      .speed = port->speed};
     snprintf(card->name, sizeof card->name, "%.*s", (int)sizeof card->name - 1, port->name);
     if (ibv_query_device(port->device, &device) != 0 || !(rail->pd = ibv_alloc_pd(port->device)) ||
         !(rail->wakes = ibv_create_comp_channel(port->device)) ||
+        !(rail->events = ibv_open_device(port->device->device)) ||
         !listen_on_addresses(verbs, rail, card))
         return false;
+    if (card->was_down) /* it may have come up before we could hear of it */
+        vbuf_port_refresh(&rail->port);
     rail->max_cqe = device.max_cqe;
     rail->read_depth =
         vbuf_min(vbuf_min(device.max_qp_rd_atom, device.max_qp_init_rd_atom), VERBS_RDMA_REQUESTS);
     vbuf_link_listen(verbs->link.host, rail->wakes->fd);
-    vbuf_link_listen(verbs->link.host, port->device->async_fd);
+    vbuf_link_listen(verbs->link.host, rail->events->async_fd);
     return true;
 }
 
@@ -63,6 +67,8 @@ void verbs_rail_close(struct verbs_link *verbs, unsigned index)
     for (size_t i = 0; i < VBUF_COUNT(rail->ids); i++)
         if (rail->ids[i])
             rdma_destroy_id(rail->ids[i]);
+    if (rail->events)
+        ibv_close_device(rail->events);
     if (rail->wakes)
         ibv_destroy_comp_channel(rail->wakes);
     if (rail->pd)
@@ -148,42 +154,30 @@ void verbs_arm(struct vbuf_link *link, bool any_completion)
             cq->armed = wanted;
 }
 
-/* Of the device's channels, those on one port unless that is 0, and on one queue unless NULL. */
-static void break_channels(struct verbs_link *verbs, const struct ibv_context *device, int port,
-                           const struct ibv_cq *cq, const char *trouble)
+static void break_channels(struct verbs_link *verbs, const struct verbs_rail *rail,
+                           const char *trouble)
 {
     VBUF_LIST_EACH (entry, &verbs->peers) {
         struct verbs_peer *peer = VBUF_OWNER(entry, struct verbs_peer, link);
         VBUF_LIST_EACH (node, &peer->channels) {
             struct verbs_channel *channel = verbs_channel_at(node);
-            const struct vbuf_port_info *on = &verbs->rails[channel->rail].port;
-            if (channel->state == VERBS_OPEN && on->device == device &&
-                (!port || on->number == port) && (!cq || channel->cq->cq == cq))
+            if (channel->state == VERBS_OPEN && &verbs->rails[channel->rail] == rail)
                 verbs_break(peer, channel, trouble);
         }
     }
 }
 
-/* A device is shared with any other user of librdmacm in the process, whose queues are not ours. */
-static void on_device_event(struct verbs_link *verbs, const struct ibv_context *device,
+/* A queue pair's errors show in its completions, or in the next probe's. */
+static void on_device_event(struct verbs_link *verbs, struct verbs_rail *rail,
                             const struct ibv_async_event *event)
 {
-    struct verbs_cq *cq = verbs->next_cq;
-    switch (event->event_type) {
-    case IBV_EVENT_PORT_ERR:
-        break_channels(verbs, device, event->element.port_num, NULL, "our port went down");
-        break;
-    case IBV_EVENT_DEVICE_FATAL:
-        break_channels(verbs, device, 0, NULL, "our device failed");
-        break;
-    case IBV_EVENT_CQ_ERR:
-        for (uint64_t left = verbs->cq_count; left; left--, cq = cq->next)
-            cq->dead = cq->dead || cq->cq == event->element.cq;
-        break_channels(verbs, device, 0, event->element.cq, "our completion queue failed");
-        break;
-    default: /* a queue pair's errors show in its completions, or in the next probe's */
-        break;
-    }
+    bool is_our_port = event->element.port_num == rail->port.number;
+    if (event->event_type == IBV_EVENT_DEVICE_FATAL)
+        break_channels(verbs, rail, "our device failed");
+    else if (event->event_type == IBV_EVENT_PORT_ERR && is_our_port)
+        break_channels(verbs, rail, "our port went down");
+    else if (event->event_type == IBV_EVENT_PORT_ACTIVE && is_our_port)
+        vbuf_port_refresh(&rail->port);
 }
 
 void verbs_read_device_events(struct verbs_link *verbs)
@@ -196,8 +190,8 @@ void verbs_read_device_events(struct verbs_link *verbs)
             ((struct verbs_cq *)cq)->armed = VERBS_UNARMED;
         }
         struct ibv_async_event event;
-        while (ibv_get_async_event(rail->port.device, &event) == 0) {
-            on_device_event(verbs, rail->port.device, &event);
+        while (ibv_get_async_event(rail->events, &event) == 0) {
+            on_device_event(verbs, rail, &event);
             ibv_ack_async_event(&event);
         }
     }
@@ -211,7 +205,7 @@ void verbs_rail_removed(struct verbs_link *verbs, struct rdma_cm_id *id)
             if (rail->ids[i] == id) {
                 rail->ids[i] = NULL;
                 vbuf_link_ignore(verbs->link.host, rail->wakes->fd);
-                vbuf_link_ignore(verbs->link.host, rail->port.device->async_fd);
+                vbuf_link_ignore(verbs->link.host, rail->events->async_fd);
             }
     rdma_destroy_id(id);
 }

@@ -53,7 +53,7 @@ unsigned verbs_rails_to(struct vbuf_conn *conn, bool stripe)
     unsigned rails = up ? 1U << peer->primary->rail : 0;
     verbs_learn_pairs(peer);
     for (unsigned i = 0; (stripe || !up) && i < peer->pair_count; i++)
-        if (!peer->pairs[i].emergency)
+        if (!peer->pairs[i].emergency && !verbs_rail_is_dark(peer->verbs, peer->pairs[i].rail))
             rails |= 1U << peer->pairs[i].rail;
     return rails;
 }

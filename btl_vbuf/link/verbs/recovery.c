@@ -176,7 +176,7 @@ static struct verbs_pair *pair_for_stripe(struct verbs_peer *peer)
     for (struct verbs_pair *pair = peer->pairs; pair < peer->pairs + peer->pair_count; pair++)
         if (!pair->emergency && pair->retry_at <= now_of(peer) && !peer->conn->parting &&
             (peer->wants_stripes || vbuf_much_slower(peer->primary->speed, pair->speed)) &&
-            !shares_a_rail(peer, pair))
+            !verbs_rail_is_dark(peer->verbs, pair->rail) && !shares_a_rail(peer, pair))
             return pair;
     return NULL;
 }

@@ -12,7 +12,7 @@
 static bool reaches(struct vbuf_link *link, const void *card)
 {
     struct verbs_pair pairs[VERBS_MAX_PAIRS];
-    return verbs_pairs_find(verbs_link_of(link), card, pairs) > 0;
+    return verbs_pairs_find(verbs_link_of(link), card, pairs) > 0 && !pairs[0].was_down;
 }
 
 /* The rail in use, or while there is none, all of them. */
@@ -135,15 +135,26 @@ static void explain_ports(const struct vbuf_port_info *ports, unsigned count, ch
                          port->number, vbuf_port_fault_text(port));
 }
 
+/* A port that is down but has an address may come up. Until then it is taken for as fast as the
+ * best. */
+static bool is_worth_opening(const struct verbs_link *verbs, struct vbuf_port_info *port)
+{
+    if (port->fault != VBUF_PORT_DOWN || !port->addresses || !verbs->link.rails)
+        return port->fault == VBUF_PORT_USABLE;
+    port->speed = verbs->rails[0].port.speed;
+    return true;
+}
+
 /* Each rail multiplies what is pinned, so a further one has to leave half of the budget. */
-static void open_rails(struct verbs_link *verbs, const struct vbuf_port_info *ports, unsigned count,
+static void open_rails(struct verbs_link *verbs, struct vbuf_port_info *ports, unsigned count,
                        char *why)
 {
     struct vbuf_link *link = &verbs->link;
     bool iwarp = false;
-    for (const struct vbuf_port_info *port = ports;
-         port < ports + count && port->fault == VBUF_PORT_USABLE && link->rails < VBUF_MAX_RAILS;
+    for (struct vbuf_port_info *port = ports; port < ports + count && link->rails < VBUF_MAX_RAILS;
          port++) {
+        if (!is_worth_opening(verbs, port))
+            continue;
         iwarp = iwarp || port->fabric == VBUF_IWARP;
         size_t need = least_budget(verbs, link->rails + 1, iwarp);
         if (need > link->budget.limit / (link->rails ? 2 : 1)) {

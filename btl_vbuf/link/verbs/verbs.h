@@ -37,7 +37,8 @@ struct verbs_card {
     uint32_t rails;
     struct verbs_card_rail {
         char name[20];
-        uint8_t number, fabric, addresses, unused;
+        uint8_t number, fabric, addresses;
+        uint8_t was_down; /* at the start; its speed is then a guess */
         uint32_t speed;
         struct verbs_card_address {
             struct vbuf_network network;
@@ -97,6 +98,8 @@ struct verbs_cq {
 
 struct verbs_rail {
     struct vbuf_port_info port;
+    struct ibv_context
+        *events; /* our own: all users of librdmacm share port.device and its events */
     struct ibv_pd *pd;
     struct ibv_comp_channel *wakes;
     struct rdma_cm_id *ids[2 * VBUF_PORT_ADDRESSES]; /* listeners and knockers */
@@ -108,6 +111,7 @@ struct verbs_pair {
     uint8_t rail, address, remote_rail, remote_address;
     uint8_t rank;   /* lower is better */
     bool emergency; /* much slower than the best */
+    bool was_down;  /* at either end, when that rank started */
     bool worked;    /* so a refusal comes from the peer's host, and not from a namesake */
     bool refused;   /* the last time */
     bool knock_next;
@@ -215,6 +219,12 @@ static inline struct verbs_link *verbs_link_of(struct vbuf_link *link)
 static inline struct verbs_channel *verbs_channel_at(struct vbuf_list *node)
 {
     return VBUF_OWNER(node, struct verbs_channel, link);
+}
+
+/* It has been down ever since the start. */
+static inline bool verbs_rail_is_dark(const struct verbs_link *verbs, unsigned rail)
+{
+    return verbs->rails[rail].port.fault == VBUF_PORT_DOWN;
 }
 
 static inline bool verbs_is_up(const struct verbs_peer *peer)

@@ -25,13 +25,20 @@ struct sim_events {
 };
 
 struct sim_device {
-    struct ibv_context context;
+    struct ibv_context context; /* librdmacm's, which all its users share */
     struct ibv_device device;
     const struct sim_profile *profile;
     struct sim_node *node;
     struct sim_port *ports;
     uint8_t port_count;
+    LIST_HEAD(, sim_opened) opened;
+};
+
+/* From ibv_open_device. Each gets its own copy of the ports' events. */
+struct sim_opened {
+    struct ibv_context context;
     struct sim_events events;
+    LIST_ENTRY(sim_opened) link;
 };
 
 struct sim_pd {
@@ -87,7 +94,6 @@ struct sim_qp {
     uint64_t sends_posted, sends_freed;
     uint32_t receives_held;
     int reads_out;
-    long unacknowledged;
 };
 
 enum sim_cm_message { SIM_NOTHING, SIM_ADDRESS, SIM_ROUTE, SIM_REQUEST, SIM_REPLY, SIM_READY };

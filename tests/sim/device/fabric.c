@@ -229,11 +229,10 @@ static struct sim_device *create_device(struct sim_port *port, int index)
     device->device.transport_type = iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
     snprintf(device->device.name, sizeof(device->device.name), "%s_%d", device->profile->name,
              index);
-    sim_events_open(&device->events, port->node);
     device->context = (struct ibv_context){.device = &device->device,
                                            .ops = sim_context_ops,
                                            .cmd_fd = -1,
-                                           .async_fd = device->events.fd,
+                                           .async_fd = -1,
                                            .num_comp_vectors = 1};
     return device;
 }
@@ -348,10 +347,8 @@ void sim_reset(uint64_t seed)
     for (size_t i = 0; i < nodes.count; i++) {
         struct sim_node *node = nodes.items[i];
         for (struct sim_port *port = node->ports; port < node->ports + node->port_count; port++)
-            if (port->number == 1) {
-                sim_events_close(&port->device->events);
+            if (port->number == 1)
                 free(port->device);
-            }
         free(node);
     }
     nodes.count = ends.count = runnable.count = waiting.count = 0;
@@ -368,9 +365,12 @@ void sim_port_set_down(struct sim_port *port, bool down)
     SIM_LOCKED();
     sim_trace("node %d: %s goes %s", port->node->index, port->interface, down ? "down" : "up");
     port->down = down;
-    struct sim_event *event = sim_events_add(&port->device->events, port);
-    event->async.event_type = down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE;
-    event->async.element.port_num = port->number;
+    struct sim_opened *opened;
+    LIST_FOREACH (opened, &port->device->opened, link) {
+        struct sim_event *event = sim_events_add(&opened->events, port);
+        event->async.event_type = down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE;
+        event->async.element.port_num = port->number;
+    }
 }
 
 bool sim_break_queue_pair(struct sim_node *node)
@@ -383,9 +383,6 @@ bool sim_break_queue_pair(struct sim_node *node)
             victim = end;
     if (!victim)
         return false;
-    struct sim_event *event = sim_events_add(&victim->port->device->events, victim->id.qp);
-    event->async.event_type = IBV_EVENT_QP_FATAL;
-    event->async.element.qp = victim->id.qp;
     sim_qp_fail(victim, IBV_WC_FATAL_ERR);
     return true;
 }

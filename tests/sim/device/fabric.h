@@ -95,6 +95,8 @@ struct sim_world {
     bool threaded; /* take a lock in every call, and give channels real descriptors */
     bool has_liar; /* a request that the peer turns down only breaks the connection */
     bool trace;    /* print every event */
+    /* Runs at the start of a registration of that address, or with NULL of rdma_create_qp. */
+    void (*during_slow_call)(const void *address);
 };
 extern struct sim_world sim;
 

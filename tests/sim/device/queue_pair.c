@@ -37,6 +37,8 @@ static void count_users(const struct ibv_qp *qp, int change)
 
 int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
+    if (sim.during_slow_call)
+        sim.during_slow_call(NULL);
     SIM_LOCKED();
     static uint32_t last_number;
     struct sim_end *end = (struct sim_end *)id;
@@ -163,11 +165,9 @@ void rdma_destroy_qp(struct rdma_cm_id *id)
     struct sim_end *end = (struct sim_end *)id;
     struct sim_qp *qp = sim_qp_of(end);
     SIM_REQUIRE(qp, "rdma_destroy_qp on an id that has none");
-    SIM_REQUIRE(qp->unacknowledged == 0, "rdma_destroy_qp would block on an unacknowledged event");
     SIM_REQUIRE(!sim_is_iwarp(end) || end->state != SIM_CONNECTING || end->node->may_block,
                 "on iWARP, destroying a queue pair or id would block until its call is answered");
     sim_trace("node %d: destroys queue pair %u", end->node->index, qp->qp.qp_num);
-    sim_events_withdraw(&end->port->device->events, qp);
     stop(qp);
     bool purges = end->port->spec.profile->purges_cq;
     flush(qp, IBV_WC_WR_FLUSH_ERR, !purges && sim_chance(50));

@@ -131,29 +131,48 @@ int ibv_query_port(struct ibv_context *context, uint8_t number, struct _compat_i
     return 0;
 }
 
+static struct sim_device *owner_of(struct ibv_device *device)
+{
+    return (struct sim_device *)((char *)device - offsetof(struct sim_device, device));
+}
+
+/* Good for events only. */
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+    SIM_LOCKED();
+    struct sim_device *owner = owner_of(device);
+    struct sim_opened *opened = create_object(&owner->context, sizeof *opened);
+    sim_events_open(&opened->events, owner->node);
+    opened->context = (struct ibv_context){.device = device, .async_fd = opened->events.fd};
+    LIST_INSERT_HEAD(&owner->opened, opened, link);
+    return &opened->context;
+}
+
+int ibv_close_device(struct ibv_context *context)
+{
+    SIM_LOCKED();
+    struct sim_opened *opened = (struct sim_opened *)context;
+    sim_events_close(&opened->events);
+    LIST_REMOVE(opened, link);
+    return destroy_object(&owner_of(context->device)->context, opened);
+}
+
 int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *out)
 {
     SIM_LOCKED();
-    struct sim_event *event = sim_events_take(&sim_device_of(context)->events);
+    SIM_REQUIRE(context != &owner_of(context->device)->context,
+                "this takes events from every other user of librdmacm in the process");
+    struct sim_event *event = sim_events_take(&((struct sim_opened *)context)->events);
     if (!event)
         return -1;
     *out = event->async;
-    if (out->event_type == IBV_EVENT_QP_FATAL)
-        ((struct sim_qp *)out->element.qp)->unacknowledged++;
     free(event);
     return 0;
 }
 
 void ibv_ack_async_event(struct ibv_async_event *event)
 {
-    SIM_LOCKED();
-    if (event->event_type == IBV_EVENT_QP_FATAL)
-        ((struct sim_qp *)event->element.qp)->unacknowledged--;
-}
-
-const char *ibv_event_type_str(enum ibv_event_type type)
-{
-    return type == IBV_EVENT_QP_FATAL ? "queue pair failure" : "port event";
+    (void)event; /* a port's events need none */
 }
 
 const char *ibv_wc_status_str(enum ibv_wc_status status)
@@ -201,6 +220,8 @@ bool sim_lock_pages(struct sim_node *node, size_t *account, size_t bytes)
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
 {
+    if (sim.during_slow_call)
+        sim.during_slow_call(address);
     SIM_LOCKED();
     struct sim_node *node = node_of(pd->context);
     SIM_REQUIRE(length > 0, "registration of no bytes");
