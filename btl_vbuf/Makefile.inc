@@ -48,6 +48,7 @@ libvbuf_la_SOURCES = \
     btl_vbuf/core/status.c \
     btl_vbuf/core/status.h \
     btl_vbuf/core/transfer.c \
+    btl_vbuf/core/trial.c \
     btl_vbuf/core/vbuf.h \
     btl_vbuf/core/watch.c \
     btl_vbuf/core/watch.h \

@@ -8,7 +8,7 @@ LAB_SUITES=(rxe siw ompi5-rxe)
 verbs_core='messages queues one_sided first_contact threads'
 verbs_more='remap remap_can_fail remap_with_ucx remap_unwatched finalize_unconnected all_to_all_first
     mixed_links memlock_1024 memlock_8192 memlock_of_receiver memlock_too_low window_unpinnable
-    budget pinned_footprint netpipe hpcc'
+    budget advice_on_memory pinned_footprint netpipe hpcc'
 verbs_slow='no_rings one_sided_edges one_sided_by_messages memlock_of_sender mixed_one_sided spawn
     connect beside_vader beside_tcp rank_without_vbuf other_wire_version advice peer_killed
     spawn_50_times blacs_c blacs_fortran scalapack_lu beyond_4_gib'
@@ -34,7 +34,7 @@ declare -A TESTS=(
     [bench]='commands'
     [docs]='pages'
     [shm]="$shm_any_version beyond_4_gib attach_forbidden single_copy_off advice shared_footprint
-        many_mates short_of_address_space no_descriptors no_thread other_user valgrind
+        advice_on_memory many_mates short_of_address_space no_descriptors no_thread other_user valgrind
         dev_shm_full regions_move short_of_descriptors killed_with_child killed_job_leaves_nothing peer_killed
         bad_parameters untidy_parameters rank_without_vbuf hpcc netpipe blacs_c blacs_fortran
         scalapack_lu one_sided_by_messages"

@@ -13,7 +13,7 @@ enum {
     ALL_RENDEZVOUS_GETS = 65536,
 };
 
-static bool is_in_callback(const struct vbuf_context *context)
+bool vbuf_is_in_callback(const struct vbuf_context *context)
 {
     return atomic_load_explicit(&context->progressing, memory_order_relaxed) &&
            (context->lock.biased || pthread_equal(context->progress_thread, pthread_self()));
@@ -48,7 +48,7 @@ bool vbuf_backlog_refuses(const struct vbuf_peer *peer, enum vbuf_priority prior
     return peer->backlog.send_bytes &&
            (peer->backlog.send_bytes > PEER_SEND_BYTES / share ||
             context->backlog.send_bytes > ALL_SEND_BYTES / share) &&
-           (priority != VBUF_PRIORITY_ANSWER || is_in_callback(context));
+           (priority != VBUF_PRIORITY_ANSWER || vbuf_is_in_callback(context));
 }
 
 static size_t *count_of(struct vbuf_backlog *backlog, enum vbuf_verb verb)
@@ -75,7 +75,7 @@ bool vbuf_one_sided_must_wait(struct vbuf_peer *peer, enum vbuf_verb verb, bool 
     size_t open = *count_of(&peer->backlog, verb);
     bool full = holds_too_much || open >= PEER_TRANSFERS ||
                 (open && *count_of(&context->backlog, verb) >= ALL_TRANSFERS);
-    bool waits = full && !is_in_callback(context);
+    bool waits = full && !vbuf_is_in_callback(context);
     vbuf_unlock(&context->lock);
     return waits;
 }

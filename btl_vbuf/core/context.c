@@ -107,6 +107,7 @@ void vbuf_close(struct vbuf_context *context)
 {
     vbuf_service_stop(context);
     vbuf_peers_destroy(context);
+    vbuf_trials_destroy(context);
     for (struct vbuf_list *node; (node = vbuf_list_pop(&context->sent));)
         vbuf_buffer_drop(VBUF_OWNER(node, struct vbuf_buffer, link));
     vbuf_regions_destroy(context);
@@ -124,6 +125,7 @@ void vbuf_close(struct vbuf_context *context)
         if (fds[i] >= 0)
             close(fds[i]);
     vbuf_lock_destroy(&context->lock);
+    free(context->notice);
     free(context->rings);
     free(context);
 }

@@ -105,9 +105,11 @@ struct vbuf_peer {
     struct vbuf_address *address; /* valid once conn.card is set */
     uint32_t address_bytes;       /* received so far */
     char *failure;
-    _Atomic bool reported;   /* its failure has been taken for the callback */
-    struct vbuf_list link;   /* among all peers */
-    struct vbuf_list report; /* among those whose failure is not reported yet */
+    char *quiet_loss;          /* the cause, if it was lost with nothing under way */
+    const char *trial_trouble; /* why it was left to another transport */
+    _Atomic bool reported;     /* its failure has been taken for the callback */
+    struct vbuf_list link;     /* among all peers */
+    struct vbuf_list report;   /* among those whose failure is not reported yet */
     uint64_t last_activity, last_active_at;
 };
 
@@ -133,6 +135,8 @@ struct vbuf_context {
     struct vbuf_list failures; /* peers that do */
     const char *own_failure;   /* likewise, with no peer to blame */
     bool own_failure_reported;
+    char *notice;
+    bool notice_is_due;
     const _Atomic uint64_t *bells[VBUF_MEDIA];
     struct vbuf_link *links[VBUF_MEDIA + 1]; /* those in use, then NULL */
     struct vbuf_peer **rings;                /* peers that have a ring here, then NULL */
@@ -150,6 +154,7 @@ struct vbuf_context {
     struct vbuf_watch *hook_watch;
     struct vbuf_list peers;
     void *peers_by_name; /* a tsearch tree */
+    void *verdicts;      /* another, of trials by host */
     bool peers_to_close;
     struct vbuf_config config;
     struct vbuf_link_host host;
@@ -179,6 +184,11 @@ static inline void vbuf_count(struct vbuf_peer *peer, enum vbuf_route route, siz
 {
     peer->traffic[route].messages++;
     peer->traffic[route].bytes += bytes;
+}
+
+static inline bool vbuf_peer_is_of_another_job(const struct vbuf_peer *peer)
+{
+    return peer->conn.name >> 32 != peer->context->config.name >> 32;
 }
 
 static inline struct vbuf_peer *vbuf_port_peer(struct vbuf_port *port)
@@ -212,6 +222,8 @@ void vbuf_peers_destroy(struct vbuf_context *context);
 
 /* failure.c: the next progress call reports it, and then the service thread closes the peer. */
 void vbuf_peer_fail(struct vbuf_peer *peer, const char *cause);
+/* For a rank of another job, which may long since have disconnected. Only a later use fails. */
+void vbuf_peer_lose_quietly(struct vbuf_peer *peer, const char *cause);
 void vbuf_peer_garbled(struct vbuf_peer *peer);
 void vbuf_peer_left_early(struct vbuf_peer *peer);
 void vbuf_fail(struct vbuf_context *context, const char *message);
@@ -233,7 +245,13 @@ int vbuf_outbox_drain(struct vbuf_peer *peer, struct vbuf_port *port);
 int vbuf_loans_collect(struct vbuf_peer *peer);
 void vbuf_buffer_put(struct vbuf_context *context, struct vbuf_buffer *buffer);
 
+/* trial.c */
+/* The trouble is NULL if the peer's host has answered. */
+void vbuf_trial_end(struct vbuf_peer *peer, const char *trouble);
+void vbuf_trials_destroy(struct vbuf_context *context);
+
 /* backlog.c */
+bool vbuf_is_in_callback(const struct vbuf_context *context);
 void vbuf_backlog_add_send(struct vbuf_peer *peer, struct vbuf_buffer *buffer);
 void vbuf_backlog_remove_send(const struct vbuf_buffer *buffer);
 bool vbuf_backlog_refuses(const struct vbuf_peer *peer, enum vbuf_priority priority);

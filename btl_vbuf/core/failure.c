@@ -2,6 +2,7 @@
 #include "core/engine.h"
 
 #include <stdio.h>
+#include <string.h>
 
 void vbuf_fail(struct vbuf_context *context, const char *message)
 {
@@ -15,22 +16,42 @@ void vbuf_out_of_memory(struct vbuf_context *context)
     vbuf_fail(context, "this rank is out of memory. The job ends.");
 }
 
+/* NULL if memory is exhausted. */
+static char *describe_loss(const struct vbuf_peer *peer, const char *cause, const char *outcome)
+{
+    const struct vbuf_card *card = &peer->context->card;
+    const struct vbuf_conn *conn = &peer->conn;
+    char ours[128], theirs[128], *text;
+    conn->link->ops->describe(conn, false, ours, sizeof ours);
+    conn->link->ops->describe(conn, true, theirs, sizeof theirs);
+    return asprintf(&text, "rank %u on %s (%s) lost rank %u on %s (%s): %s. %s",
+                    (uint32_t)card->name, card->host, ours, (uint32_t)conn->name,
+                    conn->card ? peer->address->host : "an unknown host", theirs, cause,
+                    outcome) < 0
+               ? NULL
+               : text;
+}
+
+void vbuf_peer_lose_quietly(struct vbuf_peer *peer, const char *cause)
+{
+    struct vbuf_context *context = peer->context;
+    peer->quiet_loss = strdup(cause);
+    if (context->notice || !context->callbacks.notice)
+        return;
+    context->notice = describe_loss(
+        peer, cause, "It belongs to another job and nothing was under way, so this job goes on.");
+    context->notice_is_due = context->notice != NULL;
+    context->chores = true;
+}
+
 void vbuf_peer_fail(struct vbuf_peer *peer, const char *cause)
 {
     struct vbuf_context *context = peer->context;
-    const struct vbuf_conn *conn = &peer->conn;
     if (peer->failed)
         return;
     peer->failed = context->peers_to_close = true;
     vbuf_link_wake(&context->host);
-
-    char ours[128], theirs[128];
-    conn->link->ops->describe(conn, false, ours, sizeof ours);
-    conn->link->ops->describe(conn, true, theirs, sizeof theirs);
-    if (asprintf(&peer->failure, "rank %u on %s (%s) lost rank %u on %s (%s): %s. The job ends.",
-                 (uint32_t)context->card.name, context->card.host, ours, (uint32_t)conn->name,
-                 conn->card ? peer->address->host : "an unknown host", theirs, cause) < 0) {
-        peer->failure = NULL;
+    if (!(peer->failure = describe_loss(peer, cause, "The job ends."))) {
         vbuf_out_of_memory(context);
         return;
     }
@@ -48,6 +69,9 @@ void vbuf_peer_garbled(struct vbuf_peer *peer)
 
 void vbuf_peer_left_early(struct vbuf_peer *peer)
 {
-    vbuf_peer_fail(peer, "it finalized while its traffic with us was not finished. Complete all "
+    vbuf_peer_fail(peer,
+                   peer->quiet_loss
+                       ? peer->quiet_loss
+                       : "it finalized while its traffic with us was not finished. Complete all "
                          "communication before MPI_Finalize");
 }

@@ -196,6 +196,12 @@ static bool has_all_its_data(const struct vbuf_peer *peer)
     return peer->in.position >= peer->in.mark && vbuf_list_empty(&peer->in.pulls);
 }
 
+static bool has_queued_messages(const struct vbuf_peer *peer)
+{
+    return !vbuf_list_empty(&peer->ports[VBUF_PORT_MESSAGE].outbox) ||
+           !vbuf_list_empty(&peer->ports[VBUF_PORT_BULK].outbox);
+}
+
 static bool on_down(struct vbuf_conn *conn)
 {
     struct vbuf_peer *peer = of_conn(conn);
@@ -209,9 +215,15 @@ static void on_lost(struct vbuf_conn *conn, const char *cause)
 {
     struct vbuf_peer *peer = of_conn(conn);
     vbuf_ring_drain(peer);
-    if (!peer->said_goodbye)
+    bool is_idle = !peer->open_transfers && has_all_its_data(peer);
+    if (conn->on_trial && !conn->host_answers && !peer->ever_up)
+        vbuf_trial_end(peer, cause);
+    else if (!peer->said_goodbye && is_idle && !has_queued_messages(peer) &&
+             vbuf_peer_is_of_another_job(peer))
+        vbuf_peer_lose_quietly(peer, cause);
+    else if (!peer->said_goodbye)
         vbuf_peer_fail(peer, cause);
-    else if (peer->open_transfers || !has_all_its_data(peer))
+    else if (!is_idle)
         vbuf_peer_left_early(peer);
     vbuf_peer_close(peer);
 }
@@ -264,6 +276,7 @@ void vbuf_peers_destroy(struct vbuf_context *context)
             vbuf_inbox_discard(peer, &peer->ports[id], true);
         tdelete(&peer->conn.name, &context->peers_by_name, compare_names);
         free(peer->failure);
+        free(peer->quiet_loss);
         free(peer);
     }
 }

@@ -160,9 +160,13 @@ static void report_failures(struct vbuf_context *context)
     struct vbuf_list failures, *node;
     const char *own_failure = context->own_failure_reported ? NULL : context->own_failure;
     context->own_failure_reported = context->own_failure != NULL;
+    const char *notice = context->notice_is_due ? context->notice : NULL;
+    context->notice_is_due = false;
     vbuf_list_move(&failures, &context->failures);
 
     bool suspended = vbuf_lock_suspend(&context->lock);
+    if (notice)
+        callbacks->notice(callbacks->user, notice);
     if (own_failure)
         callbacks->failed(callbacks->user, NULL, own_failure);
     while ((node = vbuf_list_pop(&failures))) {
@@ -178,7 +182,8 @@ static int run_callbacks(struct vbuf_context *context)
 {
     struct vbuf_list sent, finished, *node;
     int events = 0;
-    if (VBUF_UNLIKELY(context->own_failure || !vbuf_list_empty(&context->failures)))
+    if (VBUF_UNLIKELY(context->own_failure || context->notice_is_due ||
+                      !vbuf_list_empty(&context->failures)))
         report_failures(context);
     vbuf_list_move(&sent, &context->sent);
     vbuf_list_move(&finished, &context->finished);

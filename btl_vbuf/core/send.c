@@ -233,7 +233,7 @@ bool vbuf_send(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag,
 {
     vbuf_lock(&peer->context->lock);
     /* In another job it may have opened a new MPI session, and be waiting for this in vain. */
-    if (peer->gone && peer->conn.name >> 32 != peer->context->config.name >> 32)
+    if (peer->gone && vbuf_peer_is_of_another_job(peer))
         vbuf_peer_left_early(peer);
     bool gone = send_or_queue(peer, port, tag, buffer);
     vbuf_unlock(&peer->context->lock);

@@ -35,6 +35,9 @@ struct vbuf_callbacks {
     void (*sent)(void *user, struct vbuf_buffer *buffer);
     /* A peer is lost for good, or, with NULL, memory ran out. Its operations never complete. */
     void (*failed)(void *user, struct vbuf_peer *peer, const char *message);
+    /* Optional. A rank of another job is lost, but nothing was under way. Only the first is told.
+     */
+    void (*notice)(void *user, const char *message);
     /* A link could not be opened, for a reason that the user should know. */
     void (*warn)(void *user, enum vbuf_medium medium, const char *message);
     struct hwloc_topology *(*topology)(void); /* optional */
@@ -72,6 +75,16 @@ unsigned vbuf_service(struct vbuf_context *context, uint64_t now_ms);
 struct vbuf_peer *vbuf_peer_add(struct vbuf_context *context, const void *card, size_t card_size,
                                 char why[VBUF_TEXT_SIZE]);
 uint64_t vbuf_peer_name(const struct vbuf_peer *peer);
+
+enum vbuf_trial { VBUF_TRIAL_RUNS, VBUF_TRIAL_PASSED, VBUF_TRIAL_FAILED };
+
+/*
+ * Before the first use of a peer: starts to find out whether RDMA reaches its host, or tells how
+ * that stands. After a failure, which comes with the reason, the peer must not be used.
+ */
+enum vbuf_trial vbuf_peer_try(struct vbuf_peer *peer, char why[VBUF_TEXT_SIZE]);
+/* Waits for the outcome. Needs the service thread. */
+bool vbuf_peer_connects(struct vbuf_peer *peer, char why[VBUF_TEXT_SIZE]);
 
 /* A buffer whose `size` is set and may be lowered. NULL only if the heap is exhausted. */
 struct vbuf_buffer *vbuf_buffer_take(struct vbuf_peer *peer, size_t size);

@@ -104,6 +104,15 @@ static void flood_keeps_order(void)
     flood_of(200000, 8);
 }
 
+/* Enough for the advice on rings and on shared memory. */
+static void many_messages(void)
+{
+    enum { MESSAGES = 10500, SIZE = 400 };
+    for (int i = 0; i < MESSAGES; i++)
+        transfer(SIZE, 0);
+    expect_carried(MESSAGES * SIZE);
+}
+
 /* ob1 cuts these into fragments from inside our callbacks, and both ranks do so at once. */
 static void flood_in_callbacks(void)
 {
@@ -256,6 +265,7 @@ int main(int argc, char **argv)
         {"flood_in_callbacks", flood_in_callbacks, false},
         {"flood", flood, false},
         {"flood_keeps_order", flood_keeps_order, true},
+        {"many_messages", many_messages, true},
         {"few_calls", few_calls, true},
     };
     return run_checks(argc, argv, MPI_THREAD_SINGLE, checks, COUNT(checks));

@@ -286,6 +286,29 @@ void scenario_departed_job(uint64_t seed)
     job_destroy();
 }
 
+void scenario_killed_job(uint64_t seed)
+{
+    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
+    job_create(2);
+    EACH_RANK (rank) {
+        rank_place(rank, &port, 1);
+        rank->config.name += (uint64_t)rank->index << 32;
+        rank_open(rank);
+    }
+    struct rank *server = &job.ranks[0], *client = &job.ranks[1];
+    greet(server, client, seed % 2 ? 40 : 1);
+    sim_kill(client->node);
+    job_run_for(2 * server->config.recovery_timeout * SECONDS);
+    SIM_REQUIRE(server->notices == 1, "the loss was told %d times", server->notices);
+    require_mention(server, "goes on");
+    server->may_lose_peers = true;
+    send_message(server, client, VBUF_PORT_MESSAGE, 8);
+    job_run_for(SECONDS);
+    SIM_REQUIRE(server->failures == 1, "a message to a dead job vanished in silence");
+    require_mention(server, "has ended");
+    job_destroy();
+}
+
 void scenario_low_memlock(uint64_t seed)
 {
     struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);

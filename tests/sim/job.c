@@ -22,6 +22,13 @@ static void on_failed(void *user, struct vbuf_peer *peer, const char *message)
     snprintf(rank->message, sizeof rank->message, "%s", message);
 }
 
+static void on_notice(void *user, const char *message)
+{
+    struct rank *rank = user;
+    rank->notices++;
+    snprintf(rank->message, sizeof rank->message, "%s", message);
+}
+
 static void on_warning(void *user, enum vbuf_medium medium, const char *message)
 {
     struct rank *rank = user;
@@ -80,6 +87,7 @@ void rank_place(struct rank *rank, const struct sim_port_spec *ports, int count)
     rank->callbacks = (struct vbuf_callbacks){.receive = traffic_on_receive,
                                               .sent = traffic_on_sent,
                                               .failed = on_failed,
+                                              .notice = on_notice,
                                               .warn = on_warning,
                                               .user = rank};
 }

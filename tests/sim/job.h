@@ -28,8 +28,8 @@ struct rank {
     struct tally *tally;
 
     bool may_lose_peers;
-    int failures, warnings;
-    char message[2 * VBUF_TEXT_SIZE]; /* the last of either */
+    int failures, notices, warnings;
+    char message[2 * VBUF_TEXT_SIZE]; /* the last of them */
 };
 
 struct job {

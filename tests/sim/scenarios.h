@@ -28,6 +28,9 @@
     X(lost_fabric, 9, "with no rail left, one message names both ends")                        \
     X(killed_peer, 18, "a killed peer hangs nobody")                                           \
     X(departed_job, 9, "a send to another job that has left is an error")                      \
+    X(killed_job, 18, "another job that dies with nothing under way does not end ours")        \
+    X(failed_trial, 27, "ranks whose RDMA never connects find out in seconds, and agree")      \
+    X(passed_trial, 72, "a dead rail or a stopped rank does not fail a host")                  \
     X(low_memlock, 9, "a low limit means copying, and a hopeless one a message")               \
     X(read_only_source, 9, "memory that cannot be written is sent without a copy")             \
     X(untidy_network, 60, "dead, miswired and unequal ports, IPv4 and IPv6")                   \

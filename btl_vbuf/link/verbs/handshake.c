@@ -44,7 +44,9 @@ bool verbs_dial(struct verbs_peer *peer, struct verbs_pair *pair, enum verbs_rol
     peer->verbs->attempts++;
     channel->pair = pair;
     channel->remote_rail = pair->remote_rail;
-    if (pair->failures > 1) /* the listener may just be slow */
+    if (peer->conn->on_trial) /* a call and a knock then take the time of one */
+        channel->deadline -= 500 * host_of(channel)->config->probe_timeout;
+    else if (pair->failures > 1) /* the listener may just be slow */
         channel->deadline += 1000 * host_of(channel)->config->probe_timeout;
     if (!resolve(channel))
         verbs_attempt_failed(channel, "our address or the route to it is gone");
@@ -225,9 +227,11 @@ static void on_rejected(struct verbs_channel *channel, int status, const struct 
     if (channel->role == VERBS_KNOCK) {
         /* Its host answers, so it is busy or stopped, and is waited for. */
         peer->outage_since = now;
+        peer->conn->host_answers = true;
         pair->knock_next = peer->knock_unanswered = false;
         verbs_channel_destroy(channel);
     } else if (from_vbuf && hello->role == VERBS_LATER) {
+        peer->conn->host_answers = true;
         peer->trouble = "it keeps putting us off, perhaps for want of pinned memory";
         pair->retry_at = now + (channel->role == VERBS_STRIPE ? 1000 : 50);
         verbs_channel_destroy(channel);
@@ -235,6 +239,7 @@ static void on_rejected(struct verbs_channel *channel, int status, const struct 
         bool refused = from_vbuf || status == NO_LISTENER || status == -ECONNREFUSED;
         verbs_attempt_failed(channel, "its host rejects our calls");
         pair->refused = refused;
+        pair->has_failed |= refused;
         pair->knock_next = !refused;
     }
 }

@@ -140,6 +140,7 @@ void verbs_attempt_failed(struct verbs_channel *channel, const char *trouble)
         pair->refused = false;
         /* Silence may be the fabric's, or only the process's. */
         pair->knock_next = channel->role == VERBS_MESSAGES && channel->state == VERBS_CONNECTING;
+        pair->has_failed |= !pair->knock_next;
         channel->peer->knock_unanswered |= channel->role == VERBS_KNOCK;
     }
     if (pair && channel->role != VERBS_STRIPE)
@@ -193,9 +194,23 @@ static bool has_ended(const struct verbs_peer *peer)
     return refusals && refusals == peer->pair_count;
 }
 
+static bool fails_trial(const struct verbs_peer *peer)
+{
+    for (const struct verbs_pair *pair = peer->pairs; pair < peer->pairs + peer->pair_count; pair++)
+        if (!pair->has_failed && !pair->was_down)
+            return false;
+    return true;
+}
+
 static bool gives_up(struct verbs_peer *peer)
 {
     const struct vbuf_link_host *host = peer->verbs->link.host;
+    if (peer->conn->on_trial && !peer->epoch && !peer->conn->host_answers) {
+        if (!fails_trial(peer))
+            return false;
+        host->events->lost(peer->conn, peer->trouble);
+        return true;
+    }
     uint64_t lasted = peer->in_outage ? host->now - peer->outage_since : 0;
     char cause[VBUF_TEXT_SIZE];
     if (has_ended(peer) && (peer->conn->parting || lasted >= VBUF_GRACE_MS))

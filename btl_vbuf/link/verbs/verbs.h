@@ -115,6 +115,7 @@ struct verbs_pair {
     bool worked;    /* so a refusal comes from the peer's host, and not from a namesake */
     bool refused;   /* the last time */
     bool knock_next;
+    bool has_failed; /* once, in a way that a busy process does not explain */
     uint8_t failures;
     uint32_t speed;
     uint64_t retry_at;

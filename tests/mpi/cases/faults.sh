@@ -38,7 +38,9 @@ case_link_flap() {
 
 case_rail_lost() {
     prepare_faults
+    with stats=1
     run_checks 2 faults rail_0_lost
+    said 'advice: connections broke'
 }
 
 case_peer_stopped() {

@@ -65,6 +65,12 @@ case_budget() {
     healthy 2 memory eviction pool_shrinks
 }
 
+case_advice_on_memory() {
+    with stats=1 "$(by_link max_shared=64k max_rings=0)"
+    run_checks 2 queues many_messages
+    said "advice: $(by_link 'shared memory ran short' 'busy peers had no ring')"
+}
+
 case_pinned_footprint() {
     healthy 6 memory pinned_per_peer
 }
