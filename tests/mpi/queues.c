@@ -104,13 +104,13 @@ static void flood_keeps_order(void)
     flood_of(200000, 8);
 }
 
-/* Enough for the advice on rings and on shared memory. */
+/* Enough for the advice on shared memory, and on rings. */
 static void many_messages(void)
 {
-    enum { MESSAGES = 10500, SIZE = 400 };
-    for (int i = 0; i < MESSAGES; i++)
-        transfer(SIZE, 0);
-    expect_carried(MESSAGES * SIZE);
+    int count = scaled(200, 10500), size = scaled(32000, 400);
+    for (int i = 0; i < count; i++)
+        transfer(size, 0);
+    expect_carried((uint64_t)count * size);
 }
 
 /* ob1 cuts these into fragments from inside our callbacks, and both ranks do so at once. */
