@@ -9,6 +9,10 @@
 
 enum tag { PING, PONG, YOUR_TURN };
 enum { WORDS = LARGE_MESSAGE / sizeof(uint64_t), LEAST_REPEATS = 5, MOST_REPEATS = 200 };
+enum {
+    POLLS_BEFORE_YIELD = 2000,
+    WARM_UP_PINGS = 32, /* the engine gives a peer a ring after fewer */
+};
 #define MEASURING_S 0.02
 
 /* What each end tells the other before the traffic starts. */
@@ -88,17 +92,20 @@ static void finish_get(struct vbuf_transfer *get)
     VBUF_OWNER(get, struct test, get)->has_got = true;
 }
 
-/* Returns the seconds since `start`, and clears the flag. */
+/*
+ * Returns the seconds since `start`, and clears the flag. Only silence leads to yielding: an end
+ * that yielded between the other's pings would add that to their round trips.
+ */
 static double await(struct test *test, bool *flag, double start)
 {
-    while (!*flag && !test->has_failed) {
-        if (vbuf_progress(test->context) > 0)
+    for (unsigned idle_polls = 0; !*flag && !test->has_failed;) {
+        idle_polls = vbuf_progress(test->context) > 0 ? 0 : idle_polls + 1;
+        if (idle_polls < POLLS_BEFORE_YIELD)
             continue;
         double waited = clock_seconds() - start;
         if (waited > test->patience_s)
             fail(test, NULL, format("no answer for %.0f s", waited));
-        else if (waited > 1e-4)
-            sched_yield(); /* two ranks may share a core */
+        sched_yield(); /* two ranks may share a core */
     }
     *flag = false;
     return clock_seconds() - start;
@@ -144,18 +151,27 @@ static double median_time(struct test *test, double (*time_once)(struct test *, 
 }
 
 /* The ends measure one after the other, each answering the other meanwhile. */
-static struct result measure(struct test *test, bool goes_first)
+static double take_turns(struct test *test, bool goes_first,
+                         double (*time_once)(struct test *, int))
 {
-    struct result result = {0};
-    time_round_trip(test, 0); /* connects */
     if (!goes_first)
         await(test, &test->has_turn, clock_seconds());
-    result.latency_us = (float)(median_time(test, time_round_trip) / 2 * 1e6);
-    result.megabytes_per_s = (float)(LARGE_MESSAGE / median_time(test, time_get) / 1e6);
+    double seconds = median_time(test, time_once);
     if (!test->has_failed)
         send_word(test, YOUR_TURN, 0);
     if (goes_first)
         await(test, &test->has_turn, clock_seconds());
+    return seconds;
+}
+
+static struct result measure(struct test *test, bool goes_first)
+{
+    struct result result = {0};
+    /* Both ends connect. The warm-up spares the first the slots that the second would not use. */
+    for (int ping = 0; ping <= goes_first * WARM_UP_PINGS && !test->has_failed; ping++)
+        time_round_trip(test, ping);
+    result.latency_us = (float)(take_turns(test, goes_first, time_round_trip) / 2 * 1e6);
+    result.megabytes_per_s = (float)(LARGE_MESSAGE / take_turns(test, goes_first, time_get) / 1e6);
     if (!test->has_failed)
         vbuf_drain(test->context);
     result.outcome = test->is_corrupt ? CORRUPT : test->has_failed ? FAILED : PASSED;
