@@ -125,9 +125,15 @@ static size_t find_ranks(struct rank **found)
     return kept;
 }
 
+static bool is_stopped(const struct rank *rank)
+{
+    return rank->status_age > STOPPED_AFTER_S;
+}
+
+/* What a running rank has done since it wrote its status is unknown, and is not counted as idle. */
 static double age(const struct rank *rank, uint64_t when_written_ms)
 {
-    return (double)when_written_ms / 1e3 + rank->status_age;
+    return (double)when_written_ms / 1e3 + (is_stopped(rank) ? rank->status_age : 0);
 }
 
 static const char *state_of(const struct vbuf_peer_status *peer)
@@ -167,7 +173,7 @@ static void write_json(const struct rank *ranks, size_t count)
         json_integer("pid", rank->pid);
         json_string("user", rank->user);
         json_string("command", rank->command);
-        json_bool("stopped", rank->status_age > STOPPED_AFTER_S);
+        json_bool("stopped", is_stopped(rank));
         json_number("last_poll_s", age(rank, rank->status->last_poll_ms));
         json_integer("pinned_bytes", rank->status->pinned_bytes);
         json_integer("shared_bytes", rank->status->shared_bytes);
@@ -199,14 +205,14 @@ static void print_peer(const struct rank *rank, const struct vbuf_peer_status *p
 static void print_rank(const struct rank *rank, size_t peer_lines)
 {
     const struct vbuf_status *status = rank->status;
-    bool stopped = rank->status_age > STOPPED_AFTER_S;
     size_t shown = vbuf_min(status->peers, peer_lines);
     printf("%s of job %" PRIu64 ", pid %d, %s: %.30s\n",
            paint(BOLD, format("rank %" PRIu32, (uint32_t)status->name)), status->name >> 32,
            rank->pid, rank->user, printable(rank->command));
     printf("  %slast in MPI %s ago, %s pinned, %s shared%s\n",
-           stopped ? paint(RED, "stopped, ") : "", format_seconds(age(rank, status->last_poll_ms)),
-           format_bytes(status->pinned_bytes), format_bytes(status->shared_bytes),
+           is_stopped(rank) ? paint(RED, "stopped, ") : "",
+           format_seconds(age(rank, status->last_poll_ms)), format_bytes(status->pinned_bytes),
+           format_bytes(status->shared_bytes),
            shown < status->peers ? format(", %zu of %" PRIu32 " peers shown", shown, status->peers)
                                  : "");
     for (size_t i = 0; i < shown; i++)
