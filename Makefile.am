@@ -17,6 +17,7 @@ mca_btl_vbuf_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -Wl,-z,nodelete \
 mca_btl_vbuf_la_SOURCES = \
     btl_vbuf/mca/btl_vbuf.h \
     btl_vbuf/mca/component.c \
+    btl_vbuf/mca/enabling.h \
     btl_vbuf/mca/gpu.h \
     btl_vbuf/mca/hooks.c \
     btl_vbuf/mca/messages.c \
@@ -28,7 +29,16 @@ mca_btl_vbuf_la_SOURCES = \
     btl_vbuf/mca/selection.c \
     btl_vbuf/mca/selection.h \
     btl_vbuf/mca/send.c \
-    btl_vbuf/mca/stats.c
+    btl_vbuf/mca/stats.c \
+    btl_vbuf/mca/user.c
+
+# "vbufctl enable --user" copies it into a home that older systems may share. Linked against no
+# library, it asks for no version of glibc's symbols.
+loaderdir = $(libexecdir)/vbuf
+loader_LTLIBRARIES = mca_allocator_vbuf.la
+mca_allocator_vbuf_la_SOURCES = btl_vbuf/mca/enabling.h btl_vbuf/mca/loader.c
+mca_allocator_vbuf_la_CPPFLAGS = $(mca_btl_vbuf_la_CPPFLAGS)
+mca_allocator_vbuf_la_LDFLAGS = -module -avoid-version -Wc,-nodefaultlibs
 
 # The component of a later release, for tests/mpi/stage.
 EXTRA_LTLIBRARIES = newer/mca_btl_vbuf.la
@@ -46,13 +56,13 @@ dist-hook:
 	    -o -name '*.o' \) -prune -exec rm -rf {} +
 
 install-data-hook:
-	rm -f "$(DESTDIR)$(componentdir)/mca_btl_vbuf.la"
+	rm -f "$(DESTDIR)$(componentdir)/mca_btl_vbuf.la" "$(DESTDIR)$(loaderdir)/mca_allocator_vbuf.la"
 	@test "$(componentdir)" = "$(ompi_components)" || printf '%s\n' '' \
 	    'For mpirun to find vbuf, run "$(bindir)/vbufctl enable --user", or:' \
 	    '  export OMPI_MCA_opal_mca_base_component_path="$(componentdir):$(ompi_components)"' ''
 
 uninstall-local:
-	rm -f "$(DESTDIR)$(componentdir)/mca_btl_vbuf.so"
+	rm -f "$(DESTDIR)$(componentdir)/mca_btl_vbuf.so" "$(DESTDIR)$(loaderdir)/mca_allocator_vbuf.so"
 
 check_PROGRAMS =
 TESTS =

@@ -15,6 +15,7 @@ PKG_CHECK_MODULES([VERBS], [libibverbs librdmacm], [],
   [AC_MSG_ERROR([vbuf needs rdma-core (Debian: libibverbs-dev and librdmacm-dev).])])
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2], [],
   [AC_MSG_ERROR([vbuf needs hwloc 2 (Debian: libhwloc-dev).])])
+AC_SEARCH_LIBS([dladdr], [dl])
 VBUF_OMPI
 
 AC_ARG_WITH([component-dir],

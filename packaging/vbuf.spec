@@ -6,7 +6,7 @@
 # Open MPI's libraries are outside the linker's path, and its package provides them under other
 # names than the dependency generator finds.
 %global __requires_exclude ^lib(mpi|open-pal|open-rte)\\.so
-%global __provides_exclude ^mca_btl_vbuf\\.so
+%global __provides_exclude ^mca_(btl|allocator)_vbuf\\.so
 %global __brp_check_rpaths %{nil}
 
 Name:           openmpi-btl-vbuf
@@ -16,6 +16,7 @@ Summary:        RDMA and shared-memory transport for Open MPI
 License:        Unspecified
 Source0:        vbuf-%{version}.tar.gz
 BuildRequires:  gcc make pkgconfig hwloc-devel rdma-core-devel pmix-devel %{ompi_package}-devel
+BuildRequires:  valgrind-devel
 Requires:       %{ompi_package}
 
 %description

@@ -3,6 +3,8 @@
 #include "ctl/node.h"
 #include "ctl/param_file.h"
 #include "ctl/text.h"
+#include "ctl/user_block.h"
+#include "mca/enabling.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -10,15 +12,6 @@
 #include <unistd.h>
 
 #define DEFAULT_COMPONENT_PATH "SYSTEM_DEFAULT:USER_DEFAULT"
-
-struct setting {
-    const char *name, *value;
-};
-
-/* vbuf serves node mates too, and tcp whatever vbuf cannot reach. osc/ucx would take windows
- * past vbuf, while osc/pt2pt, which Debian 12 excludes, is what carries them over tcp. */
-static const struct setting selections[] = {
-    {"pml", "ob1"}, {"btl", "self,vbuf,tcp"}, {"osc", "^ucx"}, {NULL, NULL}};
 
 static void warn(const char *message)
 {
@@ -47,13 +40,17 @@ static const char *working_component(const struct ompi *ompi, const struct optio
         die("Open MPI cannot search '%s': its name has a colon, a semicolon or a control character",
             printable(folder));
     struct ompi extended = ompi_with_component(ompi, folder);
-    if (!strstr(ompi_parameter(&extended, "mca_base_component_path", "value"), folder))
+    if (!strstr(ompi_parameter(&extended, COMPONENT_PATH, "value"), folder))
         die("Open MPI cannot be made to search %s: %s. Remove that setting, or add the folder to "
             "it",
-            folder, ompi_describe_setting(&extended, "mca_base_component_path"));
+            folder, ompi_describe_setting(&extended, COMPONENT_PATH));
     if (!ompi_loads_vbuf(&extended))
         die("Open MPI %s cannot load %s/mca_btl_vbuf.so. Build vbuf with --with-ompi=%s",
             ompi->version, folder, ompi->prefix);
+    if (options->user && !*ompi_parameter(&extended, "btl_vbuf_enabled", "value"))
+        die("%s/mca_btl_vbuf.so is of an older release. Install this one, or use that release's "
+            "vbufctl",
+            folder);
     return folder;
 }
 
@@ -64,38 +61,37 @@ static const char *component_path(const struct ompi *ompi, const char *folder, c
     return before ? format("SYSTEM_DEFAULT:%s", before) : DEFAULT_COMPONENT_PATH;
 }
 
-/* The value that a parameter has without our block: the edited file's, else the site's. */
-static const char *value_before(const struct param_file *file, const struct param_file *site,
-                                const char *name)
-{
-    const char *value = param_file_own_value(file, name);
-    return value ? value : param_file_own_value(site, name);
-}
-
 /* The long name would beat a block that sets the short one. */
-static const char *path_name(const struct param_file *file, const struct param_file *site)
+static const char *path_name(const struct param_file *site)
 {
-    return value_before(file, site, LONG_COMPONENT_PATH) ? LONG_COMPONENT_PATH
-                                                         : "mca_base_component_path";
+    return param_file_own_value(site, LONG_COMPONENT_PATH) ? LONG_COMPONENT_PATH : COMPONENT_PATH;
 }
 
-static const char *path_settings(const struct ompi *ompi, const char *folder, bool for_user,
-                                 const struct param_file *file, const struct param_file *site)
+static const char *path_settings(const struct ompi *ompi, const char *folder,
+                                 const struct param_file *site)
 {
-    const char *name = path_name(file, site);
-    const char *path = component_path(ompi, folder, value_before(file, site, name));
+    const char *name = path_name(site);
+    const char *path = component_path(ompi, folder, param_file_own_value(site, name));
     const char *plain =
         strcmp(path, DEFAULT_COMPONENT_PATH) == 0 ? "" : format("%s = %s\n", name, path);
     if (!ompi_path_is_hidden_by_pmix(ompi))
         return plain;
     /* Only the long name, in the ranks' environment, beats PMIx without a warning in every job.
      * mpirun puts the user's file there by itself, but not the site's. */
-    if (for_user)
-        return format(LONG_COMPONENT_PATH " = %s\n", path);
-    const char *list = param_file_own_value(file, "mca_base_env_list");
-    const char *delimiter = param_file_own_value(file, "mca_base_env_list_delimiter");
+    const char *list = param_file_own_value(site, "mca_base_env_list");
+    const char *delimiter = param_file_own_value(site, "mca_base_env_list_delimiter");
     return format("%smca_base_env_list = %sOMPI_MCA_" LONG_COMPONENT_PATH "=%s\n", plain,
                   list ? format("%s%s", list, delimiter ? delimiter : ";") : "", path);
+}
+
+static bool enable_for_site(const struct ompi *ompi, const char *folder,
+                            const struct param_file *site, bool dry_run)
+{
+    const char *settings = "";
+    for (const struct vbuf_selection *wanted = vbuf_selections; wanted->framework; wanted++)
+        settings = format("%s%s = %s\n", settings, wanted->framework, wanted->value);
+    settings = format("%sbtl_vbuf_enabled = 1\n%s", settings, path_settings(ompi, folder, site));
+    return param_file_set_block(site, folder, settings, dry_run);
 }
 
 static void warn_if_ucx_is_displaced(const struct ompi *ompi, const char *pml_before)
@@ -106,20 +102,19 @@ static void warn_if_ucx_is_displaced(const struct ompi *ompi, const char *pml_be
              "so run such jobs with 'mpirun --mca pml ucx --mca osc ucx'");
 }
 
-static void explain_effects(const struct param_file *file, const struct options *options)
+static void explain_effects(const struct param_file *file, bool own_lines_win)
 {
-    for (const struct setting *setting = selections; setting->name; setting++) {
-        const char *own = param_file_own_value(file, setting->name);
-        if (own && strcmp(own, setting->value) != 0)
-            printf("Your '%s = %s' stays, but the block overrides it.\n", setting->name, own);
+    for (const struct vbuf_selection *wanted = vbuf_selections; wanted->framework; wanted++) {
+        const char *own = param_file_own_value(file, wanted->framework);
+        if (own && strcmp(own, wanted->value) != 0)
+            printf("Your '%s = %s' stays, %s.\n", wanted->framework, own,
+                   own_lines_win ? "and wins: mpirun passes it on like an --mca option"
+                                 : "but the block overrides it");
     }
     if (strchr(file->own_text, '\r'))
         warn(format("%s has CR line endings. They are kept, but Open MPI reads a CR as part of "
                     "the value before it",
                     file->path));
-    if (options->user)
-        puts(
-            "Every Open MPI that you run reads this file. With several, use 'vbufctl modulefile'.");
 }
 
 int enable_command(const struct options *options)
@@ -129,14 +124,13 @@ int enable_command(const struct options *options)
     struct param_file site = param_file_read(ompi.site_file, !options->user);
     struct param_file file = options->user ? param_file_read(ompi.user_file, true) : site;
 
-    const char *settings = "";
-    for (const struct setting *setting = selections; setting->name; setting++)
-        settings = format("%s%s = %s\n", settings, setting->name, setting->value);
-    settings = format("%s%s", settings, path_settings(&ompi, folder, options->user, &file, &site));
-    const char *pml_before = value_before(&file, &site, "pml");
+    const char *pml_before = param_file_own_value(&file, "pml");
+    if (!pml_before)
+        pml_before = param_file_own_value(&site, "pml");
 
-    if (param_file_set_block(&file, folder, settings, options->dry_run)) {
-        explain_effects(&file, options);
+    if (options->user ? user_block_add(&ompi, folder, &file, &site, options->dry_run)
+                      : enable_for_site(&ompi, folder, &site, options->dry_run)) {
+        explain_effects(&file, options->user && strtol(ompi.version, NULL, 10) >= 5);
         warn_if_ucx_is_displaced(&ompi, pml_before);
     } else {
         printf("%s is up to date.\n", file.path);
@@ -157,28 +151,36 @@ int enable_command(const struct options *options)
 }
 
 /* Blocks that enable another copy of vbuf are not this installation's to remove. */
-static void disable_before_uninstalling(const char *path, bool dry_run)
+static void disable_before_uninstalling(const struct ompi *ompi, bool dry_run)
 {
-    struct param_file file = param_file_read(path, false);
-    if (file.component && same_file(file.component, COMPONENT_DIR))
-        param_file_remove_block(&file, dry_run);
+    struct param_file site = param_file_read(ompi->site_file, false);
+    struct param_file user = param_file_read(ompi->user_file, false);
+    if (site.component && same_file(site.component, COMPONENT_DIR))
+        param_file_remove_block(&site, dry_run);
+    user_block_remove_folder(ompi, &user, COMPONENT_DIR, dry_run);
 }
 
 int disable_command(const struct options *options)
 {
     struct ompi ompi = ompi_open(options->ompi);
     if (options->uninstalling) {
-        disable_before_uninstalling(ompi.site_file, options->dry_run);
-        disable_before_uninstalling(ompi.user_file, options->dry_run);
+        disable_before_uninstalling(&ompi, options->dry_run);
         return EXIT_SUCCESS;
     }
     struct param_file file = param_file_read(options->user ? ompi.user_file : ompi.site_file, true);
-    if (!param_file_remove_block(&file, options->dry_run))
-        printf("vbuf is not enabled in %s.\n", file.path);
+    bool changed = !options->user  ? param_file_remove_block(&file, options->dry_run)
+                   : options->ompi ? user_block_remove_installation(&ompi, &file, options->dry_run)
+                                   : user_block_remove(&ompi, &file, options->dry_run);
+    if (!changed)
+        printf("vbuf is not enabled in %s%s.\n", file.path,
+               file.format ? " for this Open MPI" : "");
+    else if (options->dry_run)
+        puts("Dry run: nothing was written.");
     else
-        puts(options->dry_run ? "Dry run: nothing was written." : "The file is as it was before.");
+        puts(param_file_block_format(file.path) ? "vbuf stays enabled for the other Open MPIs."
+                                                : "The file is as it was before.");
     const char *other = options->user ? ompi.site_file : ompi.user_file;
-    if (param_file_has_block(other))
+    if (param_file_block_format(other))
         warn(format("vbuf is still enabled in %s. 'vbufctl disable%s' removes that", other,
                     options->user ? "" : " --user"));
     return EXIT_SUCCESS;
@@ -197,8 +199,7 @@ int modulefile_command(const struct options *options)
     struct ompi ompi = ompi_open(options->ompi);
     const char *folder = working_component(&ompi, options);
     struct param_file site = param_file_read(ompi.site_file, false);
-    const char *path =
-        component_path(&ompi, folder, param_file_own_value(&site, path_name(&site, &site)));
+    const char *path = component_path(&ompi, folder, param_file_own_value(&site, path_name(&site)));
 
     printf("-- Written by 'vbufctl modulefile'.\n"
            "whatis(\"vbuf " VBUFCTL_VERSION ", an RDMA transport for Open MPI %s\")\n"
@@ -206,11 +207,12 @@ int modulefile_command(const struct options *options)
            "family(\"vbuf\")\n",
            ompi.version);
     print_lua("prepend_path", "PATH", BIN_DIR);
-    for (const struct setting *setting = selections; setting->name; setting++)
-        print_lua("pushenv", format("OMPI_MCA_%s", setting->name), setting->value);
+    for (const struct vbuf_selection *wanted = vbuf_selections; wanted->framework; wanted++)
+        print_lua("pushenv", format("OMPI_MCA_%s", wanted->framework), wanted->value);
+    print_lua("pushenv", "OMPI_MCA_btl_vbuf_enabled", "1");
     print_lua("pushenv",
               ompi_path_is_hidden_by_pmix(&ompi) ? "OMPI_MCA_" LONG_COMPONENT_PATH
-                                                 : "OMPI_MCA_mca_base_component_path",
+                                                 : "OMPI_MCA_" COMPONENT_PATH,
               path);
     warn_if_ucx_is_displaced(&ompi, param_file_own_value(&site, "pml"));
     return EXIT_SUCCESS;

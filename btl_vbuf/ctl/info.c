@@ -4,6 +4,7 @@
 #include "ctl/findings.h"
 #include "ctl/json.h"
 #include "ctl/node.h"
+#include "ctl/param_file.h"
 #include "ctl/text.h"
 
 #include <signal.h>
@@ -47,6 +48,11 @@ static void survey_open_mpi(struct survey *survey, const char *prefix)
         note(survey, WARNING, "not_selected",
              format("a plain mpirun does not use vbuf: %s", survey->why_not_vbuf),
              "run 'vbufctl enable' (or 'enable --user'), and unset what overrides it");
+    if (param_file_block_format(survey->ompi.user_file) == 1)
+        note(survey, WARNING, "old_user_block",
+             format("%s has a block of format 1, which stops the jobs of every other Open MPI",
+                    survey->ompi.user_file),
+             "run 'vbufctl enable --user' again");
     const char *mistake = node_read_config(&survey->ompi, &survey->config);
     if (mistake)
         note(survey, FAULT, "bad_parameter", mistake,

@@ -1,10 +1,9 @@
 /* vbufctl's command line. */
 #include "ctl/commands.h"
+#include "ctl/files.h"
 #include "ctl/text.h"
 
 #include <getopt.h>
-#include <libgen.h>
-#include <limits.h>
 #include <locale.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,10 +55,7 @@ static const struct option known_options[] = {{"json", no_argument, NULL, JSON},
 /* The check is a program of its own, so that the other commands work when MPI does not. */
 static int check_command(const struct options *options)
 {
-    char self[PATH_MAX];
-    char *program = format("%s/vbuf-check", realpath("/proc/self/exe", self) ? dirname(self) : "");
-    if (access(program, X_OK) != 0) /* it is beside vbufctl only in the build folder */
-        program = LIBEXEC_DIR "/vbuf-check";
+    char *program = private_file("vbuf-check");
     execv(program, (char *[]){program, options->json ? "--json" : NULL, NULL});
     die("cannot run %s: %m", program);
 }

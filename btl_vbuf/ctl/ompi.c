@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <limits.h>
 #include <pwd.h>
 #include <spawn.h>
 #include <stdlib.h>
@@ -76,6 +77,7 @@ struct ompi ompi_open(const char *prefix)
         die("'%s --all' does not describe an Open MPI; run it to see why", ompi.info_command);
     ompi.site_file = format("%s/openmpi-mca-params.conf", configuration);
     ompi.user_file = format("%s/.openmpi/mca-params.conf", home_folder());
+    ompi.user_components = format("%s/.openmpi/components", home_folder());
     return ompi;
 }
 
@@ -136,20 +138,29 @@ bool ompi_selection_allows(const char *selection, const char *name)
     return !*selection || listed != (*selection == '^');
 }
 
+/* As conda-forge's has, and a build with the bundled one. */
+static bool has_own_pmix(const struct ompi *ompi)
+{
+    char library[PATH_MAX];
+    return realpath(format("%s/libpmix.so.2", rest_of_line(ompi, "\npath:libdir:")), library) &&
+           !starts_with(library, "/usr/lib/");
+}
+
 bool ompi_path_is_hidden_by_pmix(const struct ompi *ompi)
 {
     glob_t files;
-    if (strtol(ompi->version, NULL, 10) < 5 || glob(DEBIAN_PMIX_FILES, 0, NULL, &files) != 0)
+    if (strtol(ompi->version, NULL, 10) < 5 || has_own_pmix(ompi) ||
+        glob(DEBIAN_PMIX_FILES, 0, NULL, &files) != 0)
         return false;
     struct param_file file = param_file_read(format("%s", files.gl_pathv[0]), false);
     globfree(&files);
-    return param_file_own_value(&file, "mca_base_component_path") != NULL;
+    return param_file_own_value(&file, COMPONENT_PATH) != NULL;
 }
 
 static bool ranks_get_component_path(const struct ompi *ompi)
 {
     return !ompi_path_is_hidden_by_pmix(ompi) || getenv("OMPI_MCA_" LONG_COMPONENT_PATH) ||
-           getenv("OMPI_MCA_mca_base_component_path") ||
+           getenv("OMPI_MCA_" COMPONENT_PATH) ||
            strstr(ompi_parameter(ompi, "mca_base_env_list", "value"), LONG_COMPONENT_PATH) ||
            strstr(param_file_read(ompi->user_file, false).text, LONG_COMPONENT_PATH);
 }
@@ -160,13 +171,24 @@ const char *ompi_describe_setting(const struct ompi *ompi, const char *name)
                   ompi_parameter(ompi, name, "source"));
 }
 
+/* As the component decides it. */
+static bool is_enabled(const struct ompi *ompi)
+{
+    if (strcmp(ompi_parameter(ompi, "btl_vbuf_enabled", "source"), "default") != 0)
+        return strcmp(ompi_parameter(ompi, "btl_vbuf_enabled", "value"), "true") == 0;
+    return param_file_block_format(ompi->site_file) == 1 ||
+           param_file_block_format(ompi->user_file) == 1;
+}
+
 const char *ompi_why_not_vbuf(const struct ompi *ompi)
 {
     const char *btl = ompi_parameter(ompi, "btl", "value");
     const char *pml = ompi_parameter(ompi, "pml", "value");
     if (!ompi_loads_vbuf(ompi))
         return "Open MPI finds no mca_btl_vbuf.so that was built for it";
-    if (!*btl || *btl == '^' || !ompi_selection_allows(btl, "vbuf"))
+    if (!ompi_selection_allows(btl, "vbuf"))
+        return format("%s, and leaves out vbuf", ompi_describe_setting(ompi, "btl"));
+    if ((!*btl || *btl == '^') && !is_enabled(ompi))
         return format("%s, and does not name vbuf", ompi_describe_setting(ompi, "btl"));
     if (!ompi_selection_allows(pml, "ob1"))
         return format("%s, and vbuf needs ob1", ompi_describe_setting(ompi, "pml"));

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 
+#define COMPONENT_PATH "mca_base_component_path"
 /* Open MPI also accepts a parameter under this longer name, and prefers it. */
 #define LONG_COMPONENT_PATH "opal_mca_base_component_path"
 
@@ -15,6 +16,7 @@ struct ompi {
     const char *own_components;
     const char *site_file;
     const char *user_file;
+    const char *user_components;
 };
 
 /* With a NULL prefix, the installation that this build is for. */

@@ -1,29 +1,33 @@
 #include "ctl/param_file.h"
 
 #include "base/common.h"
+#include "ctl/files.h"
+#include "ctl/ompi.h"
 #include "ctl/text.h"
+#include "mca/enabling.h"
 
 #include <errno.h>
-#include <libgen.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-/* The stored format, described in docs/install.md. Every later release has to read it. */
-enum { BLOCK_FORMAT = 1 };
-#define BEGIN_MARK "# BEGIN vbufctl"
+/* The stored format, described in docs/install.md. Every later release has to read them all. */
+enum { BLOCK_FORMAT = 2 };
+#define BEGIN_MARK VBUF_BLOCK_MARK
 #define END_MARK "# END vbufctl"
 #define NOTICE "# 'vbufctl disable' removes this block. Keep your own settings outside it."
 #define COMPONENT_MARK "# component: "
 static const char *const origin_names[] = {"lines", "unterminated", "no-file", "no-folder"};
-static const char *const block_parameters[] = {"pml",
-                                               "btl",
-                                               "osc",
-                                               "mca_base_component_path",
-                                               "opal_mca_base_component_path",
-                                               "mca_base_env_list"};
+static const char *const enabling_parameters[] = {"pml",
+                                                  "btl",
+                                                  "osc",
+                                                  "btl_vbuf_enabled",
+                                                  COMPONENT_PATH,
+                                                  LONG_COMPONENT_PATH,
+                                                  "mca_base_env_list",
+                                                  NULL};
+static const char *const loader_parameters[] = {VBUF_INSTALLATIONS, COMPONENT_PATH,
+                                                LONG_COMPONENT_PATH, NULL};
 
 #define BLANKS " \t\f\v\r"
 
@@ -59,10 +63,10 @@ static const char *value_on_line(const char *line, const char *name)
     return *line == '=' ? trimmed(line + 1) : NULL;
 }
 
-const char *param_file_own_value(const struct param_file *file, const char *name)
+static const char *last_value(const struct param_file *file, const char *text, const char *name)
 {
     const char *value = NULL;
-    for (const char *line = file->own_text; *line; line = next_line(line)) {
+    for (const char *line = text; *line; line = next_line(line)) {
         if (starts_with(trimmed(line), "/*") && !(line = strstr(line, "*/")))
             die("%s has a /* comment that never ends; close it with */", file->path);
         const char *found = value_on_line(line, name);
@@ -72,28 +76,49 @@ const char *param_file_own_value(const struct param_file *file, const char *name
     return value;
 }
 
-static bool written_by_us(const char *line)
+const char *param_file_own_value(const struct param_file *file, const char *name)
 {
-    for (size_t i = 0; i < VBUF_COUNT(block_parameters); i++)
-        if (value_on_line(line, block_parameters[i]))
+    return last_value(file, file->own_text, name);
+}
+
+const char *param_file_block_value(const struct param_file *file, const char *name)
+{
+    return last_value(file, file->block, name);
+}
+
+static bool written_by_us(const char *line, const char *const *parameters)
+{
+    for (; *parameters; parameters++)
+        if (value_on_line(line, *parameters))
             return true;
     return starts_with(line, BEGIN_MARK) || starts_with(line, END_MARK) ||
            starts_with(line, COMPONENT_MARK) || strcmp(line, NOTICE) == 0;
 }
 
-static const char *begin_line(enum param_file_origin origin)
+/* Whether the block that starts here is a list for the loader, and so sets no selection itself. */
+static bool lists_installations(const char *line)
 {
-    return format(BEGIN_MARK " format=%d before=%s", BLOCK_FORMAT, origin_names[origin]);
+    for (; *line && !starts_with(trimmed(line), END_MARK); line = next_line(line))
+        if (value_on_line(line, VBUF_INSTALLATIONS))
+            return true;
+    return false;
 }
 
-static enum param_file_origin parse_begin_line(const char *path, int number, const char *line)
+static const char *begin_line(int block_format, enum param_file_origin origin)
 {
-    for (enum param_file_origin origin = 0; origin < VBUF_COUNT(origin_names); origin++)
-        if (strcmp(line, begin_line(origin)) == 0)
-            return origin;
-    die("%s:%d: this vbufctl reads format %d, and cannot read '%s'. Use the release that wrote "
+    return format(BEGIN_MARK " format=%d before=%s", block_format, origin_names[origin]);
+}
+
+static void parse_begin_line(struct param_file *file, int number, const char *line)
+{
+    for (file->format = 1; file->format <= BLOCK_FORMAT; file->format++)
+        for (file->origin = 0; file->origin < VBUF_COUNT(origin_names); file->origin++)
+            if (strcmp(line, begin_line(file->format, file->origin)) == 0)
+                return;
+    die("%s:%d: this vbufctl reads formats up to %d, and cannot read '%s'. Use the release that "
+        "wrote "
         "the block, or delete it by hand",
-        path, number, BLOCK_FORMAT, printable(line));
+        file->path, number, BLOCK_FORMAT, printable(line));
 }
 
 /* A line that the owner has added inside the block stays the owner's. */
@@ -102,11 +127,13 @@ static void separate_block(struct param_file *file)
     char *own = scratch(strlen(file->text) + 1, 1), *own_end = own;
     char *block = scratch(strlen(file->text) + 1, 1), *block_end = block;
     const char *own_end_at_block = NULL;
+    const char *const *parameters = enabling_parameters;
     int number = 1, open_since = 0;
     for (const char *line = file->text; *line; line = next_line(line), number++) {
         const char *content = trimmed(line);
         if (!open_since && starts_with(content, BEGIN_MARK)) {
-            file->origin = parse_begin_line(file->path, number, content);
+            parse_begin_line(file, number, content);
+            parameters = lists_installations(line) ? loader_parameters : enabling_parameters;
             own_end_at_block = own_end;
             open_since = number;
         }
@@ -115,7 +142,7 @@ static void separate_block(struct param_file *file)
                 file->path, number);
         if (open_since && starts_with(content, COMPONENT_MARK))
             file->component = content + strlen(COMPONENT_MARK);
-        char **end = open_since && written_by_us(content) ? &block_end : &own_end;
+        char **end = open_since && written_by_us(content, parameters) ? &block_end : &own_end;
         *end = mempcpy(*end, line, next_line(line) - line);
         if (starts_with(content, END_MARK))
             open_since = 0;
@@ -131,11 +158,6 @@ static void separate_block(struct param_file *file)
     }
     file->own_text = own;
     file->block = block;
-}
-
-static const char *folder_of(const char *path)
-{
-    return dirname(format("%s", path));
 }
 
 struct param_file param_file_read(const char *path, bool to_edit)
@@ -161,41 +183,12 @@ struct param_file param_file_read(const char *path, bool to_edit)
     return file;
 }
 
-bool param_file_has_block(const char *path)
+int param_file_block_format(const char *path)
 {
     size_t length;
-    FILE *stream = fopen(path, "re");
-    const char *text = stream ? read_all(stream, &length) : NULL;
-    if (stream)
-        fclose(stream);
-    return text && strstr(text, BEGIN_MARK);
-}
-
-/* Through a temporary file beside it, so that a starting job reads the old text or the new. */
-static void replace_file(const char *path, const char *text)
-{
-    char target[PATH_MAX];
-    struct stat old = {.st_mode = 0644, .st_uid = (uid_t)-1, .st_gid = (gid_t)-1};
-    if (lstat(path, &old) == 0) {
-        if (!realpath(path, target) || stat(target, &old) != 0)
-            die("cannot follow the link %s: %m", path);
-        path = target;
-    } else if (mkdir(folder_of(path), 0755) != 0 && errno != EEXIST) {
-        die("cannot create %s: %m", folder_of(path));
-    }
-    char *temporary = format("%s.vbufctl-XXXXXX", path);
-    int fd = mkstemp(temporary);
-    if (fd < 0)
-        die("cannot write in %s: %m. Without write access, use 'vbufctl enable --user' or "
-            "'vbufctl modulefile'",
-            folder_of(path));
-    if (dprintf(fd, "%s", text) < 0 || fchown(fd, old.st_uid, old.st_gid) != 0 ||
-        fchmod(fd, old.st_mode & ALLPERMS) != 0 || fsync(fd) != 0 || close(fd) != 0 ||
-        rename(temporary, path) != 0) {
-        const char *reason = strerror(errno);
-        unlink(temporary);
-        die("cannot write %s: %s. It is unchanged", path, reason);
-    }
+    const char *text = read_file(path, &length);
+    const char *mark = text ? strstr(text, BEGIN_MARK " format=") : NULL;
+    return mark ? (int)strtol(strchr(mark, '=') + 1, NULL, 10) : 0;
 }
 
 static void show_change(const struct param_file *file, const char *new_block)
@@ -214,14 +207,15 @@ bool param_file_set_block(const struct param_file *file, const char *component,
     enum param_file_origin origin = file->origin;
     if (*file->own_text)
         origin = strchr(file->own_text, '\0')[-1] == '\n' ? ORIGIN_LINES : ORIGIN_UNTERMINATED;
-    const char *block = format("%s\n" NOTICE "\n" COMPONENT_MARK "%s\n%s" END_MARK "\n",
-                               begin_line(origin), component, settings);
+    const char *block =
+        format("%s\n" NOTICE "\n%s%s" END_MARK "\n", begin_line(BLOCK_FORMAT, origin),
+               component ? format(COMPONENT_MARK "%s\n", component) : "", settings);
     const char *text =
         format("%s%s%s", file->own_text, origin == ORIGIN_UNTERMINATED ? "\n" : "", block);
     if (strcmp(text, file->text) == 0)
         return false;
     if (!dry_run)
-        replace_file(file->path, text);
+        replace_file(file->path, text, strlen(text));
     show_change(file, block);
     return true;
 }
@@ -232,7 +226,7 @@ bool param_file_remove_block(const struct param_file *file, bool dry_run)
         return false;
     bool file_is_ours = !*file->own_text && file->origin >= ORIGIN_NO_FILE;
     if (!dry_run && !file_is_ours)
-        replace_file(file->path, file->own_text);
+        replace_file(file->path, file->own_text, strlen(file->own_text));
     if (!dry_run && file_is_ours) {
         if (unlink(file->path) != 0)
             die("cannot remove %s: %m", file->path);

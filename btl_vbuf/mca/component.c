@@ -1,5 +1,6 @@
 /* The component's life: loaded, checked against its Open MPI, started and finalized. */
 #include "mca/btl_vbuf.h"
+#include "mca/enabling.h"
 
 #include "opal/mca/btl/base/base.h"
 #include "opal/mca/hwloc/base/base.h"
@@ -43,33 +44,52 @@ mca_btl_base_module_t btl_vbuf_module = {
     .btl_register_error = register_error,
 };
 
-static int decline_mismatch(const char *difference)
+/* NULL, or how the running Open MPI differs from ours. Its loader checks none of this. */
+static const char *mismatch(void)
 {
-    if (btl_vbuf_is_named("vbuf"))
+    char series[16];
+    int length = snprintf(series, sizeof series, "%d.%d.", OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION);
+    if (strncmp(opal_version_string, series, length) != 0)
+        return "";
+    if (opal_convertor_t_class.cls_sizeof != sizeof(opal_convertor_t) ||
+        opal_proc_t_class.cls_sizeof != sizeof(opal_proc_t))
+        return " configured otherwise (debugging or GPU support)";
+    return NULL;
+}
+
+static int decline(const char *difference, bool wanted)
+{
+    if (wanted && vbuf_speaks_for_node())
         btl_vbuf_say("this component was built for Open MPI %s, but is loaded into %s%s. It is not "
                      "used. Build it again, with --with-ompi naming this installation.",
                      OPAL_VERSION, opal_version_string, difference);
     return OPAL_ERR_NOT_AVAILABLE;
 }
 
-/* Open MPI's loader checks none of this. */
 static int register_component(void)
 {
-    char series[16];
-    int length = snprintf(series, sizeof series, "%d.%d.", OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION);
-    if (strncmp(opal_version_string, series, length) != 0)
-        return decline_mismatch("");
-    if (opal_convertor_t_class.cls_sizeof != sizeof(opal_convertor_t) ||
-        opal_proc_t_class.cls_sizeof != sizeof(opal_proc_t))
-        return decline_mismatch(" configured otherwise (debugging or GPU support)");
+    btl_vbuf_register_enabled();
+    if (mismatch())
+        return decline(mismatch(), btl_vbuf_is_wanted());
 
     int result = btl_vbuf_register_params();
     /* GPUDirect support moves fields of the module, and shows in this parameter. */
     const char *gpu_direct = OPAL_MAJOR_VERSION >= 5 ? "accelerator_rdma_limit" : "cuda_rdma_limit";
     if ((mca_base_var_find(NULL, "btl", "vbuf", gpu_direct) >= 0) != OPAL_CUDA_GDR_SUPPORT)
-        return decline_mismatch(" configured otherwise (GPUDirect support)");
+        return decline(" configured otherwise (GPUDirect support)", btl_vbuf_is_wanted());
     btl_vbuf_register_counters();
     return result;
+}
+
+/* Open MPI queries no BTL. This is how the loader calls in, without a second exported symbol. */
+static int query(mca_base_module_t **module, int *priority)
+{
+    *module = NULL;
+    *priority = 0;
+    if (mismatch())
+        return decline(mismatch(), true);
+    btl_vbuf_enable_for_user();
+    return OPAL_SUCCESS;
 }
 
 static struct hwloc_topology *topology(void)
@@ -94,12 +114,13 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool thre
                                                         sizeof(struct btl_vbuf_descriptor)};
     struct vbuf_card card = {.version = VBUF_WIRE_VERSION};
     mca_btl_base_module_t **modules =
-        btl_vbuf_is_named("vbuf") ? malloc(sizeof(mca_btl_base_module_t *)) : NULL;
+        btl_vbuf_is_wanted() ? malloc(sizeof(mca_btl_base_module_t *)) : NULL;
     (void)progress_threads;
     if (modules && btl_vbuf_read_params()) {
         btl_vbuf_describe_job(&btl_vbuf_config);
         btl_vbuf_config.threads = threads || opal_using_threads();
         btl_vbuf.context = vbuf_open(&btl_vbuf_config, &callbacks, &btl_vbuf_counters, &card);
+        btl_vbuf_outrank_shared_memory();
     }
     btl_vbuf_publish(&card);
     /* Even with no link the module stays, to explain or forbid each fallback. */
@@ -125,7 +146,7 @@ int btl_vbuf_finalize(mca_btl_base_module_t *module)
 }
 
 mca_btl_base_component_t mca_btl_vbuf_component = {
-    .btl_version = {MCA_BTL_DEFAULT_VERSION("vbuf"),
+    .btl_version = {MCA_BTL_DEFAULT_VERSION("vbuf"), .mca_query_component = query,
                     .mca_register_component_params = register_component},
     .btl_init = init,
 };

@@ -89,6 +89,15 @@ static const char *given_text(const char *name, const struct variable *variable,
     return room;
 }
 
+static void refuse(const char *error)
+{
+    btl_vbuf_say_once(error,
+                      "%s vbuf is not used. Another transport, such as TCP, has to carry "
+                      "the job.",
+                      error);
+    snprintf(btl_vbuf.warning, sizeof btl_vbuf.warning, "a parameter has a bad value.");
+}
+
 bool btl_vbuf_read_params(void)
 {
     mca_btl_base_module_t *module = &btl_vbuf_module;
@@ -98,11 +107,12 @@ bool btl_vbuf_read_params(void)
         const char *name = vbuf_parameters[i].name;
         if (vbuf_config_set(&btl_vbuf_config, name, given_text(name, &variables[i], room), error))
             continue;
-        btl_vbuf_say_once(error, "%s vbuf is not used.", error);
+        refuse(error);
         good = false;
     }
     if (good && !(good = vbuf_config_finish(&btl_vbuf_config, error)))
-        btl_vbuf_say_once(error, "%s vbuf is not used.", error);
+        refuse(error);
+    btl_vbuf.told_of_fallback = !good && btl_vbuf_config.fallback != VBUF_FALLBACK_ERROR;
 
     module->btl_eager_limit = btl_vbuf_config.eager_limit;
     module->btl_max_send_size = btl_vbuf_config.max_send_size;

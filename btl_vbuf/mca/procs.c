@@ -1,4 +1,5 @@
 /* Cards travel through Open MPI's modex. A peer that no link reaches is left to another BTL. */
+#include "link/verbs/ports.h"
 #include "mca/btl_vbuf.h"
 
 #include "opal/runtime/opal_progress.h"
@@ -8,6 +9,7 @@
 #include "opal/mca/pmix/pmix.h"
 #endif
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,33 +30,77 @@ static const char *key_for(const opal_proc_t *proc)
                                                                           : CARD_KEY;
 }
 
+/* A launcher that serves a large job may take far longer than a fabric does. */
+static uint64_t card_patience_s(void)
+{
+    return 5 * btl_vbuf_config.recovery_timeout;
+}
+
 #if OPAL_MAJOR_VERSION >= 5
 #define GLOBAL_SCOPE PMIX_GLOBAL
+enum { LONGEST_STEP_S = 16 };
 
 static uint32_t job_size(void)
 {
     return opal_process_info.num_procs;
 }
 
-/* Asking for what a rank on another node never published blocks, so this has a limit. */
-static void *fetch_card(opal_proc_t *proc, size_t *size)
+/* Sets *late if it gave up after those seconds, rather than being told that there is no value. */
+static void *fetch(opal_proc_t *proc, const char *key, int seconds, size_t *size, bool *late)
 {
-    int seconds = 20;
     pmix_proc_t name;
     pmix_info_t timeout;
     pmix_value_t *value = NULL;
-    void *card = NULL;
+    void *bytes = NULL;
+    uint64_t start = vbuf_clock_ms();
     OPAL_PMIX_CONVERT_NAME(&name, &proc->proc_name);
     PMIX_INFO_LOAD(&timeout, PMIX_TIMEOUT, &seconds, PMIX_INT);
-    if (PMIx_Get(&name, key_for(proc), &timeout, 1, &value) == PMIX_SUCCESS && value &&
-        value->type == PMIX_BYTE_OBJECT) {
-        card = value->data.bo.bytes;
+    pmix_status_t status = PMIx_Get(&name, key, &timeout, 1, &value);
+    if (status == PMIX_SUCCESS && value && value->type == PMIX_BYTE_OBJECT) {
+        bytes = value->data.bo.bytes;
         *size = value->data.bo.size;
         value->data.bo.bytes = NULL;
     }
     if (value)
         PMIX_VALUE_RELEASE(value);
-    return card;
+    /* PMIx may pass a timeout on as "not found". */
+    *late = !bytes && (status == PMIX_ERR_TIMEOUT || vbuf_clock_ms() - start > seconds * 500ULL);
+    return bytes;
+}
+
+static bool has_published(opal_proc_t *proc, const char *key)
+{
+    size_t size;
+    bool late;
+    void *bytes = fetch(proc, key, 1, &size, &late);
+    free(bytes);
+    return bytes != NULL;
+}
+
+/*
+ * A rank's keys arrive together, so with tcp's here a card is not on its way. That holds for the
+ * first start only: what has arrived may be from an ended session.
+ */
+static bool has_sent_all_it_has(opal_proc_t *proc)
+{
+    char tcp_key[32];
+    snprintf(tcp_key, sizeof tcp_key, "btl.tcp.%d.%d", OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION);
+    return has_published(proc, tcp_key) &&
+           (strcmp(key_for(proc), CARD_KEY) == 0 || !has_published(proc, CARD_KEY));
+}
+
+/* Asking for what a rank on another node never published blocks, just as for what is late. */
+static void *fetch_card(opal_proc_t *proc, size_t *size, bool *late)
+{
+    uint64_t deadline = vbuf_clock_ms() + card_patience_s() * 1000;
+    bool is_complete = false;
+    for (int seconds = 1;; seconds = is_complete ? 1 : vbuf_min(2 * seconds, LONGEST_STEP_S)) {
+        void *card = fetch(proc, key_for(proc), seconds, size, late);
+        *late = *late && !is_complete;
+        if (!*late || vbuf_clock_ms() >= deadline)
+            return card;
+        is_complete = has_sent_all_it_has(proc);
+    }
 }
 
 static char *host_of(opal_proc_t *proc)
@@ -73,10 +119,11 @@ static uint32_t job_size(void)
     return result == OPAL_SUCCESS ? size : 1;
 }
 
-static void *fetch_card(opal_proc_t *proc, size_t *size)
+static void *fetch_card(opal_proc_t *proc, size_t *size, bool *late)
 {
     uint8_t *card = NULL;
     int result;
+    *late = false;
     OPAL_MODEX_RECV_STRING(result, key_for(proc), &proc->proc_name, &card, size);
     return result == OPAL_SUCCESS ? card : NULL;
 }
@@ -113,25 +160,64 @@ void btl_vbuf_publish(const struct vbuf_card *card)
         publish(key_within_job, card);
 }
 
-static bool has_rdma_device(void)
+static bool allows_verbs(void)
 {
-    return *btl_vbuf.warning || (btl_vbuf.context && btl_vbuf.context->media[VBUF_VERBS].link);
+    return btl_vbuf_config.links & 1U << VBUF_VERBS;
 }
 
-static void step_aside(opal_proc_t *proc, const char *why, bool other_version)
+static bool has_active_port(void)
+{
+    static enum { UNKNOWN, YES, NO } answer;
+    if (answer == UNKNOWN) {
+        struct vbuf_config unfiltered;
+        vbuf_config_init(&unfiltered);
+        struct vbuf_port_info *ports = calloc(VBUF_MAX_PORTS, sizeof *ports);
+        answer = NO;
+        for (unsigned i = ports ? vbuf_ports_find(&unfiltered, ports) : 0; i > 0; i--)
+            if (ports[i - 1].fault != VBUF_PORT_DOWN)
+                answer = YES;
+        free(ports);
+    }
+    return answer == YES;
+}
+
+/* On a node without RDMA, TCP is what people expect. */
+static bool is_tcp_a_surprise(void)
+{
+    if (*btl_vbuf.warning || (btl_vbuf.context && btl_vbuf.context->media[VBUF_VERBS].link))
+        return true;
+    return (allows_verbs() || !btl_vbuf_job_asks_for_tcp()) && has_active_port();
+}
+
+/* What keeps this rank from reaching the peer, whatever the peer has to offer, or NULL. */
+static const char *own_obstacle(const opal_proc_t *proc)
+{
+    if (*btl_vbuf.warning)
+        return btl_vbuf.warning;
+    if (!allows_verbs() && !OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags))
+        return "btl_vbuf_links leaves out verbs, so RDMA is not used.";
+    if (btl_vbuf.context)
+        return NULL;
+    return !allows_verbs() || has_active_port()
+               ? "vbuf could not start in this process."
+               : "no link that btl_vbuf_links allows can be used: this node has no RDMA device.";
+}
+
+/* A fault of the peer's own is told in any case, and ahead of ours. */
+static void step_aside(opal_proc_t *proc, const char *why, bool peer_is_at_fault)
 {
     bool forbidden = btl_vbuf_config.fallback == VBUF_FALLBACK_ERROR;
-    bool has_better = OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags) &&
-                      (btl_vbuf_is_named("vader") || btl_vbuf_is_named("sm"));
+    bool has_better = OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags) && btl_vbuf_has_shared_memory();
     if (has_better || btl_vbuf.told_of_fallback ||
-        !(forbidden || other_version || has_rdma_device()))
+        !(forbidden || peer_is_at_fault || is_tcp_a_surprise()))
         return;
     btl_vbuf.told_of_fallback = true;
 
     char text[2 * VBUF_TEXT_SIZE], *host = host_of(proc);
+    const char *obstacle = peer_is_at_fault ? NULL : own_obstacle(proc);
     snprintf(text, sizeof text, "rank %u on %s cannot reach rank %u on %s: %s %s",
              OPAL_PROC_MY_NAME.vpid, opal_process_info.nodename, proc->proc_name.vpid, host,
-             *btl_vbuf.warning && !other_version ? btl_vbuf.warning : why,
+             obstacle ? obstacle : why,
              forbidden ? "The job ends, since btl_vbuf_fallback is error."
                        : "Another transport, such as TCP, has to carry that traffic.");
     free(host);
@@ -145,21 +231,22 @@ static struct vbuf_peer *add_proc(opal_proc_t *proc)
 {
     struct vbuf_context *context = btl_vbuf.context;
     char why[VBUF_TEXT_SIZE] =
-        "no link that btl_vbuf_links allows can be used: this node has no RDMA device.";
-    struct vbuf_peer *peer = NULL;
+        "it has published no address, so vbuf is likely not installed there.";
     if (proc == opal_proc_local_get())
         return context ? vbuf_peer_add(context, &context->card, sizeof context->card, why) : NULL;
 
     size_t size = 0;
-    struct vbuf_card *card = context ? fetch_card(proc, &size) : NULL;
-    if (card)
-        peer = vbuf_peer_add(context, card, size, why);
-    else if (context)
+    bool late = false;
+    struct vbuf_card *card = context ? fetch_card(proc, &size, &late) : NULL;
+    struct vbuf_peer *peer = card ? vbuf_peer_add(context, card, size, why) : NULL;
+    bool other_version = card && size >= sizeof card->version && card->version != VBUF_WIRE_VERSION;
+    if (late)
         snprintf(why, sizeof why,
-                 "it has published no address, so vbuf is likely not installed there.");
+                 "the launcher has not delivered its address in %" PRIu64 " s. Either that rank or "
+                 "the launcher is stuck, or the rank has neither vbuf nor tcp.",
+                 card_patience_s());
     if (!peer)
-        step_aside(proc, why,
-                   card && size >= sizeof card->version && card->version != VBUF_WIRE_VERSION);
+        step_aside(proc, why, late || other_version);
     free(card);
     return peer;
 }
@@ -168,6 +255,7 @@ int btl_vbuf_add_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t 
                        struct mca_btl_base_endpoint_t **endpoints, opal_bitmap_t *reachable)
 {
     (void)module;
+    btl_vbuf_withdraw_user_settings();
     if (btl_vbuf.context)
         btl_vbuf_follow_thread_level(btl_vbuf.context);
     if (btl_vbuf.context && !btl_vbuf.started) {

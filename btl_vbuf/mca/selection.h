@@ -1,4 +1,4 @@
-/* Which BTLs take part in this job, as the `btl` parameter has it. */
+/* Which BTLs take part in this job, as the `btl` parameter and enabling have it. */
 #ifndef BTL_VBUF_SELECTION_H
 #define BTL_VBUF_SELECTION_H
 
@@ -10,6 +10,25 @@
 bool btl_vbuf_is_named(const char *component);
 /* Whether `btl` lets it take part: it is named, is not excluded, or there is no list. */
 bool btl_vbuf_is_selected(const char *component);
+
+/* Whether Open MPI's own BTL for node mates (vader, later sm) has started. */
+bool btl_vbuf_has_shared_memory(void);
+
+/* Registers btl_vbuf_enabled and returns its index. Safe in an Open MPI that we were not built for.
+ */
+int btl_vbuf_register_enabled(void);
+/* Whether vbuf is to carry this job: it is named, or it is enabled and not excluded. */
+bool btl_vbuf_is_wanted(void);
+/* Whether the job names tcp itself, and does not just get it from enabling. */
+bool btl_vbuf_job_asks_for_tcp(void);
+/* Without a list of names, node mates are vbuf's as they are in a plain job. Call it in init. */
+void btl_vbuf_outrank_shared_memory(void);
+
+/* user.c */
+/* Does for this process what the site's block would. The loader calls it, before `btl` is read. */
+void btl_vbuf_enable_for_user(void);
+/* Keeps those settings from child processes. Open MPI has read them all by the first add_procs. */
+void btl_vbuf_withdraw_user_settings(void);
 
 #pragma GCC visibility pop
 
