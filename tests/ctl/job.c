@@ -3,11 +3,14 @@
  *   job               exchange checked messages
  *   job until FILE    go on until FILE exists
  *   job stuck FILE    until FILE exists, rank 1 stays outside MPI while rank 0 floods it
+ *   job tools-first   start MPI_T before MPI, as profilers do
+ *   job environment   print the btl parameter that a child process would inherit
  *
  * With a FILE, rank 0 creates FILE.started once the first messages have arrived.
  */
 #include <mpi.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -82,9 +85,13 @@ int main(int argc, char **argv)
     int rank, provided;
     MPI_T_pvar_session session;
     MPI_T_pvar_handle handles[8];
+    int tools_first = argc == 2 && strcmp(argv[1], "tools-first") == 0;
+    if (tools_first)
+        MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
+    if (!tools_first)
+        MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
     MPI_T_pvar_session_create(&session);
     int counters = open_counters(session, handles);
 
@@ -97,6 +104,8 @@ int main(int argc, char **argv)
         (strcmp(argv[1], "stuck") == 0 ? flood_until : exchange_until)(rank, argv[2]);
     }
 
+    if (rank == 0 && argc == 2 && strcmp(argv[1], "environment") == 0)
+        printf("a child gets btl=%s\n", getenv("OMPI_MCA_btl") ? getenv("OMPI_MCA_btl") : "");
     if (rank == 0)
         printf("vbuf carried %llu messages\n", count_vbuf_messages(session, handles, counters));
     MPI_T_pvar_session_free(&session);

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What vbufctl's three test scripts share. A test is a function named test_NAME that stops at its
+# What vbufctl's test scripts share. A test is a function named test_NAME that stops at its
 # first failing command.
 
 HERE=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
@@ -7,29 +7,35 @@ HERE=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 source "$HERE/../../scripts/setup.sh"
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 
-# run_tests [NAME...]: all by default, each by the caller's run_test in an empty folder under $WORK.
+run_and_report() {
+    mkdir "$WORK/$1"
+    # Not as the condition of an if, where bash would ignore set -e.
+    (
+        set -eE -o pipefail
+        trap 'echo "line $LINENO failed: $BASH_COMMAND" >&2' ERR
+        cd "$WORK/$1"
+        run_test "$1"
+    ) >"$WORK/$1.log" 2>&1
+    # shellcheck disable=SC2181
+    if (($? == 0)); then
+        echo "ok $1"
+        touch "$WORK/$1.passed"
+    else
+        printf 'FAILED %s\n%s\n' "$1" "$(tail -n 40 "$WORK/$1.log" | sed 's/\x0//g; s/^/    /')"
+    fi
+}
+
+# run_tests [NAME...]: all by default, each by the caller's run_test in an empty folder under $WORK,
+# and $AT_ONCE of them at a time.
 run_tests() {
-    local name failed=0 names=("$@")
+    local name started=0 names=("$@")
     (($#)) || mapfile -t names < <(compgen -A function test_ | cut -c6-)
     for name in "${names[@]}"; do
-        mkdir "$WORK/$name"
-        # Not as the condition of an if, where bash would ignore set -e.
-        (
-            set -eE -o pipefail
-            trap 'echo "line $LINENO failed: $BASH_COMMAND" >&2' ERR
-            cd "$WORK/$name"
-            run_test "$name"
-        ) >"$WORK/$name.log" 2>&1
-        # shellcheck disable=SC2181
-        if (($? == 0)); then
-            echo "ok $name"
-        else
-            echo "FAILED $name"
-            tail -n 40 "$WORK/$name.log" | sed 's/^/    /'
-            failed=1
-        fi
+        ((started++ < ${AT_ONCE:-1})) || wait -n
+        run_and_report "$name" &
     done
-    return $failed
+    wait
+    for name in "${names[@]}"; do [[ -e $WORK/$name.passed ]] || return; done
 }
 
 # exits STATUS COMMAND...: leaves both output streams in the file "out".
@@ -38,6 +44,14 @@ exits() {
     "${@:2}" >out 2>&1 || status=$?
     cat out
     ((status == $1))
+}
+
+# exits_badly COMMAND...: as exits, with any failure but a time limit's.
+exits_badly() {
+    local status=0
+    "$@" >out 2>&1 || status=$?
+    cat out
+    ((status != 0 && status != 124))
 }
 
 says() { grep -qE -- "$1" out; }

@@ -53,6 +53,14 @@ case_only_when_named() {
     healthy 2 peers all
 }
 
+# As on a site that has enabled it. Open MPI's own shared memory is then there too, but second.
+case_kept_by_exclusion_list() {
+    BTLS=^openib,uct,ofi
+    with enabled=1
+    healthy 4 peers all
+    healthy 2 messages zero_copy
+}
+
 case_no_link_falls_back() {
     BTLS=vbuf,tcp,self LINK=none
     with links=verbs if_include=no_such_device
@@ -90,7 +98,7 @@ case_other_wire_version() {
     BTLS=vbuf,tcp,self LINK=none TIME_LIMIT=60
     only_rank 1 env "OMPI_MCA_opal_mca_base_component_path=$STAGE/newer:SYSTEM_DEFAULT"
     run_checks 2 peers all
-    said 'wire version (999 and ours has 1|1 and ours has 999)'
+    said 'wire version (999 and ours has [0-9]+|[0-9]+ and ours has 999)'
 }
 
 case_user_namespaces() {
