@@ -110,16 +110,25 @@ bool btl_vbuf_job_asks_for_tcp(void)
            !(strcmp(selection(), VBUF_ENABLED_BTLS) == 0 && is_enabled());
 }
 
-/* It is lowered, since above it vbuf would also outrank self. It still serves a node mate that vbuf
- * cannot reach. */
+/* Unless somebody has chosen its value or ours. */
+static void set_for_shared_memory(const char *parameter, uint32_t value)
+{
+    int index = mca_base_var_find(NULL, "btl", SHARED_MEMORY, parameter);
+    if (!is_at_default(index) || !is_at_default(mca_base_var_find(NULL, "btl", "vbuf", parameter)))
+        return;
+    mca_base_var_set_flag(index, MCA_BASE_VAR_FLAG_SETTABLE, true);
+    mca_base_var_set_value(index, &value, sizeof value, MCA_BASE_VAR_SOURCE_SET, NULL);
+    mca_base_var_set_flag(index, MCA_BASE_VAR_FLAG_SETTABLE, false);
+}
+
+/*
+ * It is lowered, since above it vbuf would also outrank self. It still serves a node mate that vbuf
+ * cannot reach. Messages go by exclusivity, and windows by latency.
+ */
 void btl_vbuf_outrank_shared_memory(void)
 {
-    int index = mca_base_var_find(NULL, "btl", SHARED_MEMORY, "exclusivity");
-    if (btl_vbuf_is_named("vbuf") || !is_at_default(index) ||
-        !is_at_default(mca_base_var_find(NULL, "btl", "vbuf", "exclusivity")))
+    if (btl_vbuf_is_named("vbuf"))
         return;
-    uint32_t below = btl_vbuf_module.btl_exclusivity - 1;
-    mca_base_var_set_flag(index, MCA_BASE_VAR_FLAG_SETTABLE, true);
-    mca_base_var_set_value(index, &below, sizeof below, MCA_BASE_VAR_SOURCE_SET, NULL);
-    mca_base_var_set_flag(index, MCA_BASE_VAR_FLAG_SETTABLE, false);
+    set_for_shared_memory("exclusivity", btl_vbuf_module.btl_exclusivity - 1);
+    set_for_shared_memory("latency", btl_vbuf_module.btl_latency + 1);
 }

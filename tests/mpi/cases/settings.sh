@@ -59,6 +59,7 @@ case_kept_by_exclusion_list() {
     with enabled=1
     healthy 4 peers all
     healthy 2 messages zero_copy
+    healthy 2 onesided created dynamic one_word
 }
 
 case_no_link_falls_back() {
