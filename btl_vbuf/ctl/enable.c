@@ -47,6 +47,9 @@ static const char *working_component(const struct ompi *ompi, const struct optio
     if (!ompi_loads_vbuf(&extended))
         die("Open MPI %s cannot load %s/mca_btl_vbuf.so. Build vbuf with --with-ompi=%s",
             ompi->version, folder, ompi->prefix);
+    if (options->user && !*ompi_parameter(&extended, "btl_vbuf_links", "value"))
+        die("Open MPI rejects a setting in %s, %s or the environment. '%s --all' shows which",
+            ompi->user_file, ompi->site_file, ompi->info_command);
     if (options->user && !*ompi_parameter(&extended, "btl_vbuf_enabled", "value"))
         die("%s/mca_btl_vbuf.so is of an older release. Install this one, or use that release's "
             "vbufctl",

@@ -2,6 +2,7 @@
  * Preloaded into the ranks of Open MPI 5 and later, it holds back what the BTLs have published, as
  * the launcher of a large job may. $LATE_ASKS requests for a card time out before it all arrives.
  */
+#if __has_include(<pmix.h>) /* Open MPI 4 keeps it to itself */
 #include <dlfcn.h>
 #include <pmix.h>
 #include <stdlib.h>
@@ -24,3 +25,4 @@ pmix_status_t PMIx_Get(const pmix_proc_t *proc, const char key[], const pmix_inf
     __typeof__(PMIx_Get) *real = dlsym(RTLD_NEXT, "PMIx_Get");
     return real(proc, key, info, count, value);
 }
+#endif
