@@ -60,9 +60,11 @@ static const char *mismatch(void)
 static int decline(const char *difference, bool wanted)
 {
     if (wanted && vbuf_speaks_for_node())
-        btl_vbuf_say("this component was built for Open MPI %s, but is loaded into %s%s. It is not "
-                     "used. Build it again, with --with-ompi naming this installation.",
-                     OPAL_VERSION, opal_version_string, difference);
+        btl_vbuf_say(
+            "this component was built for Open MPI %d.%d.%d, but is loaded into %s%s. It is not "
+            "used. Build it again, with --with-ompi naming this installation.",
+            OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, OPAL_RELEASE_VERSION, opal_version_string,
+            difference);
     return OPAL_ERR_NOT_AVAILABLE;
 }
 
