@@ -164,6 +164,7 @@ struct vbuf_context {
     bool service_running;
     _Atomic bool service_stopping;
     uint64_t last_service_at, last_poll_at, next_tidy_at;
+    uint64_t sends_at_status; /* UINT64_MAX if some were queued then */
     unsigned service_patience;
     bool service_is_near; /* it comes within a few milliseconds without being woken */
     bool summoned;        /* the program is known to have left work behind */

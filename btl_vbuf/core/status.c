@@ -60,8 +60,24 @@ static bool is_shown(const struct vbuf_peer *peer)
     return (peer->called || peer->ever_up) && !(peer->gone && peer->said_goodbye);
 }
 
+/* A send that finds room does not poll. With none queued before, any new one is the program's. */
+static void count_sends_as_polls(struct vbuf_context *context)
+{
+    uint64_t sends = 0;
+    for (enum vbuf_medium medium = 0; medium < VBUF_MEDIA; medium++)
+        for (enum vbuf_route route = VBUF_ROUTE_SLOT; route <= VBUF_ROUTE_PIECES; route++)
+            sends += context->counters->traffic[medium][route].messages;
+    if (sends > context->sends_at_status)
+        context->last_poll_at = context->host.now;
+    context->sends_at_status = sends;
+    VBUF_LIST_EACH (node, &context->peers)
+        if (VBUF_OWNER(node, struct vbuf_peer, link)->queued_sends)
+            context->sends_at_status = UINT64_MAX;
+}
+
 void vbuf_status_publish(struct vbuf_context *context)
 {
+    count_sends_as_polls(context);
     if (context->status_fd < 0)
         context->status_fd = memfd_create(VBUF_STATUS_NAME, MFD_CLOEXEC);
     struct vbuf_status head = {.version = VBUF_STATUS_VERSION,

@@ -39,7 +39,7 @@ struct vbuf_status {
     uint64_t generation;
     uint64_t name;
     uint64_t written_ms; /* CLOCK_MONOTONIC: the ages count from here. Old if the rank is stopped */
-    uint64_t last_poll_ms; /* since the program last called progress */
+    uint64_t last_poll_ms; /* since the program last polled or sent */
     uint64_t pinned_bytes, shared_bytes;
 };
 

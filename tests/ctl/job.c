@@ -2,6 +2,7 @@
  *
  *   job               exchange checked messages
  *   job until FILE    go on until FILE exists
+ *   job sends FILE    the same, but rank 0 only sends, and so never has to poll
  *   job stuck FILE    until FILE exists, rank 1 stays outside MPI while rank 0 floods it
  *   job tools-first   start MPI_T before MPI, as profilers do
  *   job environment   print the btl parameter that a child process would inherit
@@ -64,6 +65,17 @@ static void exchange_until(int rank, const char *stop_file)
     }
 }
 
+static void send_until(int rank, const char *stop_file)
+{
+    for (int stop = 0; !stop; usleep(10000)) {
+        stop = access(stop_file, F_OK) == 0;
+        if (rank == 0)
+            MPI_Send(&stop, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
+        else
+            MPI_Recv(&stop, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+}
+
 static void flood_until(int rank, const char *stop_file)
 {
     static MPI_Request requests[FLOOD];
@@ -101,7 +113,10 @@ int main(int argc, char **argv)
         snprintf(started, sizeof started, "%s.started", argv[2]);
         if (rank == 0 && fclose(fopen(started, "w")) != 0)
             MPI_Abort(MPI_COMM_WORLD, 1);
-        (strcmp(argv[1], "stuck") == 0 ? flood_until : exchange_until)(rank, argv[2]);
+        if (strcmp(argv[1], "stuck") == 0)
+            flood_until(rank, argv[2]);
+        else
+            (strcmp(argv[1], "sends") == 0 ? send_until : exchange_until)(rank, argv[2]);
     }
 
     if (rank == 0 && argc == 2 && strcmp(argv[1], "environment") == 0)
