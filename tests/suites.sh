@@ -6,24 +6,28 @@ LAB_SUITES=(rxe siw ompi5-rxe)
 
 # These change nothing on the nodes, so they may also run on real hosts.
 verbs_core='messages queues one_sided first_contact threads'
-verbs_more='remap remap_can_fail remap_with_ucx remap_unwatched finalize_unconnected all_to_all_first
-    mixed_links memlock_1024 memlock_8192 memlock_of_receiver memlock_too_low window_unpinnable
-    budget advice_on_memory pinned_footprint netpipe hpcc'
-verbs_slow='no_rings one_sided_edges one_sided_by_messages memlock_of_sender mixed_one_sided spawn
-    connect beside_vader beside_tcp rank_without_vbuf other_wire_version advice peer_killed
-    spawn_50_times blacs_c blacs_fortran scalapack_lu beyond_4_gib'
+verbs_more='remap remap_can_fail mixed_links memlock_1024 memlock_of_receiver memlock_too_low
+    window_unpinnable budget pinned_footprint netpipe'
+verbs_rest='remap_with_ucx remap_unwatched finalize_unconnected all_to_all_first memlock_8192
+    advice_on_memory hpcc no_rings one_sided_edges memlock_of_sender'
+verbs_slow='one_sided_by_messages mixed_one_sided spawn connect beside_vader beside_tcp
+    rank_without_vbuf other_wire_version advice peer_killed regions_move valgrind spawn_50_times
+    blacs_c blacs_fortran scalapack_lu beyond_4_gib'
 # Last in a suite, since they can leave a guest's RDMA driver unusable.
 fabric_faults='node_without_device ipv6 peer_stopped rail_dead_from_start no_rail_returns faults
     link_flap'
 
-shm_any_version='messages queues no_rings finalize_unconnected first_contact all_to_all_first one_sided
-    threads spawn connect remap pool_shrinks parameters_explained linkage only_when_named
-    no_link_falls_back no_link_is_an_error beside_tcp beside_vader other_wire_version
-    user_namespaces containers'
+shm_any_version='messages queues no_rings finalize_unconnected first_contact all_to_all_first
+    one_sided threads spawn connect forks pool_shrinks parameters_explained linkage only_when_named
+    kept_by_exclusion_list no_link_falls_back no_link_is_an_error beside_tcp beside_vader
+    other_wire_version user_namespaces containers'
 shm_newer="$shm_any_version sessions made_up_gpu wrong_open_mpi"
 rxe_newer='made_up_gpu messages one_sided threads remap mixed_one_sided sessions node_without_device'
 ctl_newer='enable_and_disable_switch_a_plain_mpirun enable_for_one_user own_component_path_is_kept
-    users_exports_still_reach_the_ranks modulefile_settings_switch_a_plain_mpirun'
+    users_exports_still_reach_the_ranks modulefile_settings_switch_a_plain_mpirun
+    other_open_mpi_of_the_user_runs_as_before users_own_files_are_kept
+    site_of_format_1_works_and_migrates user_of_format_1_works_and_migrates
+    late_address_is_not_taken_for_none shared_home'
 
 declare -A TESTS=(
     [lint]='format tidy shell python'
@@ -33,21 +37,21 @@ declare -A TESTS=(
     [ctl]='vbufctl'
     [bench]='commands'
     [docs]='pages'
-    [shm]="$shm_any_version beyond_4_gib attach_forbidden single_copy_off advice shared_footprint
-        advice_on_memory many_mates short_of_address_space no_descriptors no_thread other_user valgrind
-        dev_shm_full regions_move short_of_descriptors killed_with_child killed_job_leaves_nothing peer_killed
-        bad_parameters untidy_parameters rank_without_vbuf hpcc netpipe blacs_c blacs_fortran
-        scalapack_lu one_sided_by_messages"
-    [rxe]="$verbs_core $verbs_more vbufctl rail_lost"
-    [siw]="$verbs_core peer_killed rail_lost link_flap"
-    [hosts]="$verbs_core $verbs_more $verbs_slow"
+    [shm]="$shm_any_version beyond_4_gib attach_forbidden single_copy_off advice advice_on_memory
+        shared_footprint many_mates short_of_address_space short_of_descriptors no_descriptors
+        no_thread other_user valgrind dev_shm_full regions_move killed_with_child
+        killed_job_leaves_nothing peer_killed former_peer_aborts bad_parameters untidy_parameters
+        rank_without_vbuf hpcc netpipe blacs_c scalapack_lu one_sided_by_messages"
+    [rxe]="$verbs_core $verbs_more vbufctl rdma_never_connects rail_lost"
+    [siw]='messages one_sided first_contact threads peer_killed rail_lost link_flap'
+    [hosts]="$verbs_core $verbs_more $verbs_rest $verbs_slow"
     [ompi5-shm]=$shm_newer
     [ompi5-ctl]=$ctl_newer
     [ompi5-rxe]=$rxe_newer
     [ompi6-shm]=$shm_newer
     [ompi6-ctl]=$ctl_newer
     [ompi6-rxe]=$rxe_newer
-    [long-shm]='spawn blacs_fortran'
-    [long-rxe]="$verbs_slow $fabric_faults"
-    [long-siw]="$verbs_core $verbs_more no_rings one_sided_edges memlock_of_sender $fabric_faults"
+    [long-shm]='spawn_50_times blacs_fortran'
+    [long-rxe]="$verbs_rest $verbs_slow $fabric_faults"
+    [long-siw]="$verbs_core $verbs_more $verbs_rest $fabric_faults"
 )

@@ -128,22 +128,22 @@ struct vbuf_context {
     bool serving;             /* the service thread is at work: no callbacks */
     bool leaving;
     uint8_t busy_calls;
+    bool output_moved;         /* in this round */
     bool chores;               /* something may be on one of the next four lists */
     struct vbuf_list ready;    /* ports with work, in order of arrival */
     struct vbuf_list sent;     /* buffers that await their callback */
     struct vbuf_list finished; /* transfers that do */
     struct vbuf_list failures; /* peers that do */
     const char *own_failure;   /* likewise, with no peer to blame */
-    bool own_failure_reported;
-    char *notice;
-    bool notice_is_due;
+    char *notice;              /* likewise */
+    bool own_failure_reported, notice_is_due;
+    bool peers_to_close;
     const _Atomic uint64_t *bells[VBUF_MEDIA];
     struct vbuf_link *links[VBUF_MEDIA + 1]; /* those in use, then NULL */
     struct vbuf_peer **rings;                /* peers that have a ring here, then NULL */
     struct vbuf_callbacks callbacks;
     struct vbuf_counters *counters;
 
-    bool output_moved;         /* in this round */
     uint64_t blocked_at_us;    /* when the program last left a progress call with output queued */
     pthread_t progress_thread; /* the one that is `progressing`, unless the lock is biased */
     struct vbuf_backlog backlog;
@@ -155,17 +155,16 @@ struct vbuf_context {
     struct vbuf_list peers;
     void *peers_by_name; /* a tsearch tree */
     void *verdicts;      /* another, of trials by host */
-    bool peers_to_close;
     struct vbuf_config config;
     struct vbuf_link_host host;
     struct vbuf_card card;
 
     pthread_t service_thread;
-    bool service_running;
-    _Atomic bool service_stopping;
     uint64_t last_service_at, last_poll_at, next_tidy_at;
     uint64_t sends_at_status; /* UINT64_MAX if some were queued then */
     unsigned service_patience;
+    bool service_running;
+    _Atomic bool service_stopping;
     bool service_is_near; /* it comes within a few milliseconds without being woken */
     bool summoned;        /* the program is known to have left work behind */
     bool reminded;        /* it may have */

@@ -73,6 +73,7 @@ int btl_vbuf_add_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t 
 void btl_vbuf_say(const char *format, ...) VBUF_PRINTF(1);
 /* Of the ranks on a node that say something on one topic, only the first is heard. */
 void btl_vbuf_say_once(const char *topic, const char *format, ...) VBUF_PRINTF(2);
+void btl_vbuf_notice(void *user, const char *message);
 void btl_vbuf_failed(void *user, struct vbuf_peer *peer, const char *message);
 
 /* send.c */

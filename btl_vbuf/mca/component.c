@@ -110,6 +110,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool thre
     static const struct vbuf_callbacks callbacks = {.receive = btl_vbuf_receive,
                                                     .sent = btl_vbuf_sent,
                                                     .failed = btl_vbuf_failed,
+                                                    .notice = btl_vbuf_notice,
                                                     .warn = keep_warning,
                                                     .topology = topology,
                                                     .buffer_extra =

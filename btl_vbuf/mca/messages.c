@@ -48,6 +48,12 @@ void btl_vbuf_say_once(const char *topic, const char *format, ...)
     va_end(arguments);
 }
 
+void btl_vbuf_notice(void *user, const char *message)
+{
+    (void)user;
+    btl_vbuf_say_once("notice", "%s", message);
+}
+
 void btl_vbuf_failed(void *user, struct vbuf_peer *peer, const char *message)
 {
     (void)user;

@@ -203,12 +203,16 @@ static const char *own_obstacle(const opal_proc_t *proc)
                : "no link that btl_vbuf_links allows can be used: this node has no RDMA device.";
 }
 
+static bool has_better_btl(const opal_proc_t *proc)
+{
+    return OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags) && btl_vbuf_has_shared_memory();
+}
+
 /* A fault of the peer's own is told in any case, and ahead of ours. */
 static void step_aside(opal_proc_t *proc, const char *why, bool peer_is_at_fault)
 {
     bool forbidden = btl_vbuf_config.fallback == VBUF_FALLBACK_ERROR;
-    bool has_better = OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags) && btl_vbuf_has_shared_memory();
-    if (has_better || btl_vbuf.told_of_fallback ||
+    if (has_better_btl(proc) || btl_vbuf.told_of_fallback ||
         !(forbidden || peer_is_at_fault || is_tcp_a_surprise()))
         return;
     btl_vbuf.told_of_fallback = true;
@@ -225,6 +229,13 @@ static void step_aside(opal_proc_t *proc, const char *why, bool peer_is_at_fault
         btl_vbuf_failed(NULL, NULL, text);
     else
         btl_vbuf_say_once("fallback", "%s", text);
+}
+
+/* Only where failing it would help: TCP can take over, and no better BTL is going to. */
+static bool needs_trial(const opal_proc_t *proc)
+{
+    return btl_vbuf_config.fallback == VBUF_FALLBACK_ALLOW && btl_vbuf_is_selected("tcp") &&
+           !has_better_btl(proc);
 }
 
 static struct vbuf_peer *add_proc(opal_proc_t *proc)
@@ -245,10 +256,12 @@ static struct vbuf_peer *add_proc(opal_proc_t *proc)
                  "the launcher has not delivered its address in %" PRIu64 " s. Either that rank or "
                  "the launcher is stuck, or the rank has neither vbuf nor tcp.",
                  card_patience_s());
-    if (!peer)
-        step_aside(proc, why, late || other_version);
+    bool unconnected = peer && needs_trial(proc) && !vbuf_peer_connects(peer, why);
     free(card);
-    return peer;
+    if (peer && !unconnected)
+        return peer;
+    step_aside(proc, why, late || other_version || unconnected);
+    return NULL;
 }
 
 int btl_vbuf_add_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **procs,

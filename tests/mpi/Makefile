@@ -3,7 +3,8 @@ VPATH := $(dir $(lastword $(MAKEFILE_LIST)))
 CC = mpicc
 CFLAGS = -std=c11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -pthread
 LDFLAGS = -pthread -Wl,--as-needed
-CHECKED = defined dynamic edges faults gpu limits memory messages onesided peers queues remap sessions threads
+CHECKED = dynamic edges faults gpu limits memory messages onesided peers queues remap sessions threads
+CHECKED += $(if $(wildcard /usr/include/valgrind/memcheck.h),defined)
 
 all: $(CHECKED) forbid
 $(CHECKED): %: %.o check.o

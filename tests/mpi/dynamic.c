@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { SMALL = 100, LARGE = 200000 };
 
@@ -98,6 +99,46 @@ static void connect_50_times(void)
     repeat(50, connect_pair);
 }
 
+/* Two jobs of one rank each, which find each other through the file "port". */
+static bool has_no_connection(void)
+{
+    return counter("connections") == 0;
+}
+
+static bool never(void)
+{
+    return false;
+}
+
+static void server(void)
+{
+    char port[MPI_MAX_PORT_NAME];
+    MPI_Comm client;
+    MPI_Open_port(MPI_INFO_NULL, port);
+    FILE *file = fopen("port.partial", "w");
+    REQUIRE(file && fputs(port, file) >= 0 && !fclose(file) && !rename("port.partial", "port"));
+    MPI_Comm_accept(port, MPI_INFO_NULL, 0, MPI_COMM_SELF, &client);
+    talk(&client);
+    MPI_Comm_disconnect(&client);
+    EXPECT(wait_until(has_no_connection, 60), "the client's death went unnoticed");
+    wait_until(never, 4); /* vbuf lets the launcher speak first, for 3 s */
+    expect_carried(LARGE);
+}
+
+static void aborting_client(void)
+{
+    char port[MPI_MAX_PORT_NAME];
+    MPI_Comm server;
+    FILE *file;
+    while (!(file = fopen("port", "r")))
+        usleep(1000);
+    REQUIRE(fgets(port, sizeof port, file) && !fclose(file));
+    MPI_Comm_connect(port, MPI_INFO_NULL, 0, MPI_COMM_SELF, &server);
+    talk(&server);
+    MPI_Comm_disconnect(&server);
+    MPI_Abort(MPI_COMM_WORLD, 1);
+}
+
 static int run_child(void)
 {
     MPI_Comm parents;
@@ -111,9 +152,9 @@ static int run_child(void)
 int main(int argc, char **argv)
 {
     static const struct check checks[] = {
-        {"spawn_3_times", spawn_3_times, true},
-        {"spawn_50_times", spawn_50_times, false},
-        {"connect_50_times", connect_50_times, false},
+        {"spawn_3_times", spawn_3_times, true},        {"spawn_50_times", spawn_50_times, false},
+        {"connect_50_times", connect_50_times, false}, {"server", server, true},
+        {"aborting_client", aborting_client, true},
     };
     if (argc == 2 && strcmp(argv[1], "child") == 0)
         return run_child();

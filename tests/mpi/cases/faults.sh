@@ -63,6 +63,17 @@ case_rail_dead_from_start() {
     run_checks 2 peers first_contact all
 }
 
+# On iWARP the cut would take Open MPI's tcp with it.
+case_rdma_never_connects() {
+    prepare_faults
+    BTLS=vbuf,tcp,self LINK=none TIME_LIMIT=50
+    fault cut 0 1
+    with links=verbs
+    run_checks 2 peers all
+    said 'no RDMA connection' 'such as TCP'
+    (($(grep -c '^vbuf: ' err) == 2)) || fail "each of the two nodes has to say it once"
+}
+
 on_both_guests() {
     local node
     for node in 1 2; do

@@ -2,11 +2,12 @@
 # The registration cache, and the budgets for pinned and shared memory.
 
 case_remap() {
-    if on_shm; then
-        healthy 2 remap all read_only forks resize
-    else
-        healthy 2 remap cache_hits all read_only forks resize
-    fi
+    healthy 2 remap cache_hits all read_only forks resize
+}
+
+# Shared memory has no registrations to go stale, so only these checks of `remap` can fail there.
+case_forks() {
+    healthy 2 remap read_only forks
 }
 
 # Open MPI's hooks miss these three, which shows that the checks can see stale data.

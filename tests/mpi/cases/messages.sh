@@ -52,18 +52,29 @@ case_threads() {
     healthy "$(by_link 4 2)" threads all
 }
 
+# over_tcp RANKS PROGRAM ARGUMENT...: for a figure to compare with. Open MPI's tcp now and then
+# hangs in these jobs with vbuf not loaded, so it gets three tries.
+over_tcp() {
+    local try
+    for try in 1 2 3; do
+        (BTLS=tcp,self TIME_LIMIT=$((TIME_LIMIT / 5)) && launch "$@") && return
+        echo "try $try over tcp has failed"
+    done
+    fail "Open MPI cannot run this job over tcp"
+}
+
 # no_growth CHECK: Open MPI keeps memory for each job that it has met, so tcp gives what to expect.
 no_growth() {
-    local over_tcp
+    local usual
     with links="$LINK"
-    BTLS=tcp,self launch 2 dynamic none "$1"
-    over_tcp=$(grep -oP 'growth in KiB: \K-?\d+' out)
+    over_tcp 2 dynamic none "$1"
+    usual=$(grep -oP 'growth in KiB: \K-?\d+' out)
     healthy 2 dynamic "$1"
-    (($(grep -oP 'growth in KiB: \K-?\d+' out) <= over_tcp + 1024)) || fail "vbuf leaks memory"
+    (($(grep -oP 'growth in KiB: \K-?\d+' out) <= usual + 1024)) || fail "vbuf leaks memory"
 }
 
 case_spawn() {
-    no_growth "$(by_link spawn_50_times spawn_3_times)"
+    no_growth spawn_3_times
 }
 
 case_connect() {
@@ -71,19 +82,31 @@ case_connect() {
 }
 
 case_spawn_50_times() {
-    TIME_LIMIT=900
+    TIME_LIMIT=$(by_link 300 1500)
     no_growth spawn_50_times
+}
+
+case_former_peer_aborts() {
+    ompi-server --no-daemonize --report-uri server.uri &
+    CLEAN_UP="kill $!"
+    until [[ -s server.uri ]]; do sleep 0.05; done
+    SETTINGS=(--ompi-server "file:$PWD/server.uri")
+    mkdir client
+    (cd client && ln -s ../port . && doomed 1 dynamic aborting_client) &
+    run_checks 1 dynamic server
+    wait $!
+    said_once 'lost rank 0' 'this job goes on'
 }
 
 # Open MPI 5 leaks descriptors of its own with every session, so tcp gives the number to expect.
 case_sessions() {
-    local over_tcp
-    BTLS=tcp,self launch 2 sessions "$(by_link 20 3)"
-    over_tcp=$(grep -oP 'leaked: \K\d+' out)
+    local usual
+    over_tcp 2 sessions "$(by_link 20 3)"
+    usual=$(grep -oP 'leaked: \K\d+' out)
     with stats=1
     launch 2 sessions "$(by_link 20 3)"
     reported_traffic
-    (($(grep -oP 'leaked: \K\d+' out) <= over_tcp)) || fail "vbuf leaks descriptors"
+    (($(grep -oP 'leaked: \K\d+' out) <= usual)) || fail "vbuf leaks descriptors"
 }
 
 case_mixed_links() {
