@@ -55,11 +55,17 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
         uint64_t position;
     } head;
     static const uint8_t head_sizes[] = {
-        [VBUF_TAG_ADDRESS] = sizeof head.piece,    [VBUF_TAG_RING_ASK] = sizeof head.terms,
-        [VBUF_TAG_RING_GRANT] = sizeof head.terms, [VBUF_TAG_ATOMIC] = sizeof head.request,
-        [VBUF_TAG_FETCH] = sizeof head.request,    [VBUF_TAG_ANSWER] = sizeof head.answer,
-        [VBUF_TAG_GOODBYE] = sizeof head.position, [VBUF_TAG_STORE] = sizeof head.stretch,
-        [VBUF_TAG_FETCHED] = sizeof head.stretch,  [VBUF_TAG_WAKE] = 0,
+        [VBUF_TAG_ADDRESS] = sizeof head.piece,
+        [VBUF_TAG_RING_ASK] = sizeof head.terms,
+        [VBUF_TAG_RING_GRANT] = sizeof head.terms,
+        [VBUF_TAG_ATOMIC] = sizeof head.request,
+        [VBUF_TAG_FETCH] = sizeof head.request,
+        [VBUF_TAG_ANSWER] = sizeof head.answer,
+        [VBUF_TAG_GOODBYE] = sizeof head.position,
+        [VBUF_TAG_STORE] = sizeof head.stretch,
+        [VBUF_TAG_FETCHED] = sizeof head.stretch,
+        [VBUF_TAG_WAKE] = 0,
+        [VBUF_TAG_AWAKE] = 0,
     };
     if (tag >= VBUF_COUNT(head_sizes) || size < head_sizes[tag] || peer->gone)
         return peer->gone;
@@ -87,7 +93,10 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
     case VBUF_TAG_FETCHED:
         return vbuf_served_fetched(peer, &head.stretch, bytes, size);
     case VBUF_TAG_WAKE:
-        peer->context->summoned = true;
+        vbuf_wake_arrived(peer);
+        return true;
+    case VBUF_TAG_AWAKE:
+        vbuf_wake_was_needless(peer);
         return true;
     }
     return false;

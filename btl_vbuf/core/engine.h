@@ -99,8 +99,10 @@ struct vbuf_peer {
     size_t pool_bytes;        /* in its outboxes and loans */
     size_t queued_sends, open_transfers;
     struct vbuf_backlog backlog;
-    uint32_t pinned_chunks; /* under way, each holding a registration */
-    bool awaits_chunk;      /* the budget has no room until one of those ends */
+    uint64_t needless_wake_at; /* the latest that we sent */
+    uint32_t needless_wakes;   /* of late; each doubles our patience */
+    uint32_t pinned_chunks;    /* under way, each holding a registration */
+    bool awaits_chunk;         /* the budget has no room until one of those ends */
 
     struct vbuf_address *address; /* valid once conn.card is set */
     uint32_t address_bytes;       /* received so far */
@@ -144,7 +146,7 @@ struct vbuf_context {
     struct vbuf_callbacks callbacks;
     struct vbuf_counters *counters;
 
-    uint64_t blocked_at_us;    /* when the program last left a progress call with output queued */
+    uint64_t away_from_us;     /* while output is queued: when the next progress call is overdue */
     pthread_t progress_thread; /* the one that is `progressing`, unless the lock is biased */
     struct vbuf_backlog backlog;
     size_t parked_bytes;
@@ -166,6 +168,7 @@ struct vbuf_context {
     bool service_running;
     _Atomic bool service_stopping;
     bool service_is_near; /* it comes within a few milliseconds without being woken */
+    bool met_program;     /* it had to wait for the program to leave the engine */
     bool summoned;        /* the program is known to have left work behind */
     bool reminded;        /* it may have */
     int status_fd;
@@ -316,7 +319,10 @@ void vbuf_stall_begin(struct vbuf_peer *peer);
 /* The record at the present position, of that span, says VBUF_MAY_STALL. */
 void vbuf_stall_expect(struct vbuf_peer *peer, uint64_t span);
 bool vbuf_peer_may_be_stalled(const struct vbuf_peer *peer);
-/* After the ready ports have had their turn. */
+void vbuf_wake_arrived(struct vbuf_peer *peer);
+void vbuf_wake_was_needless(struct vbuf_peer *peer);
+/* Before the ready ports have their turn in a progress call, and after any turn. */
+void vbuf_stalls_note_return(struct vbuf_context *context);
 void vbuf_stalls_watch(struct vbuf_context *context);
 
 /* grant.c */

@@ -54,11 +54,13 @@ void vbuf_lock_wait(struct vbuf_lock *lock)
 }
 
 /* Keeps the head of the queue, so that the program sleeps meanwhile and is woken at once. */
-void vbuf_lock_seize(struct vbuf_lock *lock)
+bool vbuf_lock_seize(struct vbuf_lock *lock)
 {
+    bool was_held = atomic_load_explicit(&lock->taken, memory_order_relaxed) ||
+                    atomic_load_explicit(&lock->inside, memory_order_relaxed);
     queue_and_take(lock);
     if (!lock->biased)
-        return;
+        return was_held;
     lock->diverted = true;
     /* A seccomp filter that was added later may refuse this. A store drains while we sleep. */
     if (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) != 0) {
@@ -67,6 +69,7 @@ void vbuf_lock_seize(struct vbuf_lock *lock)
     }
     for (int spins = 0; atomic_load_explicit(&lock->inside, memory_order_acquire);)
         pause_briefly(&spins);
+    return was_held;
 }
 
 void vbuf_lock_return(struct vbuf_lock *lock)

@@ -25,8 +25,8 @@ void vbuf_lock_destroy(struct vbuf_lock *lock);
 /* From now on several threads may call in. Call it without the lock. */
 void vbuf_lock_unbias(struct vbuf_lock *lock);
 void vbuf_lock_wait(struct vbuf_lock *lock);
-/* For the service thread. */
-void vbuf_lock_seize(struct vbuf_lock *lock);
+/* For the service thread. Returns whether the program held it. */
+bool vbuf_lock_seize(struct vbuf_lock *lock);
 void vbuf_lock_return(struct vbuf_lock *lock);
 
 /* The biased way in. On false the caller goes on with vbuf_lock_by_exchange. */

@@ -217,6 +217,7 @@ static bool can_go_on(const struct vbuf_context *context)
 int vbuf_chores_do(struct vbuf_context *context)
 {
     int events = 0;
+    vbuf_stalls_note_return(context);
     for (int rounds = MOST_ROUNDS;;) {
         context->chores = context->output_moved = false;
         events += serve_ready_ports(context);

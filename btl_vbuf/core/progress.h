@@ -7,7 +7,7 @@
 
 #include "core/ring.h"
 
-enum { VBUF_LINK_TURN = 4 };
+enum { VBUF_VERBS_TURN = 8 };
 
 /* The rest of a call that could not take the lock the quick way. */
 int vbuf_progress_slowly(struct vbuf_context *context);
@@ -117,9 +117,10 @@ VBUF_INLINE int vbuf_progress_with(struct vbuf_context *context, vbuf_receive_fn
     int events = 0;
     for (struct vbuf_peer **peer = context->rings; *peer; peer++)
         events += vbuf_ring_poll_once(*peer, receive, user);
-    /* With a lone message delivered the program comes first. The links get every fourth turn. */
-    if (events != 1 || VBUF_UNLIKELY(!(++context->busy_calls % VBUF_LINK_TURN)))
-        events += vbuf_link_poll(context, VBUF_SHM) + vbuf_link_poll(context, VBUF_VERBS);
+    events += vbuf_link_poll(context, VBUF_SHM);
+    /* With a lone message delivered the program comes first, and a completion queue can wait. */
+    if (events != 1 || VBUF_UNLIKELY(!(++context->busy_calls % VBUF_VERBS_TURN)))
+        events += vbuf_link_poll(context, VBUF_VERBS);
     if (VBUF_UNLIKELY(context->chores))
         events += vbuf_chores_do(context);
 

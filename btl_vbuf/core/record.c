@@ -55,9 +55,9 @@ static bool leaves_room(const struct vbuf_peer *peer, size_t size)
 /* Whether we may have to stop after a data record of this size. */
 static bool may_stall_after(struct vbuf_peer *peer, size_t size)
 {
-    if (leaves_room(peer, size))
-        return false;
-    vbuf_credit_read_mailbox(peer);
+    /* Over verbs, looking for credit this early would keep a stream from being packed. */
+    if (peer->mapped && !leaves_room(peer, size))
+        vbuf_credit_read_mailbox(peer);
     return !leaves_room(peer, size);
 }
 

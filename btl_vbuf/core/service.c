@@ -99,6 +99,7 @@ static unsigned serve(struct vbuf_context *context, uint64_t now)
     if (now >= context->next_tidy_at)
         tidy(context);
     due = context->summoned ? 0 : vbuf_min(due, patience(context, alone, events));
+    context->met_program = false;
     context->service_is_near = due <= HUSH_MS;
     context->reminded = context->reminded && context->service_is_near;
     return due;
@@ -127,7 +128,8 @@ void vbuf_service_relock(struct vbuf_link *link)
 
 unsigned vbuf_service(struct vbuf_context *context, uint64_t now_ms)
 {
-    vbuf_lock_seize(&context->lock);
+    bool was_held = vbuf_lock_seize(&context->lock);
+    context->met_program |= was_held || context->progressing;
     /* A callback may be reading a slot or a ring that we could free. */
     unsigned due = context->progressing ? 0 : serve(context, now_ms);
     vbuf_lock_return(&context->lock);

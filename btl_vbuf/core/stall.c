@@ -5,19 +5,25 @@
  *
  *   - a sender that gets no credit;
  *   - a receiver that has given credit, and gets nothing after a record that said VBUF_MAY_STALL.
+ *
+ * On a slow link or a crowded node even a polling rank is quiet for long. It then says that it was
+ * awake, and the other waits twice as long the next time.
  */
 #include "core/engine.h"
 
-enum { RARE_POLL_US = 500 };
+enum { RARE_POLL_US = 500, MOST_DOUBLINGS = 5, FORGET_MS = 1000 };
+
+static void remind(struct vbuf_context *context)
+{
+    context->reminded = true;
+    vbuf_service_call(context);
+}
 
 /* If our last record did not foresee this stall, the peer will not wake us. */
 void vbuf_stall_begin(struct vbuf_peer *peer)
 {
-    struct vbuf_context *context = peer->context;
-    if (!peer->up || peer->out.stall_told_at == peer->out.position || context->reminded)
-        return;
-    context->reminded = true;
-    vbuf_service_call(context);
+    if (peer->up && peer->out.stall_told_at != peer->out.position)
+        remind(peer->context);
 }
 
 void vbuf_stall_expect(struct vbuf_peer *peer, uint64_t span)
@@ -38,17 +44,50 @@ bool vbuf_peer_may_be_stalled(const struct vbuf_peer *peer)
            !(in->wait.has_woken && in->wait.mark == incoming_mark(in));
 }
 
+static bool emit_if_room(struct vbuf_peer *peer, enum vbuf_tag tag)
+{
+    if (peer->conn.parting || !vbuf_list_empty(&peer->ports[VBUF_PORT_CONTROL].outbox) ||
+        !vbuf_record_place(peer, VBUF_PORT_CONTROL, 0))
+        return false;
+    vbuf_emit(peer, VBUF_PORT_CONTROL, tag, NULL, 0, NULL, 0);
+    return true;
+}
+
+void vbuf_wake_arrived(struct vbuf_peer *peer)
+{
+    struct vbuf_context *context = peer->context;
+    if (context->serving && !context->met_program) {
+        context->summoned = true;
+        return;
+    }
+    emit_if_room(peer, VBUF_TAG_AWAKE);
+    remind(context); /* the program may leave before it has done what the peer waits for */
+}
+
+static uint32_t doublings(const struct vbuf_peer *peer)
+{
+    return peer->context->host.now - peer->needless_wake_at < FORGET_MS ? peer->needless_wakes : 0;
+}
+
+static uint64_t patience_us(const struct vbuf_peer *peer)
+{
+    return (uint64_t)peer->conn.link->patience_us << doublings(peer);
+}
+
+void vbuf_wake_was_needless(struct vbuf_peer *peer)
+{
+    peer->needless_wakes = vbuf_min(doublings(peer) + 1, MOST_DOUBLINGS);
+    peer->needless_wake_at = peer->context->host.now;
+}
+
 static void wait_on(struct vbuf_peer *peer, struct vbuf_wait *wait, uint64_t mark, uint64_t now_us)
 {
     if (wait->mark != mark)
         *wait = (struct vbuf_wait){.mark = mark, .since_us = now_us};
-    if (wait->has_woken || now_us - wait->since_us <= peer->conn.link->patience_us ||
-        peer->conn.parting || !vbuf_list_empty(&peer->ports[VBUF_PORT_CONTROL].outbox) ||
-        !vbuf_record_place(peer, VBUF_PORT_CONTROL, 0))
+    if (wait->has_woken || now_us - wait->since_us <= patience_us(peer))
         return;
-    wait->has_woken = true;
-    peer->context->counters->wakeups_sent++;
-    vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_WAKE, NULL, 0, NULL, 0);
+    wait->has_woken = emit_if_room(peer, VBUF_TAG_WAKE);
+    peer->context->counters->wakeups_sent += wait->has_woken;
 }
 
 /* Other output waits for our own device. */
@@ -63,6 +102,7 @@ static bool needs_credit(const struct vbuf_peer *peer, const struct vbuf_port *p
 void vbuf_stalls_watch(struct vbuf_context *context)
 {
     uint64_t now_us = 0;
+    uint64_t rare_us = RARE_POLL_US;
     bool blocked = false;
     VBUF_LIST_EACH (node, &context->ready) {
         struct vbuf_port *port = VBUF_OWNER(node, struct vbuf_port, ready);
@@ -73,6 +113,7 @@ void vbuf_stalls_watch(struct vbuf_context *context)
             continue;
         now_us = now_us ? now_us : vbuf_clock_us();
         blocked |= sends;
+        rare_us = vbuf_max(rare_us, patience_us(peer));
         if (receives && !peer->in.owed)
             wait_on(peer, &peer->in.wait, incoming_mark(&peer->in), now_us);
         if (sends && needs_credit(peer, port)) {
@@ -80,12 +121,15 @@ void vbuf_stalls_watch(struct vbuf_context *context)
             wait_on(peer, &peer->out.wait, peer->out.position + peer->out.acknowledged, now_us);
         }
     }
-    if (context->serving)
+    if (!context->serving)
+        context->away_from_us = blocked ? now_us + rare_us : 0;
+}
+
+/* A program that polls between tasks would move only one window of data with each call. */
+void vbuf_stalls_note_return(struct vbuf_context *context)
+{
+    if (!context->away_from_us || vbuf_clock_us() <= context->away_from_us)
         return;
-    /* A program that polls between tasks would move only one window of data with each call. */
-    if (blocked && context->blocked_at_us && now_us - context->blocked_at_us > RARE_POLL_US) {
-        context->summoned = true;
-        vbuf_service_call(context);
-    }
-    context->blocked_at_us = blocked ? now_us : 0;
+    context->summoned = true;
+    vbuf_service_call(context);
 }

@@ -90,6 +90,7 @@ enum vbuf_tag {
     VBUF_TAG_STORE,      /* vbuf_stretch and bytes of a put */
     VBUF_TAG_FETCHED,    /* vbuf_stretch and bytes of a get */
     VBUF_TAG_WAKE,       /* nothing: we wait for the peer, whose program seems to be outside MPI */
+    VBUF_TAG_AWAKE,      /* nothing: ours was inside MPI, so the peer should be more patient */
 };
 
 /* The part of a card that matters once the link is chosen. */

@@ -15,6 +15,7 @@
     X(absent_sender, 54, "a receiver that waits wakes a sender that computes")                 \
     X(absent_receiver, 54, "a sender that waits wakes a receiver that computes")               \
     X(no_needless_wakeups, 54, "ranks that are inside MPI do not wake each other")             \
+    X(slow_sender, 9, "a rank learns not to wake a peer that is only slow")                    \
     X(rare_polls, 9, "gets move on between the calls of a program that polls now and then")    \
     X(fair_share, 9, "a busy peer does not keep a quiet one from its turn")                    \
     X(bounded_sends, 3, "queued sends are bounded, for each peer and in all")                  \
