@@ -69,9 +69,10 @@ static uint32_t doublings(const struct vbuf_peer *peer)
     return peer->context->host.now - peer->needless_wake_at < FORGET_MS ? peer->needless_wakes : 0;
 }
 
+/* The service thread looks too seldom to send many needless wakes. */
 static uint64_t patience_us(const struct vbuf_peer *peer)
 {
-    return (uint64_t)peer->conn.link->patience_us << doublings(peer);
+    return (uint64_t)peer->conn.link->patience_us << (peer->context->serving ? 0 : doublings(peer));
 }
 
 void vbuf_wake_was_needless(struct vbuf_peer *peer)
@@ -102,7 +103,6 @@ static bool needs_credit(const struct vbuf_peer *peer, const struct vbuf_port *p
 void vbuf_stalls_watch(struct vbuf_context *context)
 {
     uint64_t now_us = 0;
-    uint64_t rare_us = RARE_POLL_US;
     bool blocked = false;
     VBUF_LIST_EACH (node, &context->ready) {
         struct vbuf_port *port = VBUF_OWNER(node, struct vbuf_port, ready);
@@ -113,7 +113,6 @@ void vbuf_stalls_watch(struct vbuf_context *context)
             continue;
         now_us = now_us ? now_us : vbuf_clock_us();
         blocked |= sends;
-        rare_us = vbuf_max(rare_us, patience_us(peer));
         if (receives && !peer->in.owed)
             wait_on(peer, &peer->in.wait, incoming_mark(&peer->in), now_us);
         if (sends && needs_credit(peer, port)) {
@@ -122,7 +121,7 @@ void vbuf_stalls_watch(struct vbuf_context *context)
         }
     }
     if (!context->serving)
-        context->away_from_us = blocked ? now_us + rare_us : 0;
+        context->away_from_us = blocked ? now_us + RARE_POLL_US : 0;
 }
 
 /* A program that polls between tasks would move only one window of data with each call. */
