@@ -31,6 +31,9 @@ AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as er
 AS_IF([test "$enable_werror" = yes], [STRICT_FLAGS="$STRICT_FLAGS -Werror"])
 AC_SUBST([STRICT_FLAGS])
 
+AC_ARG_ENABLE([debug], [AS_HELP_STRING([--enable-debug], [assert the engine's invariants])])
+AS_IF([test "$enable_debug" = yes], [STRICT_FLAGS="$STRICT_FLAGS -DVBUF_DEBUG"])
+
 AC_ARG_ENABLE([sanitizers],
   [AS_HELP_STRING([--enable-sanitizers=LIST], [build with -fsanitize=LIST, for the tests])],
   [SANITIZER_FLAGS="-fsanitize=$enableval -fno-sanitize-recover=all -fno-omit-frame-pointer"])

@@ -13,6 +13,8 @@ libvbuf_la_SOURCES = \
     btl_vbuf/base/handles.c \
     btl_vbuf/base/handles.h \
     btl_vbuf/base/list.h \
+    btl_vbuf/base/log.c \
+    btl_vbuf/base/log.h \
     btl_vbuf/base/memcheck.h \
     btl_vbuf/base/network.c \
     btl_vbuf/base/network.h \
@@ -45,6 +47,7 @@ libvbuf_la_SOURCES = \
     btl_vbuf/core/served.c \
     btl_vbuf/core/service.c \
     btl_vbuf/core/stall.c \
+    btl_vbuf/core/state.c \
     btl_vbuf/core/status.c \
     btl_vbuf/core/status.h \
     btl_vbuf/core/transfer.c \

@@ -9,7 +9,7 @@ verbs_core='messages queues one_sided first_contact threads'
 verbs_more='remap remap_can_fail mixed_links memlock_1024 memlock_of_receiver memlock_too_low
     window_unpinnable budget pinned_footprint netpipe'
 verbs_rest='remap_with_ucx remap_unwatched finalize_unconnected all_to_all_first memlock_8192
-    advice_on_memory hpcc no_rings one_sided_edges memlock_of_sender'
+    advice_on_memory log hpcc no_rings one_sided_edges memlock_of_sender'
 verbs_slow='one_sided_by_messages mixed_one_sided spawn connect beside_vader beside_tcp
     rank_without_vbuf other_wire_version advice peer_killed regions_move valgrind spawn_50_times
     blacs_c blacs_fortran scalapack_lu beyond_4_gib'
@@ -18,7 +18,7 @@ fabric_faults='node_without_device ipv6 peer_stopped rail_dead_from_start no_rai
     link_flap'
 
 shm_any_version='messages queues no_rings finalize_unconnected first_contact all_to_all_first
-    one_sided threads spawn connect forks pool_shrinks parameters_explained linkage only_when_named
+    one_sided threads spawn connect forks pool_shrinks parameters_explained log linkage only_when_named
     kept_by_exclusion_list no_link_falls_back no_link_is_an_error beside_tcp beside_vader
     other_wire_version user_namespaces containers'
 shm_newer="$shm_any_version sessions made_up_gpu wrong_open_mpi"

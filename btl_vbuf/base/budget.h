@@ -42,6 +42,7 @@ static inline bool vbuf_budget_take(struct vbuf_budget *budget, size_t size, enu
         if (!vbuf_budget_reclaim(budget))
             return false;
     budget->taken[need] += size;
+    VBUF_ASSERT(budget->taken[VBUF_OPTIONAL] + budget->taken[VBUF_ESSENTIAL] <= budget->limit);
     *budget->level += size;
     *budget->peak = vbuf_max(*budget->peak, *budget->level);
     return true;
@@ -49,6 +50,7 @@ static inline bool vbuf_budget_take(struct vbuf_budget *budget, size_t size, enu
 
 static inline void vbuf_budget_give(struct vbuf_budget *budget, size_t size, enum vbuf_need need)
 {
+    VBUF_ASSERT(budget->taken[need] >= size);
     budget->taken[need] -= size;
     *budget->level -= size;
 }

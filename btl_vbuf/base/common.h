@@ -2,6 +2,7 @@
 #ifndef VBUF_COMMON_H
 #define VBUF_COMMON_H
 
+#include <assert.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -13,6 +14,13 @@
 #define VBUF_PRINTF(at) __attribute__((format(printf, at, (at) + 1)))
 #define VBUF_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define VBUF_OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+
+/* For what must hold whatever a peer or the program does. Checked with --enable-debug. */
+#ifdef VBUF_DEBUG
+#define VBUF_ASSERT(condition) assert(condition)
+#else
+#define VBUF_ASSERT(condition) ((void)sizeof(condition))
+#endif
 
 #define VBUF_KIB ((size_t)1024)
 #define VBUF_MIB (1024 * VBUF_KIB)

@@ -54,6 +54,9 @@ const struct vbuf_parameter vbuf_parameters[] = {
      "the job ends"},
     {FIELD(stats, SWITCH), "0", 0, 0, NULL,
      "Whether each rank prints at the end what carried its traffic (0 or 1)"},
+    {FIELD(verbose, NUMBER), "0", 0, 100, NULL,
+     "What is logged to stderr. From 1: ports and budgets. From 20: also each peer's state. From "
+     "40: also queue pairs and rings. btl_base_verbose counts if it is higher"},
     {0},
 };
 

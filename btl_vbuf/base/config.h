@@ -26,7 +26,7 @@ struct vbuf_config {
     size_t recovery_timeout, probe_timeout;
     size_t service_level, traffic_class, ack_timeout, retry_count;
     size_t fallback; /* enum vbuf_fallback */
-    size_t stats;
+    size_t stats, verbose;
 
     /* Not parameters: what the caller knows about the job. */
     uint64_t name; /* job in the upper half, rank in the lower */

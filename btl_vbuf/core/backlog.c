@@ -33,6 +33,7 @@ void vbuf_backlog_add_send(struct vbuf_peer *peer, struct vbuf_buffer *buffer)
 
 void vbuf_backlog_remove_send(const struct vbuf_buffer *buffer)
 {
+    VBUF_ASSERT(buffer->peer->backlog.send_bytes >= weight(buffer));
     buffer->peer->backlog.send_bytes -= weight(buffer);
     buffer->peer->context->backlog.send_bytes -= weight(buffer);
 }

@@ -15,6 +15,7 @@ static size_t extent(const struct vbuf_registration *registration)
 
 static void deregister(struct vbuf_caches *caches, struct vbuf_registration *registration)
 {
+    VBUF_ASSERT(!registration->users && !registration->tree);
     caches->link->ops->unpin(&registration->mr);
     vbuf_budget_give(&caches->link->budget, extent(registration), VBUF_OPTIONAL);
     free(registration);

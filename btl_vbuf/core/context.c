@@ -23,6 +23,8 @@ static void open_link(struct vbuf_context *context, enum vbuf_medium medium)
     state->link = (medium == VBUF_SHM ? vbuf_shm_open : vbuf_verbs_open)(
         &context->host, context->card.link[medium], why);
     if (!state->link) {
+        VBUF_LOG(&context->config, VBUF_LOG_SETUP, "%s is not used: %s", vbuf_medium_name(medium),
+                 *why ? why : "this node has no device for it");
         if (*why && context->callbacks.warn)
             context->callbacks.warn(context->callbacks.user, medium, why);
         return;
@@ -30,6 +32,11 @@ static void open_link(struct vbuf_context *context, enum vbuf_medium medium)
     size_t spare = vbuf_budget_optional(&state->link->budget) / vbuf_max(state->link->rails, 1);
     vbuf_pool_init(&state->pool, state->link, context->config.max_send_size,
                    context->callbacks.buffer_extra, vbuf_min(spare / 2, LARGEST_POOL));
+    VBUF_LOG(&context->config, VBUF_LOG_SETUP,
+             "%s has a budget of %zu KiB, with %zu KiB set aside for connections and at most %zu "
+             "KiB for pools",
+             vbuf_medium_name(medium), state->link->budget.limit / VBUF_KIB,
+             state->link->budget.set_aside / VBUF_KIB, state->pool.limit / VBUF_KIB);
     context->links[context->links[0] != NULL] = state->link;
     context->bells[medium] = state->link->bell;
     context->card.links |= 1U << medium;

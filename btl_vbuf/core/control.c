@@ -37,7 +37,9 @@ static bool introduced(struct vbuf_peer *peer, const struct vbuf_piece *piece, c
 
 static bool said_goodbye(struct vbuf_peer *peer, uint64_t end)
 {
-    peer->said_goodbye = peer->conn.parting = true;
+    VBUF_LOG(&peer->context->config, VBUF_LOG_PEERS, "rank %u is finalizing",
+             (uint32_t)peer->conn.name);
+    peer->fin_received = peer->conn.parting = true;
     vbuf_credit_promptly(peer, end);
     vbuf_credit_recount(peer);
     return true;
@@ -67,8 +69,8 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
         [VBUF_TAG_WAKE] = 0,
         [VBUF_TAG_AWAKE] = 0,
     };
-    if (tag >= VBUF_COUNT(head_sizes) || size < head_sizes[tag] || peer->gone)
-        return peer->gone;
+    if (tag >= VBUF_COUNT(head_sizes) || size < head_sizes[tag] || vbuf_peer_is_closed(peer))
+        return vbuf_peer_is_closed(peer);
     memcpy(&head, bytes, head_sizes[tag]);
     bytes += head_sizes[tag];
     size -= head_sizes[tag];
@@ -105,10 +107,10 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
 /* The goodbye names the end of our data, so it waits until nothing is queued. */
 void vbuf_goodbye_when_drained(struct vbuf_peer *peer)
 {
-    if (!peer->context->leaving || peer->bade_farewell || !peer->up || peer->queued_sends ||
+    if (!peer->context->leaving || peer->fin_sent || !vbuf_peer_is_up(peer) || peer->queued_sends ||
         !vbuf_list_empty(&peer->streams))
         return;
-    peer->bade_farewell = true;
+    peer->fin_sent = true;
     vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_GOODBYE, &peer->out.position, sizeof(uint64_t),
               NULL, 0);
 }
@@ -131,12 +133,13 @@ void vbuf_leave(struct vbuf_context *context)
 static bool settled(struct vbuf_peer *peer)
 {
     const struct vbuf_outgoing *out = &peer->out;
-    if (peer->gone || peer->failed || (!peer->ever_up && !peer->queued_sends) ||
-        (!peer->up && !peer->conn.card))
+    bool has_connected = peer->state >= VBUF_CONN_CONNECTED;
+    if (vbuf_peer_has_ended(peer) || (!has_connected && !peer->queued_sends) ||
+        (!vbuf_peer_is_up(peer) && !peer->conn.card))
         return true;
-    if (peer->ever_up && peer->conn.mailbox)
+    if (has_connected)
         vbuf_credit_read_mailbox(peer);
-    return peer->bade_farewell && !peer->queued_sends && out->acknowledged == out->position &&
+    return peer->fin_sent && !peer->queued_sends && out->acknowledged == out->position &&
            out->control_acknowledged == out->control;
 }
 

@@ -20,6 +20,7 @@ void vbuf_credit_pay(struct vbuf_peer *peer)
     struct vbuf_incoming *in = &peer->in;
     if (!in->owed || !peer->conn.room)
         return;
+    VBUF_ASSERT(in->told <= in->credit && in->credit <= in->position);
     in->owed = false;
     if (in->told == in->credit && in->control_told == in->control)
         return; /* a record has taken it along meanwhile */

@@ -70,6 +70,16 @@ struct vbuf_incoming {
     struct vbuf_block block;
 };
 
+enum vbuf_conn_state {
+    VBUF_CONN_IDLE,
+    VBUF_CONN_ACCEPTING,  /* it has called, and we have had nothing to send */
+    VBUF_CONN_CONNECTING, /* we have asked the link to connect */
+    VBUF_CONN_CONNECTED,
+    VBUF_CONN_RECONNECTING, /* or, on a link that never does, about to be lost */
+    VBUF_CONN_FAILED,       /* the service thread closes it once that has been reported */
+    VBUF_CONN_CLOSED,
+};
+
 /* What has been accepted and has not had its callback. */
 struct vbuf_backlog {
     size_t send_bytes, transfers, atomics;
@@ -80,12 +90,9 @@ struct vbuf_peer {
     struct vbuf_traffic *traffic; /* our link's counters, by route */
     bool mapped;
     bool self;
-    bool called;   /* we have asked the link to connect */
-    bool accepted; /* it came to us, so it has our card */
-    bool up, ever_up;
-    bool said_goodbye, bade_farewell; /* it to us, and we to it */
-    bool failed;
-    bool gone; /* closed for good */
+    enum vbuf_conn_state state;
+    bool has_our_card;           /* it has called us */
+    bool fin_received, fin_sent; /* each direction ends by itself */
     struct vbuf_outgoing out;
     struct vbuf_incoming in;
     struct vbuf_port ports[VBUF_PORTS];
@@ -189,6 +196,21 @@ static inline void vbuf_count(struct vbuf_peer *peer, enum vbuf_route route, siz
     peer->traffic[route].bytes += bytes;
 }
 
+static inline bool vbuf_peer_is_up(const struct vbuf_peer *peer)
+{
+    return peer->state == VBUF_CONN_CONNECTED;
+}
+
+static inline bool vbuf_peer_is_closed(const struct vbuf_peer *peer)
+{
+    return peer->state == VBUF_CONN_CLOSED;
+}
+
+static inline bool vbuf_peer_has_ended(const struct vbuf_peer *peer)
+{
+    return peer->state >= VBUF_CONN_FAILED;
+}
+
 static inline bool vbuf_peer_is_of_another_job(const struct vbuf_peer *peer)
 {
     return peer->conn.name >> 32 != peer->context->config.name >> 32;
@@ -210,10 +232,14 @@ static inline void vbuf_schedule(struct vbuf_peer *peer, enum vbuf_port_id id)
 static inline void vbuf_deliver(struct vbuf_peer *peer, uint8_t tag, char *bytes, size_t size)
 {
     struct vbuf_context *context = peer->context;
+    VBUF_ASSERT(context->progressing && !context->serving);
     bool suspended = vbuf_lock_suspend(&context->lock);
     context->callbacks.receive(context->callbacks.user, peer, tag, bytes, size);
     vbuf_lock_resume(&context->lock, suspended);
 }
+
+/* state.c */
+void vbuf_peer_enter(struct vbuf_peer *peer, enum vbuf_conn_state state);
 
 /* peer.c */
 extern const struct vbuf_link_events vbuf_peer_events;

@@ -35,6 +35,9 @@ static char *describe_loss(const struct vbuf_peer *peer, const char *cause, cons
 void vbuf_peer_lose_quietly(struct vbuf_peer *peer, const char *cause)
 {
     struct vbuf_context *context = peer->context;
+    if (vbuf_peer_has_ended(peer))
+        return;
+    VBUF_LOG(&context->config, VBUF_LOG_PEERS, "rank %u: %s", (uint32_t)peer->conn.name, cause);
     peer->quiet_loss = strdup(cause);
     if (context->notice || !context->callbacks.notice)
         return;
@@ -47,10 +50,11 @@ void vbuf_peer_lose_quietly(struct vbuf_peer *peer, const char *cause)
 void vbuf_peer_fail(struct vbuf_peer *peer, const char *cause)
 {
     struct vbuf_context *context = peer->context;
-    if (peer->failed)
+    if (peer->state == VBUF_CONN_FAILED || peer->failure)
         return;
-    peer->failed = context->peers_to_close = true;
-    vbuf_link_wake(&context->host);
+    VBUF_LOG(&context->config, VBUF_LOG_PEERS, "rank %u: %s", (uint32_t)peer->conn.name, cause);
+    if (!vbuf_peer_is_closed(peer))
+        vbuf_peer_enter(peer, VBUF_CONN_FAILED);
     if (!(peer->failure = describe_loss(peer, cause, "The job ends."))) {
         vbuf_out_of_memory(context);
         return;
@@ -64,7 +68,8 @@ void vbuf_peer_garbled(struct vbuf_peer *peer)
     if (!peer->context->own_failure)
         vbuf_peer_fail(peer, "it sent a malformed frame. Look for memory corruption in either "
                              "program, or a faulty adapter");
-    peer->failed = peer->context->peers_to_close = true;
+    else if (!vbuf_peer_has_ended(peer))
+        vbuf_peer_enter(peer, VBUF_CONN_FAILED);
 }
 
 void vbuf_peer_left_early(struct vbuf_peer *peer)

@@ -51,7 +51,8 @@ static void ring_free(struct vbuf_peer *peer, struct vbuf_block *block)
 void vbuf_ring_ask(struct vbuf_peer *peer)
 {
     struct vbuf_outgoing *out = &peer->out;
-    if (out->position < out->ask_at || out->asked || out->ring || peer->conn.parting || peer->gone)
+    if (out->position < out->ask_at || out->asked || out->ring || peer->conn.parting ||
+        vbuf_peer_is_closed(peer))
         return;
     out->ask_at = out->position + ASK_AGAIN_AFTER;
 
@@ -97,6 +98,8 @@ bool vbuf_ring_asked(struct vbuf_peer *peer, const struct vbuf_ring_terms *terms
     if (grant(peer, terms))
         answer = (struct vbuf_ring_terms){peer->in.block.address, terms->size, terms->largest,
                                           peer->in.notice_window, peer->in.block.key};
+    VBUF_LOG(&peer->context->config, VBUF_LOG_DETAIL, "rank %u is %s a ring of %u KiB",
+             (uint32_t)peer->conn.name, answer.size ? "granted" : "refused", terms->size / 1024);
     vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_RING_GRANT, &answer, sizeof answer, NULL, 0);
     return true;
 }
@@ -129,7 +132,7 @@ bool vbuf_ring_granted(struct vbuf_peer *peer, const struct vbuf_ring_terms *ter
     out->mask = size - 1;
     out->largest = largest_payload(peer);
     out->ring_origin = out->posted = out->position;
-    if (!peer->mapped && peer->up) /* otherwise the replay does it */
+    if (!peer->mapped && vbuf_peer_is_up(peer)) /* otherwise the replay does it */
         conn->link->ops->aim_at_ring(conn);
     return true;
 }

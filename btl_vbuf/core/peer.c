@@ -67,6 +67,8 @@ void vbuf_peer_learn(struct vbuf_peer *peer)
     peer->address->host[sizeof peer->address->host - 1] = '\0';
     peer->conn.secret = peer->address->secret;
     peer->conn.card = peer->address->link;
+    if (peer->state == VBUF_CONN_RECONNECTING) /* until now only it could call */
+        peer->conn.link->ops->connect(&peer->conn);
 }
 
 static struct vbuf_link *link_to(struct vbuf_context *context, const struct vbuf_card *card)
@@ -96,7 +98,7 @@ static struct vbuf_peer *add(struct vbuf_context *context, const struct vbuf_car
         snprintf(why, VBUF_TEXT_SIZE, "we are out of memory.");
         return NULL;
     }
-    if (!peer->conn.card && !peer->gone) {
+    if (!peer->conn.card && !vbuf_peer_is_closed(peer)) {
         peer->address->secret = card->secret;
         memcpy(peer->address->host, card->host, sizeof card->host);
         memcpy(peer->address->link, card->link[link->medium], sizeof peer->address->link);
@@ -143,9 +145,9 @@ static bool reserve_landing(struct vbuf_medium_state *medium)
 
 void vbuf_peer_contact(struct vbuf_peer *peer)
 {
-    if (peer->called || peer->self || peer->gone || peer->failed)
+    if (peer->state > VBUF_CONN_ACCEPTING || peer->self)
         return;
-    peer->called = true;
+    vbuf_peer_enter(peer, VBUF_CONN_CONNECTING);
     struct vbuf_link *link = peer->conn.link;
     link->shortage = vbuf_shortage_text(ENOMEM);
     if (!reserve_landing(vbuf_medium_of(peer)) || !link->ops->connect(&peer->conn))
@@ -158,10 +160,12 @@ static struct vbuf_conn *on_accept(struct vbuf_link *link, uint64_t name)
     struct vbuf_peer *peer = find(context, name);
     if (!peer && !context->leaving)
         peer = create(context, link, name);
-    if (!peer || peer->self || peer->gone || peer->failed || peer->conn.link != link ||
+    if (!peer || peer->self || vbuf_peer_has_ended(peer) || peer->conn.link != link ||
         !reserve_landing(vbuf_medium_of(peer)))
         return NULL;
-    peer->accepted = true;
+    if (peer->state == VBUF_CONN_IDLE)
+        vbuf_peer_enter(peer, VBUF_CONN_ACCEPTING);
+    peer->has_our_card = true;
     return &peer->conn;
 }
 
@@ -174,13 +178,13 @@ static struct vbuf_greeting on_greet(struct vbuf_conn *conn)
 static void on_up(struct vbuf_conn *conn, struct vbuf_greeting theirs)
 {
     struct vbuf_peer *peer = of_conn(conn);
-    bool first = !peer->ever_up;
-    peer->up = peer->ever_up = true;
-    peer->context->counters->connections++;
-    peer->context->counters->reconnections += !first;
+    bool first = peer->state != VBUF_CONN_RECONNECTING;
+    if (vbuf_peer_has_ended(peer))
+        return;
+    vbuf_peer_enter(peer, VBUF_CONN_CONNECTED);
     if (!vbuf_records_replay(peer, theirs))
         vbuf_peer_garbled(peer);
-    if (first && !peer->accepted)
+    if (first && !peer->has_our_card)
         vbuf_introduce(peer);
     if (!first) {
         /* Whatever we told it last may have been lost. */
@@ -205,10 +209,10 @@ static bool has_queued_messages(const struct vbuf_peer *peer)
 static bool on_down(struct vbuf_conn *conn)
 {
     struct vbuf_peer *peer = of_conn(conn);
-    peer->context->counters->connections -= peer->up;
-    peer->up = false;
+    if (vbuf_peer_is_up(peer))
+        vbuf_peer_enter(peer, VBUF_CONN_RECONNECTING);
     peer->out.limit = 0;
-    return !peer->said_goodbye || !has_all_its_data(peer);
+    return !peer->fin_received || !has_all_its_data(peer);
 }
 
 static void on_lost(struct vbuf_conn *conn, const char *cause)
@@ -216,12 +220,12 @@ static void on_lost(struct vbuf_conn *conn, const char *cause)
     struct vbuf_peer *peer = of_conn(conn);
     vbuf_ring_drain(peer);
     bool is_idle = !peer->open_transfers && has_all_its_data(peer);
-    if (conn->on_trial && !conn->host_answers && !peer->ever_up)
+    if (conn->on_trial && !conn->host_answers && peer->state == VBUF_CONN_CONNECTING)
         vbuf_trial_end(peer, cause);
-    else if (!peer->said_goodbye && is_idle && !has_queued_messages(peer) &&
+    else if (!peer->fin_received && is_idle && !has_queued_messages(peer) &&
              vbuf_peer_is_of_another_job(peer))
         vbuf_peer_lose_quietly(peer, cause);
-    else if (!peer->said_goodbye)
+    else if (!peer->fin_received)
         vbuf_peer_fail(peer, cause);
     else if (!is_idle)
         vbuf_peer_left_early(peer);
@@ -244,14 +248,13 @@ const struct vbuf_link_events vbuf_peer_events = {
 /* Messages that have arrived whole can still be delivered afterwards. */
 void vbuf_peer_close(struct vbuf_peer *peer)
 {
-    if (peer->gone)
+    if (vbuf_peer_is_closed(peer))
         return;
     if (peer->conn.state)
         peer->conn.link->ops->close(&peer->conn);
-    on_down(&peer->conn);
+    vbuf_peer_enter(peer, VBUF_CONN_CLOSED);
     peer->conn = (struct vbuf_conn){
         .link = peer->conn.link, .name = peer->conn.name, .mirror = peer->conn.mirror};
-    peer->gone = true;
     vbuf_rings_free(peer);
     vbuf_list_init(&peer->transfers);
     vbuf_list_init(&peer->pulls);

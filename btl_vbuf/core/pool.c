@@ -145,6 +145,7 @@ struct vbuf_buffer *vbuf_buffer_from_heap(size_t size, size_t extra)
 bool vbuf_buffer_drop(struct vbuf_buffer *buffer)
 {
     bool intact = !memcmp(buffer->data + buffer->capacity, &(uint64_t){GUARD}, sizeof(uint64_t));
+    VBUF_ASSERT(buffer->holders > 0);
     if (--buffer->holders)
         return intact;
     struct vbuf_slab *slab = buffer->slab;

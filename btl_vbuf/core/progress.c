@@ -106,7 +106,7 @@ static bool has_work(const struct vbuf_peer *peer, const struct vbuf_port *port)
 {
     if (vbuf_inbox_has_whole(port))
         return true;
-    if (!peer->up && !peer->self)
+    if (!vbuf_peer_is_up(peer) && !peer->self)
         return false;
     return vbuf_port_has_output(peer, port) ||
            (port->id == VBUF_PORT_CONTROL &&
@@ -116,7 +116,7 @@ static bool has_work(const struct vbuf_peer *peer, const struct vbuf_port *port)
 static int serve_port(struct vbuf_peer *peer, struct vbuf_port *port)
 {
     int events = vbuf_inbox_deliver(peer, port);
-    if (!peer->up)
+    if (!vbuf_peer_is_up(peer))
         return events + (peer->self ? vbuf_outbox_drain(peer, port) : 0);
     vbuf_credit_read_mailbox(peer);
     if (port->id == VBUF_PORT_CONTROL)

@@ -202,7 +202,7 @@ static bool piece_arrived(struct vbuf_peer *peer, struct vbuf_port *port, uint64
 
 bool vbuf_record_arrived(struct vbuf_peer *peer, uint64_t word, char *payload)
 {
-    if (peer->failed || vbuf_word_port(word) >= VBUF_PORTS)
+    if (peer->state == VBUF_CONN_FAILED || vbuf_word_port(word) >= VBUF_PORTS)
         return false;
     struct vbuf_port *port = &peer->ports[vbuf_word_port(word)];
     if (vbuf_word_sequence(word) != port->arrived)

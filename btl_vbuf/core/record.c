@@ -151,6 +151,7 @@ void vbuf_record_seal(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_
 {
     struct vbuf_outgoing *out = &peer->out;
     uint64_t word = vbuf_word(kind, port, peer->ports[port].sent++, tag, size);
+    VBUF_ASSERT(size <= out->largest && peer->conn.room && out->acknowledged <= out->position);
     if (port != VBUF_PORT_CONTROL && may_stall_after(peer, size)) {
         word |= VBUF_MAY_STALL;
         out->stall_told_at = out->position + (out->ring ? vbuf_ring_span(peer, size) : VBUF_LINE);
@@ -160,6 +161,8 @@ void vbuf_record_seal(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_
             port == VBUF_PORT_CONTROL ? control_slot(out->control++) : data_slot(out->position);
         out->position += port == VBUF_PORT_CONTROL ? 0 : VBUF_LINE;
         atomic_store_explicit(&slot_header(peer, slot)->word, word, memory_order_relaxed);
+        VBUF_ASSERT(out->control - out->control_acknowledged <= VBUF_CONTROL_SLOTS);
+        VBUF_ASSERT(out->ring || out->position - out->acknowledged <= VBUF_DATA_SLOTS * VBUF_LINE);
         post_slot(peer, slot);
     } else if (peer->mapped) {
         vbuf_ring_publish(out, vbuf_ring_header(out, out->position), word,

@@ -108,6 +108,9 @@ void vbuf_ring_post(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t
 /* Counts a message that takes the ring, and returns its word. */
 VBUF_INLINE uint64_t vbuf_ring_count(struct vbuf_peer *peer, uint8_t tag, size_t size)
 {
+    VBUF_ASSERT(vbuf_list_empty(&peer->ports[VBUF_PORT_MESSAGE].outbox)); /* nothing overtakes */
+    VBUF_ASSERT(peer->out.position + vbuf_ring_span(peer, size) <=
+                peer->out.acknowledged + peer->out.mask);
     vbuf_count(peer, VBUF_ROUTE_RING, size);
     return vbuf_word(VBUF_WHOLE, VBUF_PORT_MESSAGE, peer->ports[VBUF_PORT_MESSAGE].sent++, tag,
                      size);

@@ -48,7 +48,7 @@ static void refuse(struct vbuf_peer *peer)
     struct vbuf_port *port = &peer->ports[VBUF_PORT_MESSAGE];
     peer->context->counters->refused_sends++;
     peer->out.limit = 0;
-    if (peer->up && !vbuf_list_empty(&port->outbox)) {
+    if (vbuf_peer_is_up(peer) && !vbuf_list_empty(&port->outbox)) {
         vbuf_credit_read_mailbox(peer);
         vbuf_outbox_drain(peer, port);
     }
@@ -169,7 +169,7 @@ int vbuf_loans_collect(struct vbuf_peer *peer)
     int returned = 0;
     VBUF_LIST_EACH (node, &peer->loans) {
         struct vbuf_buffer *buffer = VBUF_OWNER(node, struct vbuf_buffer, loan);
-        if (buffer->mark > peer->out.acknowledged && !peer->gone)
+        if (buffer->mark > peer->out.acknowledged && !vbuf_peer_is_closed(peer))
             break;
         vbuf_list_remove(node);
         peer->pool_bytes -= buffer->capacity;
@@ -183,7 +183,7 @@ static bool try_send(struct vbuf_peer *peer, enum vbuf_port_id port, struct vbuf
 {
     if (peer->self)
         return vbuf_loop_back(peer, &peer->ports[port], buffer->tag, buffer->data, buffer->size);
-    if (peer->gone)
+    if (vbuf_peer_is_closed(peer))
         return true; /* it has finished without wanting this, or its loss has been reported */
     if (buffer->offset)
         return send_pieces(peer, port, buffer);
@@ -195,7 +195,8 @@ static bool try_send(struct vbuf_peer *peer, enum vbuf_port_id port, struct vbuf
 
 static void enqueue(struct vbuf_peer *peer, struct vbuf_port *port, struct vbuf_buffer *buffer)
 {
-    peer->context->counters->credit_stalls += peer->up && vbuf_list_empty(&port->outbox);
+    peer->context->counters->credit_stalls +=
+        vbuf_peer_is_up(peer) && vbuf_list_empty(&port->outbox);
     buffer->mark = peer->context->host.now;
     vbuf_list_append(&port->outbox, &buffer->link);
     peer->pool_bytes += pool_share(buffer);
@@ -233,7 +234,7 @@ bool vbuf_send(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag,
 {
     vbuf_lock(&peer->context->lock);
     /* In another job it may have opened a new MPI session, and be waiting for this in vain. */
-    if (peer->gone && vbuf_peer_is_of_another_job(peer))
+    if (vbuf_peer_is_closed(peer) && vbuf_peer_is_of_another_job(peer))
         vbuf_peer_left_early(peer);
     bool gone = send_or_queue(peer, port, tag, buffer);
     vbuf_unlock(&peer->context->lock);
@@ -278,7 +279,7 @@ int vbuf_outbox_drain(struct vbuf_peer *peer, struct vbuf_port *port)
     int sent = 0, turn = port->id == VBUF_PORT_BULK ? BULK_TURN : MESSAGE_TURN;
     VBUF_LIST_EACH (node, &port->outbox) {
         struct vbuf_buffer *buffer = VBUF_OWNER(node, struct vbuf_buffer, link);
-        if ((sent == turn && !peer->gone) || !try_send(peer, port->id, buffer))
+        if ((sent == turn && !vbuf_peer_is_closed(peer)) || !try_send(peer, port->id, buffer))
             break;
         vbuf_list_remove(node);
         peer->pool_bytes -= pool_share(buffer);

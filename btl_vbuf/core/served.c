@@ -158,7 +158,8 @@ bool vbuf_served_fetch(struct vbuf_peer *peer, const struct vbuf_request *reques
 int vbuf_streams_advance(struct vbuf_peer *peer)
 {
     int sent = 0;
-    for (; sent < STRETCHES_A_TURN && peer->up && !vbuf_list_empty(&peer->streams); sent++) {
+    for (; sent < STRETCHES_A_TURN && vbuf_peer_is_up(peer) && !vbuf_list_empty(&peer->streams);
+         sent++) {
         struct stream *stream = VBUF_OWNER(peer->streams.next, struct stream, link);
         uint64_t left = stream->end - stream->next.address;
         /* Asked again each time, since the region may have been concealed meanwhile. */

@@ -35,9 +35,11 @@ static void close_failed_peers(struct vbuf_context *context)
     VBUF_LIST_EACH (node, &context->peers) {
         struct vbuf_peer *peer = VBUF_OWNER(node, struct vbuf_peer, link);
         /* Closing tells the peer, whose report of that could hide ours of the cause. */
-        if (peer->failed && peer->failure && !peer->reported && !context->leaving)
+        if (peer->state != VBUF_CONN_FAILED)
+            continue;
+        if (peer->failure && !peer->reported && !context->leaving)
             context->peers_to_close = true;
-        else if (peer->failed)
+        else
             vbuf_peer_close(peer);
     }
 }

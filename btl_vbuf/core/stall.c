@@ -22,7 +22,7 @@ static void remind(struct vbuf_context *context)
 /* If our last record did not foresee this stall, the peer will not wake us. */
 void vbuf_stall_begin(struct vbuf_peer *peer)
 {
-    if (peer->up && peer->out.stall_told_at != peer->out.position)
+    if (vbuf_peer_is_up(peer) && peer->out.stall_told_at != peer->out.position)
         remind(peer->context);
 }
 
@@ -109,7 +109,7 @@ void vbuf_stalls_watch(struct vbuf_context *context)
         struct vbuf_peer *peer = vbuf_port_peer(port);
         bool sends = vbuf_port_has_output(peer, port);
         bool receives = port->id == VBUF_PORT_CONTROL && vbuf_peer_may_be_stalled(peer);
-        if (!peer->up || !(sends || receives))
+        if (!vbuf_peer_is_up(peer) || !(sends || receives))
             continue;
         now_us = now_us ? now_us : vbuf_clock_us();
         blocked |= sends;

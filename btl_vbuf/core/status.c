@@ -8,11 +8,11 @@
 
 static enum vbuf_peer_state state_of(const struct vbuf_peer *peer)
 {
-    if (peer->gone)
+    if (vbuf_peer_has_ended(peer))
         return VBUF_PEER_GONE;
-    if (peer->up)
+    if (vbuf_peer_is_up(peer))
         return VBUF_PEER_UP;
-    return peer->ever_up ? VBUF_PEER_RECOVERING : VBUF_PEER_CONNECTING;
+    return peer->state == VBUF_CONN_RECONNECTING ? VBUF_PEER_RECOVERING : VBUF_PEER_CONNECTING;
 }
 
 static uint64_t oldest_send(const struct vbuf_peer *peer, uint64_t now)
@@ -29,7 +29,7 @@ static void describe(struct vbuf_peer *peer, struct vbuf_peer_status *status)
 {
     const struct vbuf_outgoing *out = &peer->out;
     uint64_t now = peer->context->host.now;
-    if (peer->up)
+    if (vbuf_peer_is_up(peer))
         vbuf_credit_read_mailbox(peer);
     /* Sampled here, so that the data path reads no clock. */
     uint64_t activity =
@@ -57,7 +57,7 @@ static void describe(struct vbuf_peer *peer, struct vbuf_peer_status *status)
 
 static bool is_shown(const struct vbuf_peer *peer)
 {
-    return (peer->called || peer->ever_up) && !(peer->gone && peer->said_goodbye);
+    return peer->state > VBUF_CONN_ACCEPTING && !(vbuf_peer_is_closed(peer) && peer->fin_received);
 }
 
 /* A send that finds room does not poll. With none queued before, any new one is the program's. */

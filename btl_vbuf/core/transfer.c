@@ -74,7 +74,7 @@ static bool register_chunk(struct chunk *chunk, struct vbuf_way *way)
                                              rdma->write ? VBUF_ACCESS_READ : VBUF_ACCESS_WRITE,
                                              true, may_suspend ? &context->lock : NULL);
     transfer->registering = false;
-    if (!may_suspend || (transfer->peer->up && transfer->issued == chunk->offset &&
+    if (!may_suspend || (vbuf_peer_is_up(transfer->peer) && transfer->issued == chunk->offset &&
                          !transfer->served && find_way(transfer, way) == VBUF_WAY_OPEN &&
                          way->rail == chunk->rail && way->most >= rdma->size))
         return true;
@@ -168,7 +168,7 @@ static struct vbuf_list *queue_of(const struct vbuf_transfer *transfer)
 static int advance(const struct vbuf_peer *peer, struct vbuf_list *queue)
 {
     int issued = 0;
-    for (; peer->up && !vbuf_list_empty(queue); issued++) {
+    for (; vbuf_peer_is_up(peer) && !vbuf_list_empty(queue); issued++) {
         struct vbuf_list *first = queue->next;
         if (!issue(VBUF_OWNER(first, struct vbuf_transfer, link)))
             break;
@@ -267,7 +267,7 @@ void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
         vbuf_transfer_finish(transfer);
     } else if (peer->self) {
         vbuf_served_locally(transfer);
-    } else if (peer->gone) {
+    } else if (vbuf_peer_is_closed(peer)) {
         vbuf_peer_left_early(peer);
     } else {
         vbuf_peer_contact(peer);

@@ -31,6 +31,8 @@ static const struct verdict *find_verdict(const struct vbuf_peer *peer)
 void vbuf_trial_end(struct vbuf_peer *peer, const char *trouble)
 {
     struct verdict *verdict = find_verdict(peer) ? NULL : malloc(sizeof *verdict);
+    VBUF_LOG(&peer->context->config, VBUF_LOG_PEERS, "trial of %s: %s", peer->address->host,
+             trouble ? trouble : "passed");
     peer->conn.on_trial = false;
     peer->trial_trouble = trouble;
     if (!verdict)
@@ -50,13 +52,12 @@ void vbuf_trials_destroy(struct vbuf_context *context)
 static void shun(struct vbuf_peer *peer, const char *trouble)
 {
     peer->trial_trouble = trouble;
-    peer->failed = peer->context->peers_to_close = true;
-    vbuf_link_wake(&peer->context->host);
+    vbuf_peer_enter(peer, VBUF_CONN_FAILED);
 }
 
 static void begin(struct vbuf_peer *peer)
 {
-    if (peer->mapped || peer->self || peer->ever_up || peer->called || peer->failed || peer->gone)
+    if (peer->mapped || peer->self || peer->state > VBUF_CONN_ACCEPTING)
         return;
     const struct verdict *verdict = find_verdict(peer);
     if (!verdict) {
@@ -71,9 +72,10 @@ enum vbuf_trial vbuf_peer_try(struct vbuf_peer *peer, char why[VBUF_TEXT_SIZE])
 {
     vbuf_lock(&peer->context->lock);
     begin(peer);
-    if (peer->conn.on_trial && (peer->ever_up || peer->conn.host_answers))
+    bool has_connected = vbuf_peer_is_up(peer) || peer->state == VBUF_CONN_RECONNECTING;
+    if (peer->conn.on_trial && (has_connected || peer->conn.host_answers))
         vbuf_trial_end(peer, NULL);
-    bool runs = peer->conn.on_trial && !peer->failed;
+    bool runs = peer->conn.on_trial && !vbuf_peer_has_ended(peer);
     const char *trouble = peer->trial_trouble;
     vbuf_unlock(&peer->context->lock);
     if (!trouble)

@@ -11,6 +11,7 @@
 #include "base/config.h"
 #include "base/counters.h"
 #include "base/list.h"
+#include "base/log.h"
 
 enum {
     VBUF_SLOT_SIZE = 320,

@@ -117,6 +117,8 @@ bool btl_vbuf_read_params(void)
     module->btl_eager_limit = btl_vbuf_config.eager_limit;
     module->btl_max_send_size = btl_vbuf_config.max_send_size;
     module->btl_rndv_eager_limit = vbuf_min(module->btl_rndv_eager_limit, module->btl_eager_limit);
+    if (opal_btl_base_framework.framework_verbose > (int)btl_vbuf_config.verbose)
+        btl_vbuf_config.verbose = opal_btl_base_framework.framework_verbose;
     if (opal_leave_pinned == 0)
         btl_vbuf_config.cache = VBUF_CACHE_OFF;
     return good;

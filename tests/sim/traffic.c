@@ -428,8 +428,9 @@ static void print_streams(const struct flow *flow)
         fprintf(stderr,
                 "rank %d to %d: %s, room %u, %zu queued; sent %" PRIu64 ", acknowledged %" PRIu64
                 "; received %" PRIu64 ", told %" PRIu64 "\n",
-                flow->from, flow->to, peer->up ? "up" : "down", peer->conn.room, peer->queued_sends,
-                peer->out.position, peer->out.acknowledged, peer->in.position, peer->in.told);
+                flow->from, flow->to, vbuf_peer_is_up(peer) ? "up" : "down", peer->conn.room,
+                peer->queued_sends, peer->out.position, peer->out.acknowledged, peer->in.position,
+                peer->in.told);
 }
 
 void traffic_print_outstanding(void)

@@ -29,6 +29,28 @@ struct verbs_channel *verbs_channel_create(struct verbs_peer *peer, enum verbs_r
     return channel;
 }
 
+void verbs_channel_log(const struct verbs_channel *channel, const char *event)
+{
+    static const char *const roles[] = {
+        [VERBS_MESSAGES] = "messages", [VERBS_STRIPE] = "a stripe", [VERBS_KNOCK] = "a knock"};
+    const struct verbs_link *verbs = channel->peer->verbs;
+    const struct vbuf_port_info *port = &verbs->rails[channel->rail].port;
+    VBUF_LOG(verbs->link.host->config, VBUF_LOG_DETAIL,
+             "rank %u: queue pair %u on %s:%u for %s: %s", (uint32_t)channel->peer->conn->name,
+             channel->qp ? channel->qp->qp_num : 0, port->name, port->number, roles[channel->role],
+             event);
+}
+
+void verbs_channel_enter(struct verbs_channel *channel, enum verbs_state state)
+{
+    static const char *const names[] = {
+        [VERBS_CONNECTING] = "connecting", [VERBS_ACCEPTED] = "accepted", [VERBS_OPEN] = "open"};
+    VBUF_ASSERT(state > channel->state && channel->qp);
+    VBUF_ASSERT(state != (channel->guest ? VERBS_CONNECTING : VERBS_ACCEPTED));
+    channel->state = state;
+    verbs_channel_log(channel, names[state]);
+}
+
 static enum vbuf_need need_of(const struct verbs_channel *channel)
 {
     return channel->role == VERBS_STRIPE ? VBUF_OPTIONAL : VBUF_ESSENTIAL;
@@ -112,6 +134,7 @@ void verbs_channel_destroy(struct verbs_channel *channel)
 {
     struct verbs_peer *peer = channel->peer;
     struct verbs_link *verbs = peer->verbs;
+    verbs_channel_log(channel, "destroyed");
     bool withdrawn = verbs_call_withdraw(channel);
     if (withdrawn)
         destroy_queue_pair_and_id(verbs, channel);

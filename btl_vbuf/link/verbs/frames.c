@@ -30,6 +30,7 @@ VBUF_INLINE unsigned frame_flags(struct vbuf_conn *conn, struct verbs_channel *c
                                  unsigned flags)
 {
     _Static_assert(VERBS_FRAMES % VERBS_SIGNAL_EVERY == 0, "the room tells whose turn it is");
+    VBUF_ASSERT(conn->room > 0 && channel->state == VERBS_OPEN);
     channel->counters->verbs_crossings++;
     channel->counters->verbs_wire_bytes += size;
     return (--conn->room % VERBS_SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED) |

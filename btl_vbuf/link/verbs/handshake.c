@@ -137,7 +137,7 @@ static bool on_route(struct verbs_channel *channel)
     if (!verbs_channel_equip(channel))
         return false;
     channel->call.parameters = offer(channel, &channel->call.hello);
-    channel->state = VERBS_CONNECTING;
+    verbs_channel_enter(channel, VERBS_CONNECTING);
     verbs_call_place(channel);
     return true;
 }
@@ -173,7 +173,7 @@ void verbs_channel_opened(struct verbs_channel *channel)
     const struct verbs_rail *rail = &peer->verbs->rails[channel->rail];
     const struct vbuf_link_host *host = host_of(channel);
     peer->verbs->attempts -= !channel->guest;
-    channel->state = VERBS_OPEN;
+    verbs_channel_enter(channel, VERBS_OPEN);
     channel->remote_rail = channel->theirs.rail;
     channel->speed = vbuf_min(rail->port.speed, channel->theirs.speed);
     channel->rdma_window = vbuf_min(vbuf_min(rail->read_depth, channel->theirs.read_depth),
@@ -367,7 +367,7 @@ static void on_request(struct verbs_link *verbs, struct rdma_cm_id *id, int rail
     struct verbs_hello hello;
     struct rdma_conn_param parameters = offer(channel, &hello);
     if (verbs_channel_equip(channel) && rdma_accept(id, &parameters) == 0) {
-        channel->state = VERBS_ACCEPTED;
+        verbs_channel_enter(channel, VERBS_ACCEPTED);
         return;
     }
     reject(id, VERBS_LATER);

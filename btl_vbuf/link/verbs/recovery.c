@@ -99,6 +99,8 @@ void verbs_break(struct verbs_peer *peer, struct verbs_channel *blamed, const ch
 {
     if (peer->broken)
         return;
+    VBUF_LOG(peer->verbs->link.host->config, VBUF_LOG_PEERS, "rank %u: the connection broke: %s",
+             (uint32_t)peer->conn->name, trouble);
     peer->broken = true;
     peer->trouble = trouble;
     verbs_learn_pairs(peer);
@@ -135,6 +137,7 @@ bool verbs_end_epoch(struct verbs_peer *peer)
 void verbs_attempt_failed(struct verbs_channel *channel, const char *trouble)
 {
     struct verbs_pair *pair = channel->pair;
+    verbs_channel_log(channel, trouble);
     if (pair) {
         penalise(pair, now_of(channel->peer));
         pair->refused = false;

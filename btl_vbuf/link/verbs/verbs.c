@@ -145,32 +145,51 @@ static bool is_worth_opening(const struct verbs_link *verbs, struct vbuf_port_in
     return true;
 }
 
-/* Each rail multiplies what is pinned, so a further one has to leave half of the budget. */
+/* NULL if the port has become a rail, or else why not. `why` gets what a user has to be told. */
+static const char *open_rail(struct verbs_link *verbs, struct vbuf_port_info *port, char *why)
+{
+    struct vbuf_link *link = &verbs->link;
+    if (!is_worth_opening(verbs, port))
+        return vbuf_port_fault_text(port);
+    if (link->rails == VBUF_MAX_RAILS)
+        return "behind the four that a rank can use";
+    bool iwarp = port->fabric == VBUF_IWARP;
+    for (unsigned rail = 0; rail < link->rails; rail++)
+        iwarp |= verbs->rails[rail].port.fabric == VBUF_IWARP;
+    /* Each rail multiplies what is pinned, so a further one has to leave half of the budget. */
+    size_t need = least_budget(verbs, link->rails + 1, iwarp);
+    if (need > link->budget.limit / (link->rails ? 2 : 1)) {
+        explain_budget(verbs, need, why);
+        return "beyond the budget for pinned memory";
+    }
+    if (!verbs_rail_open(verbs, link->rails, port)) {
+        snprintf(why, VBUF_TEXT_SIZE,
+                 "%s:%u cannot be opened: %m. Check the rights to /dev/infiniband, and run vbufctl "
+                 "info.",
+                 port->name, port->number);
+        verbs_rail_close(verbs, link->rails);
+        return why;
+    }
+    link->budget.set_aside = need;
+    verbs->card.rails = ++link->rails;
+    return NULL;
+}
+
 static void open_rails(struct verbs_link *verbs, struct vbuf_port_info *ports, unsigned count,
                        char *why)
 {
-    struct vbuf_link *link = &verbs->link;
-    bool iwarp = false;
-    for (struct vbuf_port_info *port = ports; port < ports + count && link->rails < VBUF_MAX_RAILS;
-         port++) {
-        if (!is_worth_opening(verbs, port))
-            continue;
-        iwarp = iwarp || port->fabric == VBUF_IWARP;
-        size_t need = least_budget(verbs, link->rails + 1, iwarp);
-        if (need > link->budget.limit / (link->rails ? 2 : 1)) {
-            explain_budget(verbs, need, why);
-            return;
-        }
-        if (verbs_rail_open(verbs, link->rails, port)) {
-            link->budget.set_aside = need;
-            verbs->card.rails = ++link->rails;
-            continue;
-        }
-        snprintf(why, VBUF_TEXT_SIZE,
-                 "%s:%u cannot be opened: %m. Check the rights to "
-                 "/dev/infiniband, and run vbufctl info.",
-                 port->name, port->number);
-        verbs_rail_close(verbs, link->rails);
+    const struct vbuf_config *config = verbs->link.host->config;
+    for (struct vbuf_port_info *port = ports; port < ports + count; port++) {
+        const char *obstacle = open_rail(verbs, port, why);
+        if (obstacle)
+            VBUF_LOG(config, VBUF_LOG_SETUP, "%s:%u is not used: %s", port->name, port->number,
+                     obstacle);
+        else
+            VBUF_LOG(config, VBUF_LOG_SETUP,
+                     "%s:%u is rail %u, by speed and nearness: %s on %s, %u Mb/s, distance %u%s",
+                     port->name, port->number, verbs->link.rails - 1,
+                     vbuf_fabric_name(port->fabric), port->address[0].interface, port->speed,
+                     port->distance, port->fault == VBUF_PORT_DOWN ? ", down for now" : "");
     }
 }
 

@@ -121,6 +121,7 @@ struct verbs_pair {
     uint64_t retry_at;
 };
 
+/* Ours go from resolving to connecting to open, and a peer's from resolving to accepted to open. */
 enum verbs_state { VERBS_RESOLVING, VERBS_CONNECTING, VERBS_ACCEPTED, VERBS_OPEN };
 
 struct verbs_call {
@@ -269,6 +270,9 @@ bool verbs_route_exists(const struct vbuf_port_address *from, const struct vbuf_
 /* channel.c */
 struct verbs_channel *verbs_channel_create(struct verbs_peer *peer, enum verbs_role role,
                                            unsigned rail);
+/* Its state changes here and nowhere else. */
+void verbs_channel_enter(struct verbs_channel *channel, enum verbs_state state);
+void verbs_channel_log(const struct verbs_channel *channel, const char *event);
 bool verbs_channel_equip(struct verbs_channel *channel);
 /* Its reads and writes come back unfinished. */
 void verbs_channel_destroy(struct verbs_channel *channel);

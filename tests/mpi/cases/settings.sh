@@ -153,3 +153,27 @@ case_wrong_open_mpi() {
     # Where the libraries' names differ, Open MPI's loader refuses it before vbuf can.
     grep -E '^vbuf: .*built for|unable to open mca_btl_vbuf' err || fail "nothing was said"
 }
+
+# Each line has the time, the rank and the host.
+logged() {
+    said "^vbuf: [0-9:.]{15}Z rank $1 on [^ ]+: $2"
+}
+
+case_log() {
+    with verbose=1
+    launch 2 peers "$LINK" collectives
+    logged 1 "$LINK has a budget of [0-9]+ KiB"
+    on_shm || logged 0 '[a-z0-9_]+:1 is rail 0'
+    ! grep -- '->' err || fail "level 1 shows peers"
+
+    SETTINGS=(--mca btl_base_verbose 20)
+    launch 2 messages "$LINK" busy_peer
+    logged 0 "rank 1 over $LINK: (connecting|accepting) -> connected"
+    logged 1 "rank 0 over $LINK: .* -> closed"
+    ! grep 'a ring' err || fail "level 20 shows rings"
+
+    with verbose=40
+    launch 2 messages "$LINK" busy_peer
+    logged 1 'rank 0 is granted a ring of 256 KiB'
+    on_shm || logged 0 'rank 1: queue pair [0-9]+ on .* for messages: open'
+}
