@@ -45,11 +45,16 @@ void vbuf_backlog_remove_send(const struct vbuf_buffer *buffer)
 bool vbuf_backlog_refuses(const struct vbuf_peer *peer, enum vbuf_priority priority)
 {
     const struct vbuf_context *context = peer->context;
-    size_t share = priority == VBUF_PRIORITY_BULK ? 2 : 1;
-    return peer->backlog.send_bytes &&
-           (peer->backlog.send_bytes > PEER_SEND_BYTES / share ||
-            context->backlog.send_bytes > ALL_SEND_BYTES / share) &&
-           (priority != VBUF_PRIORITY_ANSWER || vbuf_is_in_callback(context));
+    size_t own = peer->backlog.send_bytes, all = context->backlog.send_bytes;
+    switch (priority) {
+    case VBUF_PRIORITY_ANSWER:
+        return own > PEER_SEND_BYTES && vbuf_is_in_callback(context);
+    case VBUF_PRIORITY_MESSAGE:
+        return own > PEER_SEND_BYTES || (own && all > ALL_SEND_BYTES);
+    default:
+        return (own > PEER_SEND_BYTES / 2 || (own && all > ALL_SEND_BYTES / 2)) &&
+               (priority == VBUF_PRIORITY_LOW || !vbuf_is_in_callback(context));
+    }
 }
 
 static size_t *count_of(struct vbuf_backlog *backlog, enum vbuf_verb verb)

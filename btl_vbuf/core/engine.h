@@ -75,8 +75,8 @@ enum vbuf_conn_state {
     VBUF_CONN_ACCEPTING,  /* it has called, and we have had nothing to send */
     VBUF_CONN_CONNECTING, /* we have asked the link to connect */
     VBUF_CONN_CONNECTED,
-    VBUF_CONN_RECONNECTING, /* or, on a link that never does, about to be lost */
-    VBUF_CONN_FAILED,       /* the service thread closes it once that has been reported */
+    VBUF_CONN_DOWN,   /* the link connects again, unless the peer has left or ended */
+    VBUF_CONN_FAILED, /* the service thread closes it once that has been reported */
     VBUF_CONN_CLOSED,
 };
 
@@ -105,6 +105,7 @@ struct vbuf_peer {
     struct vbuf_list streams; /* the peer's gets that we serve by copying */
     size_t pool_bytes;        /* in its outboxes and loans */
     size_t queued_sends, open_transfers;
+    size_t exposed_buffers; /* to it alone */
     struct vbuf_backlog backlog;
     uint64_t needless_wake_at; /* the latest that we sent */
     uint32_t needless_wakes;   /* of late; each doubles our patience */
@@ -147,6 +148,7 @@ struct vbuf_context {
     char *notice;              /* likewise */
     bool own_failure_reported, notice_is_due;
     bool peers_to_close;
+    bool has_refused; /* a send, since the backlog was last empty */
     const _Atomic uint64_t *bells[VBUF_MEDIA];
     struct vbuf_link *links[VBUF_MEDIA + 1]; /* those in use, then NULL */
     struct vbuf_peer **rings;                /* peers that have a ring here, then NULL */
@@ -175,6 +177,7 @@ struct vbuf_context {
     bool service_running;
     _Atomic bool service_stopping;
     bool service_is_near; /* it comes within a few milliseconds without being woken */
+    bool is_alone;        /* it stands in for a program that is outside MPI */
     bool met_program;     /* it had to wait for the program to leave the engine */
     bool summoned;        /* the program is known to have left work behind */
     bool reminded;        /* it may have */

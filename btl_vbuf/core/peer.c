@@ -67,7 +67,7 @@ void vbuf_peer_learn(struct vbuf_peer *peer)
     peer->address->host[sizeof peer->address->host - 1] = '\0';
     peer->conn.secret = peer->address->secret;
     peer->conn.card = peer->address->link;
-    if (peer->state == VBUF_CONN_RECONNECTING) /* until now only it could call */
+    if (peer->state == VBUF_CONN_DOWN) /* until now only it could call */
         peer->conn.link->ops->connect(&peer->conn);
 }
 
@@ -178,7 +178,7 @@ static struct vbuf_greeting on_greet(struct vbuf_conn *conn)
 static void on_up(struct vbuf_conn *conn, struct vbuf_greeting theirs)
 {
     struct vbuf_peer *peer = of_conn(conn);
-    bool first = peer->state != VBUF_CONN_RECONNECTING;
+    bool first = peer->state != VBUF_CONN_DOWN;
     if (vbuf_peer_has_ended(peer))
         return;
     vbuf_peer_enter(peer, VBUF_CONN_CONNECTED);
@@ -200,17 +200,19 @@ static bool has_all_its_data(const struct vbuf_peer *peer)
     return peer->in.position >= peer->in.mark && vbuf_list_empty(&peer->in.pulls);
 }
 
-static bool has_queued_messages(const struct vbuf_peer *peer)
+/* As far as we can tell, it has died after MPI_Comm_disconnect. */
+static bool may_be_former_peer(const struct vbuf_peer *peer)
 {
-    return !vbuf_list_empty(&peer->ports[VBUF_PORT_MESSAGE].outbox) ||
-           !vbuf_list_empty(&peer->ports[VBUF_PORT_BULK].outbox);
+    return vbuf_peer_is_of_another_job(peer) && peer->conn.process_ended &&
+           !peer->exposed_buffers && vbuf_list_empty(&peer->ports[VBUF_PORT_MESSAGE].outbox) &&
+           vbuf_list_empty(&peer->ports[VBUF_PORT_BULK].outbox);
 }
 
 static bool on_down(struct vbuf_conn *conn)
 {
     struct vbuf_peer *peer = of_conn(conn);
     if (vbuf_peer_is_up(peer))
-        vbuf_peer_enter(peer, VBUF_CONN_RECONNECTING);
+        vbuf_peer_enter(peer, VBUF_CONN_DOWN);
     peer->out.limit = 0;
     return !peer->fin_received || !has_all_its_data(peer);
 }
@@ -220,10 +222,9 @@ static void on_lost(struct vbuf_conn *conn, const char *cause)
     struct vbuf_peer *peer = of_conn(conn);
     vbuf_ring_drain(peer);
     bool is_idle = !peer->open_transfers && has_all_its_data(peer);
-    if (conn->on_trial && !conn->host_answers && peer->state == VBUF_CONN_CONNECTING)
+    if (conn->on_trial && peer->state == VBUF_CONN_CONNECTING)
         vbuf_trial_end(peer, cause);
-    else if (!peer->fin_received && is_idle && !has_queued_messages(peer) &&
-             vbuf_peer_is_of_another_job(peer))
+    else if (!peer->fin_received && is_idle && may_be_former_peer(peer))
         vbuf_peer_lose_quietly(peer, cause);
     else if (!peer->fin_received)
         vbuf_peer_fail(peer, cause);

@@ -193,6 +193,7 @@ static int run_callbacks(struct vbuf_context *context)
         bool suspended = vbuf_lock_suspend(&context->lock);
         context->callbacks.sent(context->callbacks.user, buffer);
         vbuf_lock_resume(&context->lock, suspended);
+        context->has_refused = context->has_refused && context->backlog.send_bytes;
     }
     for (; (node = vbuf_list_pop(&finished)); events++) {
         struct vbuf_transfer *transfer = VBUF_OWNER(node, struct vbuf_transfer, link);

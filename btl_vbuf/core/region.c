@@ -9,7 +9,7 @@ struct region {
     struct vbuf_context *context;
     struct vbuf_range range;
     enum vbuf_access access;
-    bool is_window; /* exposed to all peers */
+    struct vbuf_peer *peer; /* NULL for a window, which is exposed to all */
     struct vbuf_registration *registrations[VBUF_MAX_RAILS];
 };
 
@@ -56,13 +56,15 @@ struct vbuf_ticket *vbuf_expose(struct vbuf_context *context, struct vbuf_peer *
     *region = (struct region){.context = context,
                               .range = {.start = (uintptr_t)base, .end = (uintptr_t)base + size},
                               .access = access,
-                              .is_window = !peer};
+                              .peer = peer};
     /* We never learn which bytes a put has written. */
     if (context->host.under_valgrind && access & VBUF_ACCESS_WRITE)
         VBUF_MARK_DEFINED(base, size);
     vbuf_lock(&context->lock);
     region->ticket.region = vbuf_handles_add(&context->regions, region);
-    if (region->ticket.region && region->is_window)
+    if (region->ticket.region && peer)
+        peer->exposed_buffers++;
+    else if (region->ticket.region)
         vbuf_ranges_insert(&context->windows, &region->range);
     unsigned rails = rails_for(context, peer, size);
     vbuf_unlock(&context->lock);
@@ -78,8 +80,6 @@ struct vbuf_ticket *vbuf_expose(struct vbuf_context *context, struct vbuf_peer *
 static void region_free(void *object)
 {
     struct region *region = object;
-    if (region->is_window)
-        vbuf_ranges_remove(&region->context->windows, &region->range);
     for (unsigned rail = 0; region->ticket.key.rails >> rail; rail++)
         if (region->registrations[rail])
             vbuf_cache_release(&region->context->caches, region->registrations[rail]);
@@ -88,9 +88,14 @@ static void region_free(void *object)
 
 void vbuf_conceal(struct vbuf_context *context, struct vbuf_ticket *ticket)
 {
+    struct region *region = VBUF_OWNER(ticket, struct region, ticket);
     vbuf_lock(&context->lock);
     vbuf_handles_remove(&context->regions, ticket->region);
-    region_free(VBUF_OWNER(ticket, struct region, ticket));
+    if (region->peer)
+        region->peer->exposed_buffers--;
+    else
+        vbuf_ranges_remove(&context->windows, &region->range);
+    region_free(region);
     vbuf_unlock(&context->lock);
 }
 

@@ -47,6 +47,7 @@ static void refuse(struct vbuf_peer *peer)
 {
     struct vbuf_port *port = &peer->ports[VBUF_PORT_MESSAGE];
     peer->context->counters->refused_sends++;
+    peer->context->has_refused = true;
     peer->out.limit = 0;
     if (vbuf_peer_is_up(peer) && !vbuf_list_empty(&port->outbox)) {
         vbuf_credit_read_mailbox(peer);
@@ -237,6 +238,13 @@ bool vbuf_send(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag,
     if (vbuf_peer_is_closed(peer) && vbuf_peer_is_of_another_job(peer))
         vbuf_peer_left_early(peer);
     bool gone = send_or_queue(peer, port, tag, buffer);
+    /* When a send ends at once, ob1 starts the next one that it holds, a level deeper each time. */
+    if (VBUF_UNLIKELY(peer->context->has_refused) && gone) {
+        vbuf_backlog_add_send(peer, buffer);
+        vbuf_list_append(&peer->context->sent, &buffer->link);
+        peer->context->chores = true;
+        gone = false;
+    }
     vbuf_unlock(&peer->context->lock);
     return gone;
 }

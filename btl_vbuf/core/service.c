@@ -93,7 +93,9 @@ static unsigned serve(struct vbuf_context *context, uint64_t now)
         if (!hush)
             (*link)->ops->arm(*link, awaits_completions);
     }
+    context->is_alone = alone;
     events += stand_in(context, alone ? ROUNDS_ALONE : ROUNDS_BESIDE_PROGRAM);
+    context->is_alone = false;
 
     if (context->peers_to_close)
         close_failed_peers(context);

@@ -69,10 +69,11 @@ static uint32_t doublings(const struct vbuf_peer *peer)
     return peer->context->host.now - peer->needless_wake_at < FORGET_MS ? peer->needless_wakes : 0;
 }
 
-/* The service thread looks too seldom to send many needless wakes. */
+/* A program that polls between tasks relies on the two service threads to be prompt. */
 static uint64_t patience_us(const struct vbuf_peer *peer)
 {
-    return (uint64_t)peer->conn.link->patience_us << (peer->context->serving ? 0 : doublings(peer));
+    return (uint64_t)peer->conn.link->patience_us
+           << (peer->context->is_alone ? 0 : doublings(peer));
 }
 
 void vbuf_wake_was_needless(struct vbuf_peer *peer)

@@ -10,8 +10,8 @@ static const struct {
     [VBUF_CONN_IDLE] = {"idle", 0},
     [VBUF_CONN_ACCEPTING] = {"accepting", FROM(IDLE)},
     [VBUF_CONN_CONNECTING] = {"connecting", FROM(IDLE) | FROM(ACCEPTING)},
-    [VBUF_CONN_CONNECTED] = {"connected", FROM(ACCEPTING) | FROM(CONNECTING) | FROM(RECONNECTING)},
-    [VBUF_CONN_RECONNECTING] = {"reconnecting", FROM(CONNECTED)},
+    [VBUF_CONN_CONNECTED] = {"connected", FROM(ACCEPTING) | FROM(CONNECTING) | FROM(DOWN)},
+    [VBUF_CONN_DOWN] = {"down", FROM(CONNECTED)},
     [VBUF_CONN_FAILED] = {"failed", ~(FROM(FAILED) | FROM(CLOSED))},
     [VBUF_CONN_CLOSED] = {"closed", ~FROM(CLOSED)},
 };
@@ -27,7 +27,7 @@ void vbuf_peer_enter(struct vbuf_peer *peer, enum vbuf_conn_state state)
     context->counters->connections -= peer->state == VBUF_CONN_CONNECTED;
     context->counters->connections += state == VBUF_CONN_CONNECTED;
     context->counters->reconnections +=
-        peer->state == VBUF_CONN_RECONNECTING && state == VBUF_CONN_CONNECTED;
+        peer->state == VBUF_CONN_DOWN && state == VBUF_CONN_CONNECTED;
     peer->state = state;
     peer->out.limit = 0;
     if (state == VBUF_CONN_FAILED) {

@@ -12,7 +12,7 @@ static enum vbuf_peer_state state_of(const struct vbuf_peer *peer)
         return VBUF_PEER_GONE;
     if (vbuf_peer_is_up(peer))
         return VBUF_PEER_UP;
-    return peer->state == VBUF_CONN_RECONNECTING ? VBUF_PEER_RECOVERING : VBUF_PEER_CONNECTING;
+    return peer->state == VBUF_CONN_DOWN ? VBUF_PEER_RECOVERING : VBUF_PEER_CONNECTING;
 }
 
 static uint64_t oldest_send(const struct vbuf_peer *peer, uint64_t now)

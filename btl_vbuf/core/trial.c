@@ -14,7 +14,7 @@ enum { NAP_US = 100, STUCK_MS = 1000 };
 
 struct verdict {
     char host[sizeof((struct vbuf_address *)0)->host];
-    const char *trouble; /* NULL if it answered */
+    char trouble[]; /* empty if it answered */
 };
 
 static int compare_hosts(const void *a, const void *b)
@@ -28,19 +28,30 @@ static const struct verdict *find_verdict(const struct vbuf_peer *peer)
     return found ? *found : NULL;
 }
 
-void vbuf_trial_end(struct vbuf_peer *peer, const char *trouble)
+static void keep_verdict(struct vbuf_peer *peer, const char *trouble)
 {
-    struct verdict *verdict = find_verdict(peer) ? NULL : malloc(sizeof *verdict);
-    VBUF_LOG(&peer->context->config, VBUF_LOG_PEERS, "trial of %s: %s", peer->address->host,
-             trouble ? trouble : "passed");
-    peer->conn.on_trial = false;
-    peer->trial_trouble = trouble;
+    struct verdict *verdict = malloc(sizeof *verdict + strlen(trouble) + 1);
     if (!verdict)
         return;
     memcpy(verdict->host, peer->address->host, sizeof verdict->host);
-    verdict->trouble = trouble;
+    memcpy(verdict->trouble, trouble, strlen(trouble) + 1);
     if (!tsearch(verdict, &peer->context->verdicts, compare_hosts))
         free(verdict);
+}
+
+/* A refusal says nothing of the host's other ranks. */
+void vbuf_trial_end(struct vbuf_peer *peer, const char *trouble)
+{
+    bool refused = trouble && peer->conn.host_answers;
+    VBUF_LOG(&peer->context->config, VBUF_LOG_PEERS, "trial of %s: %s", peer->address->host,
+             trouble ? trouble : "passed");
+    peer->conn.on_trial = false;
+    if (!refused && !find_verdict(peer))
+        keep_verdict(peer, trouble ? trouble : "");
+    const struct verdict *verdict = find_verdict(peer);
+    if (trouble)
+        peer->trial_trouble =
+            verdict && *verdict->trouble ? verdict->trouble : "it does not take our calls";
 }
 
 void vbuf_trials_destroy(struct vbuf_context *context)
@@ -60,10 +71,11 @@ static void begin(struct vbuf_peer *peer)
     if (peer->mapped || peer->self || peer->state > VBUF_CONN_ACCEPTING)
         return;
     const struct verdict *verdict = find_verdict(peer);
-    if (!verdict) {
+    /* One that is calling us may be about to prove the verdict wrong. */
+    if (!verdict || (*verdict->trouble && peer->state == VBUF_CONN_ACCEPTING)) {
         peer->conn.on_trial = true;
         vbuf_peer_contact(peer);
-    } else if (verdict->trouble) {
+    } else if (*verdict->trouble) {
         shun(peer, verdict->trouble);
     }
 }
@@ -72,7 +84,7 @@ enum vbuf_trial vbuf_peer_try(struct vbuf_peer *peer, char why[VBUF_TEXT_SIZE])
 {
     vbuf_lock(&peer->context->lock);
     begin(peer);
-    bool has_connected = vbuf_peer_is_up(peer) || peer->state == VBUF_CONN_RECONNECTING;
+    bool has_connected = vbuf_peer_is_up(peer) || peer->state == VBUF_CONN_DOWN;
     if (peer->conn.on_trial && (has_connected || peer->conn.host_answers))
         vbuf_trial_end(peer, NULL);
     bool runs = peer->conn.on_trial && !vbuf_peer_has_ended(peer);

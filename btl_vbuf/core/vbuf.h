@@ -90,9 +90,12 @@ bool vbuf_peer_connects(struct vbuf_peer *peer, char why[VBUF_TEXT_SIZE]);
 struct vbuf_buffer *vbuf_buffer_take(struct vbuf_peer *peer, size_t size);
 
 enum vbuf_priority {
-    VBUF_PRIORITY_BULK, /* gives way at half the bound */
+    VBUF_PRIORITY_LOW,     /* gives way at half the bounds */
+    VBUF_PRIORITY_AWAITED, /* likewise, but never in a callback, where its sender could not wait */
     VBUF_PRIORITY_MESSAGE,
-    VBUF_PRIORITY_ANSWER, /* refused only in a callback, where the next one cannot be missed */
+    /* Refused only for its own peer's backlog, and in a callback, where the next cannot be missed.
+     */
+    VBUF_PRIORITY_ANSWER,
 };
 
 /* The same, but NULL also while too much waits for the peer. A `sent` callback then follows. */

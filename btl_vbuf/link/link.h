@@ -75,12 +75,13 @@ struct vbuf_conn {
     struct vbuf_link *link;
     void *state; /* the link's, from connect or accept until close */
     uint64_t name;
-    uint64_t secret;  /* with the card: proves to the peer that we belong to its job */
-    const void *card; /* the link's part of the peer's card; NULL until known */
-    bool parting;     /* one side has said goodbye: do not try hard to reconnect */
-    bool on_trial; /* give up as soon as every way has failed once, with a lasting text as cause */
-    bool host_answers; /* the link has heard from its host, whether or not it has connected */
-    char *slots;       /* once up: where outgoing slots are built, and stay until acknowledged */
+    uint64_t secret;    /* with the card: proves to the peer that we belong to its job */
+    const void *card;   /* the link's part of the peer's card; NULL until known */
+    bool parting;       /* one side has said goodbye: do not try hard to reconnect */
+    bool on_trial;      /* give up once every way has failed */
+    bool host_answers;  /* the link has heard from its host, whether or not it has connected */
+    bool process_ended; /* for certain, unlike after an outage */
+    char *slots;        /* once up: where outgoing slots are built, and stay until acknowledged */
     struct vbuf_mailbox *mailbox;
     struct vbuf_block mirror; /* our copy of the ring that the peer granted, unless mapped */
     uint64_t ring_address;

@@ -15,14 +15,22 @@ static struct vbuf_buffer *buffer_of(mca_btl_base_descriptor_t *descriptor)
 }
 
 /*
- * ob1 retries a refused message in every progress call, but an ACK, FIN or request for a put only
- * when something completes. Fragments and emulated one-sided operations have no priority flag.
+ * ob1 sets the priority flag, and retries a refused message in every progress call. It retries an
+ * ACK, a request for a put, or a FIN, which has an order, only when something completes.
+ *
+ * The rest is Open MPI 5's emulation of one-sided operations. It spins until a request is taken,
+ * retries the response to a get, and loses that to a compare-and-swap.
  */
-static enum vbuf_priority priority_of(uint32_t flags)
+static enum vbuf_priority priority_of(uint8_t order, size_t size, uint32_t flags)
 {
-    if (!(flags & MCA_BTL_DES_FLAGS_PRIORITY))
-        return VBUF_PRIORITY_BULK;
-    return flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK ? VBUF_PRIORITY_ANSWER : VBUF_PRIORITY_MESSAGE;
+    enum { LARGEST_ATOMIC_RESPONSE = 64 };
+    if (flags & MCA_BTL_DES_FLAGS_PRIORITY)
+        return flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK || order != MCA_BTL_NO_ORDER
+                   ? VBUF_PRIORITY_ANSWER
+                   : VBUF_PRIORITY_MESSAGE;
+    return flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP && size > LARGEST_ATOMIC_RESPONSE
+               ? VBUF_PRIORITY_LOW
+               : VBUF_PRIORITY_AWAITED;
 }
 
 static mca_btl_base_descriptor_t *take_descriptor(struct vbuf_peer *peer, size_t size,
@@ -45,9 +53,9 @@ mca_btl_base_descriptor_t *btl_vbuf_alloc(mca_btl_base_module_t *module,
                                           struct mca_btl_base_endpoint_t *endpoint, uint8_t order,
                                           size_t size, uint32_t flags)
 {
-    (void)module, (void)order;
+    (void)module;
     btl_vbuf_follow_thread_level(btl_vbuf.context);
-    return take_descriptor(btl_vbuf_peer(endpoint), size, flags, priority_of(flags));
+    return take_descriptor(btl_vbuf_peer(endpoint), size, flags, priority_of(order, size, flags));
 }
 
 int btl_vbuf_free(mca_btl_base_module_t *module, mca_btl_base_descriptor_t *descriptor)
@@ -71,7 +79,10 @@ mca_btl_base_descriptor_t *btl_vbuf_prepare_src(mca_btl_base_module_t *module,
                                                 size_t reserve, size_t *size, uint32_t flags)
 {
     size_t total = vbuf_max(vbuf_min(reserve + *size, module->btl_max_send_size), reserve);
-    mca_btl_base_descriptor_t *descriptor = btl_vbuf_alloc(module, endpoint, order, total, flags);
+    (void)order;
+    btl_vbuf_follow_thread_level(btl_vbuf.context);
+    mca_btl_base_descriptor_t *descriptor =
+        take_descriptor(btl_vbuf_peer(endpoint), total, flags, VBUF_PRIORITY_MESSAGE);
     if (!descriptor)
         return NULL;
     *size = pack(convertor, buffer_of(descriptor)->data + reserve, total - reserve);

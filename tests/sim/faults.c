@@ -263,7 +263,7 @@ void scenario_killed_peer(uint64_t seed)
     job_destroy();
 }
 
-void scenario_departed_job(uint64_t seed)
+static void start_two_jobs(uint64_t seed)
 {
     struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
     job_create(2);
@@ -272,6 +272,11 @@ void scenario_departed_job(uint64_t seed)
         rank->config.name += (uint64_t)rank->index << 32;
         rank_open(rank);
     }
+}
+
+void scenario_departed_job(uint64_t seed)
+{
+    start_two_jobs(seed);
     struct rank *server = &job.ranks[0], *client = &job.ranks[1];
     greet(server, client, 1);
     vbuf_leave(rank_enter(client));
@@ -286,15 +291,32 @@ void scenario_departed_job(uint64_t seed)
     job_destroy();
 }
 
+/* With a rendezvous under way, or with only the fabric gone, the loss has to end the job. */
+void scenario_connected_job_lost(uint64_t seed)
+{
+    static char message[64 * KIB];
+    start_two_jobs(seed);
+    struct rank *server = &job.ranks[0], *client = &job.ranks[1];
+    struct vbuf_ticket *ticket = NULL;
+    greet(server, client, 1);
+    if (seed % 2) {
+        struct vbuf_peer *peer = peer_of(server, client);
+        ticket = vbuf_expose(server->context, peer, message, sizeof message, VBUF_ACCESS_READ);
+        sim_kill(client->node);
+    } else {
+        client->node->ports[0].cut = true;
+    }
+    server->may_lose_peers = client->may_lose_peers = true;
+    job_run_for(2 * server->config.recovery_timeout * SECONDS);
+    SIM_REQUIRE(server->failures == 1 && !server->notices, "the loss was taken lightly");
+    if (ticket)
+        vbuf_conceal(rank_enter(server), ticket);
+    job_destroy();
+}
+
 void scenario_killed_job(uint64_t seed)
 {
-    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
-    job_create(2);
-    EACH_RANK (rank) {
-        rank_place(rank, &port, 1);
-        rank->config.name += (uint64_t)rank->index << 32;
-        rank_open(rank);
-    }
+    start_two_jobs(seed);
     struct rank *server = &job.ranks[0], *client = &job.ranks[1];
     greet(server, client, seed % 2 ? 40 : 1);
     sim_kill(client->node);

@@ -161,13 +161,18 @@ void scenario_bounded_sends(uint64_t seed)
     struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
     job_start(6, &port, 1);
     struct rank *hub = job.ranks;
+    struct rank *idle = &job.ranks[job.size - 1];
     size_t queued = 0;
-    EACH_RANK (rank) { /* itself first */
+    greet(hub, idle, 1);
+    for (struct rank *rank = hub; rank < idle; rank++) { /* itself first */
         size_t accepted = send_until_refused(hub, rank);
         SIM_REQUIRE(accepted > 0, "other peers' backlog held up rank %d", rank->index);
         queued += accepted;
     }
     SIM_REQUIRE(queued < 40 * MIB, "%zu bytes were queued", queued);
+    long awaited = hub->awaited;
+    send_message(hub, idle, VBUF_PORT_BULK, 8);
+    SIM_REQUIRE(hub->awaited > awaited, "a send ended at once, and ob1 would recurse");
     struct vbuf_buffer *answer =
         vbuf_buffer_try_take(peer_of(hub, hub + 1), 8, VBUF_PRIORITY_ANSWER);
     SIM_REQUIRE(answer, "an answer was refused outside a callback");

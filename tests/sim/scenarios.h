@@ -29,8 +29,11 @@
     X(lost_fabric, 9, "with no rail left, one message names both ends")                        \
     X(killed_peer, 18, "a killed peer hangs nobody")                                           \
     X(departed_job, 9, "a send to another job that has left is an error")                      \
+    X(connected_job_lost, 18, "losing another job in the middle of something ends ours")       \
     X(killed_job, 18, "another job that dies with nothing under way does not end ours")        \
     X(failed_trial, 27, "ranks whose RDMA never connects find out in seconds, and agree")      \
+    X(short_outage_in_trial, 27, "an outage of three seconds does not fail a host")            \
+    X(refusal_in_trial, 9, "nor does one dead rank")                                           \
     X(passed_trial, 72, "a dead rail or a stopped rank does not fail a host")                  \
     X(low_memlock, 9, "a low limit means copying, and a hopeless one a message")               \
     X(read_only_source, 9, "memory that cannot be written is sent without a copy")             \

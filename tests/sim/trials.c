@@ -41,6 +41,30 @@ void scenario_failed_trial(uint64_t seed)
     job_finish();
 }
 
+void scenario_short_outage_in_trial(uint64_t seed)
+{
+    start_job(seed);
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1];
+    sim_port_set_down(&a->node->ports[0], true);
+    sim_port_set_down(&a->node->ports[1], true);
+    vbuf_peer_try(peer_of(a, b), a->message);
+    job_run_for(3 * SECONDS);
+    sim_port_set_down(&a->node->ports[0], false);
+    sim_port_set_down(&a->node->ports[1], false);
+    SIM_REQUIRE(try_out(a, b, 12 * SECONDS) == VBUF_TRIAL_PASSED, "%s", a->message);
+    job_finish();
+}
+
+void scenario_refusal_in_trial(uint64_t seed)
+{
+    start_job(seed);
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1], *mate = &job.ranks[2];
+    sim_kill(b->node);
+    SIM_REQUIRE(try_out(a, b, SECONDS) == VBUF_TRIAL_FAILED, "a dead rank passed");
+    SIM_REQUIRE(try_out(a, mate, SECONDS) == VBUF_TRIAL_PASSED, "it condemned its host");
+    job_destroy();
+}
+
 /* One working rail is enough, and a stopped rank is no dead fabric. */
 void scenario_passed_trial(uint64_t seed)
 {

@@ -147,6 +147,7 @@ static void link_init(struct test_link *link, size_t budget)
                                     .ops = &ops,
                                     .host = &link->own_host,
                                     .medium = VBUF_VERBS,
+                                    .patience_us = UINT32_MAX, /* no frame depends on the clock */
                                     .rails = SHIM_RAILS,
                                     .budget = {.limit = budget,
                                                .level = &link->counters.pinned_bytes,

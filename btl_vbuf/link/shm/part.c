@@ -64,10 +64,14 @@ void shm_notice_ends(struct shm_link *shm)
                 host->events->lost(peer->conn, peer->cause);
             continue;
         }
-        if (peer->head && (peer->inlet->closed || (roll_call && !is_alive(peer->head))))
+        if (peer->head &&
+            (peer->inlet->closed_by == peer->socket || (roll_call && !is_alive(peer->head)))) {
+            peer->conn->process_ended = true;
             shm_end(peer, ENDED);
-        else if (!peer->head && knock && shm_send_hello(shm, peer->socket, NULL) == ECONNREFUSED)
+        } else if (!peer->head && knock &&
+                   shm_send_hello(shm, peer->socket, NULL) == ECONNREFUSED) {
             shm_end(peer, SHM_UNANSWERED);
+        }
         /* What it wrote before it ended is to be polled first. */
         if (peer->cause)
             vbuf_link_wake(host);
@@ -80,7 +84,7 @@ void shm_close(struct vbuf_conn *conn)
     struct shm_peer *peer = conn->state;
     shm_cancel_transfers(peer);
     if (peer->head && !peer->cause) {
-        peer->outlet->closed = true;
+        peer->outlet->closed_by = shm->card.socket;
         shm_wake(shm, peer);
     }
     shm_view_close(peer);

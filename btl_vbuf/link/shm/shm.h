@@ -42,7 +42,7 @@ struct shm_inlet {
     char slots[VBUF_SLOTS][VBUF_SLOT_SIZE];
     struct vbuf_mailbox mailbox;
     _Atomic uint32_t posted[2]; /* data slots, and control slots */
-    _Atomic bool closed;        /* the peer has finished with us */
+    _Atomic uint64_t closed_by; /* its socket, since the page may have passed to another mate */
     struct shm_job jobs[SHM_JOBS];
 };
 

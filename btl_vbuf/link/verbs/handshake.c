@@ -238,6 +238,7 @@ static void on_rejected(struct verbs_channel *channel, int status, const struct 
     } else {
         bool refused = from_vbuf || status == NO_LISTENER || status == -ECONNREFUSED;
         verbs_attempt_failed(channel, "its host rejects our calls");
+        peer->turned_us_away = from_vbuf;
         pair->refused = refused;
         pair->has_failed |= refused;
         pair->knock_next = !refused;

@@ -197,28 +197,41 @@ static bool has_ended(const struct verbs_peer *peer)
     return refusals && refusals == peer->pair_count;
 }
 
-static bool fails_trial(const struct verbs_peer *peer)
+/* Silence has to last, so that a short outage does not set the ranks of a host at odds. */
+static bool fails_trial(const struct verbs_peer *peer, uint64_t lasted, bool *refused)
 {
-    for (const struct verbs_pair *pair = peer->pairs; pair < peer->pairs + peer->pair_count; pair++)
+    *refused = true;
+    for (const struct verbs_pair *pair = peer->pairs; pair < peer->pairs + peer->pair_count;
+         pair++) {
         if (!pair->has_failed && !pair->was_down)
             return false;
-    return true;
+        *refused &= pair->refused || pair->was_down;
+    }
+    return !(peer->primary && peer->primary->guest) &&
+           (*refused || lasted >= 1000 * peer->verbs->link.host->config->probe_timeout);
 }
 
 static bool gives_up(struct verbs_peer *peer)
 {
     const struct vbuf_link_host *host = peer->verbs->link.host;
+    uint64_t lasted = peer->in_outage ? host->now - peer->outage_since : 0;
+    char cause[VBUF_TEXT_SIZE];
     if (peer->conn->on_trial && !peer->epoch && !peer->conn->host_answers) {
-        if (!fails_trial(peer))
+        bool refused;
+        if (!fails_trial(peer, lasted, &refused))
             return false;
+        peer->conn->host_answers = refused;
         host->events->lost(peer->conn, peer->trouble);
         return true;
     }
-    uint64_t lasted = peer->in_outage ? host->now - peer->outage_since : 0;
-    char cause[VBUF_TEXT_SIZE];
+    peer->conn->process_ended = has_ended(peer) && !peer->turned_us_away;
     if (has_ended(peer) && (peer->conn->parting || lasted >= VBUF_GRACE_MS))
-        snprintf(cause, sizeof cause,
-                 "its host answers, but its process has ended. Its own output should say why");
+        snprintf(
+            cause, sizeof cause, "%s",
+            peer->turned_us_away
+                ? "it refuses our calls: it is finalizing or has failed, or it has left us to "
+                  "TCP since its own calls to our host got no answer"
+                : "its host answers, but its process has ended. Its own output should say why");
     else if (lasted > 1000 * host->config->recovery_timeout)
         snprintf(cause, sizeof cause,
                  "no rail has worked for %zu s (last: %s). A cable, a switch or its host is likely "

@@ -180,6 +180,7 @@ struct verbs_peer {
     struct verbs_page *page;
     bool broken; /* its channels are to be destroyed, and their completions no longer count */
     bool wanted, wants_stripes;
+    bool turned_us_away;   /* the last rejection was vbuf's, and not its kernel's */
     bool knock_unanswered; /* the last one */
     bool in_outage;        /* until a read has come back over the new connection */
     uint64_t outage_since;
