@@ -15,28 +15,28 @@ mca_btl_vbuf_la_LIBADD = libvbuf.la $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS)
 mca_btl_vbuf_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -Wl,-z,nodelete \
     -export-symbols-regex '^mca_btl_vbuf_component$$'
 mca_btl_vbuf_la_SOURCES = \
-    btl_vbuf/mca/btl_vbuf.h \
-    btl_vbuf/mca/component.c \
-    btl_vbuf/mca/enabling.h \
-    btl_vbuf/mca/gpu.h \
-    btl_vbuf/mca/hooks.c \
-    btl_vbuf/mca/messages.c \
-    btl_vbuf/mca/params.c \
-    btl_vbuf/mca/procs.c \
-    btl_vbuf/mca/rdma.c \
-    btl_vbuf/mca/receive.c \
-    btl_vbuf/mca/regions_lock.c \
-    btl_vbuf/mca/selection.c \
-    btl_vbuf/mca/selection.h \
-    btl_vbuf/mca/send.c \
-    btl_vbuf/mca/stats.c \
-    btl_vbuf/mca/user.c
+    btl_vbuf/ompi/btl_vbuf.h \
+    btl_vbuf/ompi/component.c \
+    btl_vbuf/ompi/enabling.h \
+    btl_vbuf/ompi/gpu.h \
+    btl_vbuf/ompi/hooks.c \
+    btl_vbuf/ompi/messages.c \
+    btl_vbuf/ompi/params.c \
+    btl_vbuf/ompi/procs.c \
+    btl_vbuf/ompi/rdma.c \
+    btl_vbuf/ompi/receive.c \
+    btl_vbuf/ompi/regions_lock.c \
+    btl_vbuf/ompi/selection.c \
+    btl_vbuf/ompi/selection.h \
+    btl_vbuf/ompi/send.c \
+    btl_vbuf/ompi/stats.c \
+    btl_vbuf/ompi/user.c
 
 # "vbufctl enable --user" copies it into a home that older systems may share. Linked against no
 # library, it asks for no version of glibc's symbols.
 loaderdir = $(libexecdir)/vbuf
 loader_LTLIBRARIES = mca_allocator_vbuf.la
-mca_allocator_vbuf_la_SOURCES = btl_vbuf/mca/enabling.h btl_vbuf/mca/loader.c
+mca_allocator_vbuf_la_SOURCES = btl_vbuf/ompi/enabling.h btl_vbuf/ompi/loader.c
 mca_allocator_vbuf_la_CPPFLAGS = $(mca_btl_vbuf_la_CPPFLAGS)
 mca_allocator_vbuf_la_LDFLAGS = -module -avoid-version -Wc,-nodefaultlibs
 
@@ -48,7 +48,7 @@ newer_mca_btl_vbuf_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS)
 newer_mca_btl_vbuf_la_LDFLAGS = $(mca_btl_vbuf_la_LDFLAGS) -rpath $(componentdir)
 CLEANFILES = $(EXTRA_LTLIBRARIES)
 
-EXTRA_DIST = .clang-format .clang-tidy btl_vbuf/mca/fallback bench docs packaging scripts tests
+EXTRA_DIST = .clang-format .clang-tidy btl_vbuf/ompi/fallback bench docs packaging scripts tests
 
 # The tests' objects lie among their sources after a build in the source tree.
 dist-hook:
@@ -66,6 +66,6 @@ uninstall-local:
 
 check_PROGRAMS =
 TESTS =
-include btl_vbuf/ctl/Makefile.inc
+include btl_vbuf/tools/Makefile.inc
 include tests/unit/Makefile.inc
 include tests/sim/Makefile.inc

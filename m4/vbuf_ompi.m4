@@ -47,7 +47,7 @@ AS_CASE([$OMPI_VERSION], [4.*], [], [
     [AC_MSG_ERROR([Open MPI $OMPI_VERSION needs PMIx's headers (Debian: libpmix-dev). Add the folder
 with its pmix.pc to PKG_CONFIG_PATH, or set PMIX_CFLAGS and PMIX_LIBS.])])
   OPAL_CFLAGS="$OPAL_CFLAGS `echo " $PMIX_CFLAGS" | sed 's| -I/usr/include | |g; s/ -I/ -isystem /g'`"
-  OPAL_CFLAGS="$OPAL_CFLAGS -idirafter `cd "$srcdir" && pwd`/btl_vbuf/mca/fallback"
+  OPAL_CFLAGS="$OPAL_CFLAGS -idirafter `cd "$srcdir" && pwd`/btl_vbuf/ompi/fallback"
   OPAL_LIBS="$OPAL_LIBS $PMIX_LIBS"])
 
 saved_CPPFLAGS=$CPPFLAGS

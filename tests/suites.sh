@@ -30,7 +30,7 @@ ctl_newer='enable_and_disable_switch_a_plain_mpirun enable_for_one_user own_comp
     late_address_is_not_taken_for_none shared_home'
 
 declare -A TESTS=(
-    [lint]='format tidy shell python'
+    [lint]='format layers tidy shell python'
     [asan]='unit sim'
     [tsan]='unit sim sim_on_shm'
     [fuzz]='decoders'

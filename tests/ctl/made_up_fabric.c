@@ -3,8 +3,8 @@
  *
  *   made-up-fabric HOSTS text|json [FLAW:HOST]...
  */
-#include "ctl/check/report.h"
-#include "ctl/text.h"
+#include "tools/check/report.h"
+#include "tools/text.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -9,7 +9,7 @@ CHECKED += $(if $(wildcard /usr/include/valgrind/memcheck.h),defined)
 all: $(CHECKED) forbid
 $(CHECKED): %: %.o check.o
 $(CHECKED:=.o) check.o: check.h
-gpu.o: CPPFLAGS += $(shell pkg-config --cflags pmix) -idirafter $(VPATH)../../btl_vbuf/mca/fallback
+gpu.o: CPPFLAGS += $(shell pkg-config --cflags pmix) -idirafter $(VPATH)../../btl_vbuf/ompi/fallback
 gpu: LDLIBS += -lopen-pal
 limits: LDFLAGS += -rdynamic
 .PHONY: all

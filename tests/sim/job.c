@@ -1,7 +1,7 @@
 /* Opens, schedules and closes the ranks. */
 #include "job.h"
 
-#include "link/verbs/ports.h"
+#include "transport/verbs/ports.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -2,8 +2,8 @@
 #ifndef SIM_JOB_H
 #define SIM_JOB_H
 
-#include "core/vbuf.h"
 #include "device/fabric.h"
+#include "engine/vbuf.h"
 
 enum { SECONDS = 1000, KIB = 1024, MIB = 1024 * 1024 };
 

@@ -1,7 +1,7 @@
 /* Queues: how far they grow, who gets them moving, and how much one progress call does. */
 #include "scenarios.h"
 
-#include "core/engine.h"
+#include "engine/engine.h"
 
 #include <inttypes.h>
 

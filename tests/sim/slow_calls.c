@@ -1,7 +1,7 @@
 /* While one thread registers memory or makes a queue pair, another does whatever it may. */
 #include "scenarios.h"
 
-#include "core/engine.h"
+#include "engine/engine.h"
 
 static int registrations, queue_pairs;
 static bool breaks_allowed;

@@ -1,7 +1,7 @@
 /* Messages, transfers and atomics that check their order, their count and every byte. */
 #include "job.h"
 
-#include "core/ring.h"
+#include "engine/fast_path.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -109,17 +109,16 @@ struct vbuf_peer *peer_of(struct rank *rank, const struct rank *other)
 /* As the BTL's sendi does. */
 static bool send_without_buffer(struct vbuf_peer *peer, const struct message *message)
 {
-    vbuf_lock(&peer->context->lock);
-    bool fits = vbuf_ring_fits(peer, message->size);
-    struct vbuf_header *header = fits ? vbuf_ring_header(&peer->out, peer->out.position) : NULL;
-    char *payload = fits ? (char *)(header + 1) : vbuf_claim(peer, message->size);
+    vbuf_direct_begin(peer);
+    char *in_ring = vbuf_ring_reserve(peer, message->size);
+    char *payload = in_ring ? in_ring : vbuf_claim(peer, message->size);
     if (payload)
         memcpy(payload, message->bytes, message->size);
-    if (fits)
-        vbuf_ring_commit(peer, header, message->tag, message->size);
+    if (in_ring)
+        vbuf_ring_send(peer, payload, message->tag, message->size);
     else if (payload)
         vbuf_commit(peer, message->tag, message->size);
-    vbuf_unlock(&peer->context->lock);
+    vbuf_direct_end(peer);
     return payload != NULL;
 }
 

@@ -1,8 +1,8 @@
 /* Calls that go straight through to the product. */
 #include "shim.h"
 
-#include "core/engine.h"
-#include "link/verbs/ports.h"
+#include "engine/engine.h"
+#include "transport/verbs/ports.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Pools, caches and ports need a link. This one has heap memory, and a queue for a wire. */
 #include "shim.h"
 
-#include "core/engine.h"
+#include "engine/engine.h"
 
 #include <stdlib.h>
 #include <string.h>

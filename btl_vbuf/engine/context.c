@@ -1,0 +1,143 @@
+/* Opens and closes an engine. All its state hangs off the context, so a process may have many. */
+#include "engine/engine.h"
+#include "util/memcheck.h"
+#include "util/shortage.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+enum { LARGEST_POOL = 64 * 1024 * 1024 };
+
+static void open_link(struct vbuf_context *context, enum vbuf_medium medium)
+{
+    char why[VBUF_TEXT_SIZE] = "";
+    struct vbuf_medium_state *state = &context->media[medium];
+    static const _Atomic uint64_t silence;
+    context->bells[medium] = &silence;
+    if (!(context->config.links >> medium & 1))
+        return;
+    state->link = (medium == VBUF_SHM ? vbuf_shm_open : vbuf_verbs_open)(
+        &context->host, context->card.link[medium], why);
+    if (!state->link) {
+        VBUF_LOG(&context->config, VBUF_LOG_SETUP, "%s is not used: %s", vbuf_medium_name(medium),
+                 *why ? why : "this node has no device for it");
+        if (*why && context->callbacks.warn)
+            context->callbacks.warn(context->callbacks.user, medium, why);
+        return;
+    }
+    size_t spare = vbuf_budget_optional(&state->link->budget) / vbuf_max(state->link->rails, 1);
+    vbuf_pool_init(&state->pool, state->link, context->config.max_send_size,
+                   context->callbacks.buffer_extra, vbuf_min(spare / 2, LARGEST_POOL));
+    VBUF_LOG(&context->config, VBUF_LOG_SETUP,
+             "%s has a budget of %zu KiB, with %zu KiB set aside for connections and at most %zu "
+             "KiB for pools",
+             vbuf_medium_name(medium), state->link->budget.limit / VBUF_KIB,
+             state->link->budget.set_aside / VBUF_KIB, state->pool.limit / VBUF_KIB);
+    context->links[context->links[0] != NULL] = state->link;
+    context->bells[medium] = state->link->bell;
+    context->card.links |= 1U << medium;
+}
+
+static bool give_up(const struct vbuf_context *context)
+{
+    char why[VBUF_TEXT_SIZE];
+    snprintf(why, sizeof why, "vbuf's service thread cannot start: %s.", vbuf_shortage_text(errno));
+    for (enum vbuf_medium medium = 0; context->callbacks.warn && medium < VBUF_MEDIA; medium++)
+        if (context->config.links >> medium & 1)
+            context->callbacks.warn(context->callbacks.user, medium, why);
+    return false;
+}
+
+static bool start(struct vbuf_context *context)
+{
+    const struct vbuf_config *config = &context->config;
+    context->rings = calloc(config->max_rings + 1, sizeof(struct vbuf_peer *));
+    if (!context->rings ||
+        getrandom(&context->card.secret, sizeof(uint64_t), 0) != sizeof(uint64_t) ||
+        (config->service_thread && !vbuf_service_prepare(context)))
+        return give_up(context);
+    context->host.secret = context->card.secret;
+    open_link(context, VBUF_SHM);
+    open_link(context, VBUF_VERBS);
+    if (context->media[VBUF_VERBS].link) {
+        vbuf_caches_init(&context->caches, context->media[VBUF_VERBS].link,
+                         config->cache == VBUF_CACHE_AUTO);
+        if (config->cache == VBUF_CACHE_HOOKS)
+            context->hook_watch = vbuf_watch_open_trusting();
+    }
+    if (!context->links[0])
+        return false;
+    return !config->service_thread || vbuf_service_start(context) || give_up(context);
+}
+
+struct vbuf_context *vbuf_open(const struct vbuf_config *config,
+                               const struct vbuf_callbacks *callbacks,
+                               struct vbuf_counters *counters, struct vbuf_card *card)
+{
+    *card = (struct vbuf_card){.version = VBUF_WIRE_VERSION, .name = config->name};
+    snprintf(card->host, sizeof card->host, "%s", config->host);
+    struct vbuf_context *context = calloc(1, sizeof *context);
+    if (!context)
+        return NULL;
+    context->config = *config;
+    context->config.host = context->card.host;
+    context->callbacks = *callbacks;
+    context->counters = counters;
+    context->card = *card;
+    context->status_fd = -1;
+    context->host = (struct vbuf_link_host){.config = &context->config,
+                                            .counters = counters,
+                                            .events = &vbuf_peer_events,
+                                            .topology = callbacks->topology,
+                                            .under_valgrind = VBUF_UNDER_VALGRIND,
+                                            .sleep_fd = -1,
+                                            .wake_fd = -1};
+    vbuf_lock_init(&context->lock, config->threads);
+    vbuf_list_init(&context->ready);
+    vbuf_list_init(&context->sent);
+    vbuf_list_init(&context->finished);
+    vbuf_list_init(&context->failures);
+    vbuf_list_init(&context->peers);
+    if (!start(context)) {
+        vbuf_close(context);
+        return NULL;
+    }
+    *card = context->card;
+    return context;
+}
+
+const struct vbuf_card *vbuf_own_card(const struct vbuf_context *context)
+{
+    return &context->card;
+}
+
+void vbuf_close(struct vbuf_context *context)
+{
+    vbuf_service_stop(context);
+    vbuf_peers_destroy(context);
+    vbuf_trials_destroy(context);
+    for (struct vbuf_list *node; (node = vbuf_list_pop(&context->sent));)
+        vbuf_buffer_drop(VBUF_OWNER(node, struct vbuf_buffer, link));
+    vbuf_regions_destroy(context);
+    vbuf_handles_destroy(&context->transfers, NULL);
+    if (context->hook_watch)
+        context->caches.watch = context->hook_watch;
+    if (context->caches.link)
+        vbuf_caches_destroy(&context->caches);
+    for (struct vbuf_link **link = context->links; *link; link++) {
+        vbuf_pool_destroy(&context->media[(*link)->medium].pool);
+        (*link)->ops->destroy(*link);
+    }
+    const int fds[] = {context->host.sleep_fd, context->host.wake_fd, context->status_fd};
+    for (size_t i = 0; i < VBUF_COUNT(fds); i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
+    vbuf_lock_destroy(&context->lock);
+    free(context->notice);
+    free(context->rings);
+    free(context);
+}

@@ -1,0 +1,164 @@
+/* Decodes the engine's own messages, and carries the introduction and the goodbye. */
+#include "engine/engine.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* The side that was called learns from this how to call back after a break. */
+void vbuf_introduce(struct vbuf_peer *peer)
+{
+    const struct vbuf_card *card = &peer->context->card;
+    struct vbuf_address own = {.secret = card->secret};
+    memcpy(own.host, card->host, sizeof own.host);
+    memcpy(own.link, card->link[peer->conn.link->medium], sizeof own.link);
+    for (struct vbuf_piece piece = {sizeof own, 0}; piece.offset < piece.total;) {
+        size_t size = vbuf_min(piece.total - piece.offset, VBUF_SLOT_PAYLOAD - sizeof piece);
+        vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_ADDRESS, &piece, sizeof piece,
+                  (char *)&own + piece.offset, size);
+        piece.offset += size;
+    }
+}
+
+static bool introduced(struct vbuf_peer *peer, const struct vbuf_piece *piece, const char *bytes,
+                       size_t size)
+{
+    if (peer->conn.card)
+        return true;
+    if (piece->offset != peer->address_bytes ||
+        !vbuf_within(piece->offset, size, 0, sizeof *peer->address))
+        return false;
+    memcpy((char *)peer->address + piece->offset, bytes, size);
+    peer->address_bytes += size;
+    if (peer->address_bytes == sizeof *peer->address)
+        vbuf_peer_learn(peer);
+    return true;
+}
+
+static bool said_goodbye(struct vbuf_peer *peer, uint64_t end)
+{
+    VBUF_LOG(&peer->context->config, VBUF_LOG_PEERS, "rank %u is finalizing",
+             (uint32_t)peer->conn.name);
+    peer->fin_received = peer->conn.parting = true;
+    vbuf_credit_promptly(peer, end);
+    vbuf_credit_recount(peer);
+    return true;
+}
+
+bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes, size_t size)
+{
+    /* Copied, since a node mate could change the original after it has been checked. */
+    union {
+        struct vbuf_piece piece;
+        struct vbuf_ring_terms terms;
+        struct vbuf_request request;
+        struct vbuf_answer answer;
+        struct vbuf_stretch stretch;
+        uint64_t position;
+    } head;
+    static const uint8_t head_sizes[] = {
+        [VBUF_TAG_ADDRESS] = sizeof head.piece,
+        [VBUF_TAG_RING_ASK] = sizeof head.terms,
+        [VBUF_TAG_RING_GRANT] = sizeof head.terms,
+        [VBUF_TAG_ATOMIC] = sizeof head.request,
+        [VBUF_TAG_FETCH] = sizeof head.request,
+        [VBUF_TAG_ANSWER] = sizeof head.answer,
+        [VBUF_TAG_GOODBYE] = sizeof head.position,
+        [VBUF_TAG_STORE] = sizeof head.stretch,
+        [VBUF_TAG_FETCHED] = sizeof head.stretch,
+        [VBUF_TAG_WAKE] = 0,
+        [VBUF_TAG_AWAKE] = 0,
+    };
+    if (tag >= VBUF_COUNT(head_sizes) || size < head_sizes[tag] || vbuf_peer_is_closed(peer))
+        return vbuf_peer_is_closed(peer);
+    memcpy(&head, bytes, head_sizes[tag]);
+    bytes += head_sizes[tag];
+    size -= head_sizes[tag];
+
+    switch ((enum vbuf_tag)tag) {
+    case VBUF_TAG_ADDRESS:
+        return introduced(peer, &head.piece, bytes, size);
+    case VBUF_TAG_RING_ASK:
+        return vbuf_ring_asked(peer, &head.terms);
+    case VBUF_TAG_RING_GRANT:
+        return vbuf_ring_granted(peer, &head.terms);
+    case VBUF_TAG_ATOMIC:
+        return vbuf_served_atomic(peer, &head.request);
+    case VBUF_TAG_FETCH:
+        return vbuf_served_fetch(peer, &head.request);
+    case VBUF_TAG_ANSWER:
+        return vbuf_served_answer(peer, &head.answer);
+    case VBUF_TAG_GOODBYE:
+        return said_goodbye(peer, head.position);
+    case VBUF_TAG_STORE:
+        return vbuf_served_store(peer, &head.stretch, bytes, size);
+    case VBUF_TAG_FETCHED:
+        return vbuf_served_fetched(peer, &head.stretch, bytes, size);
+    case VBUF_TAG_WAKE:
+        vbuf_wake_arrived(peer);
+        return true;
+    case VBUF_TAG_AWAKE:
+        vbuf_wake_was_needless(peer);
+        return true;
+    }
+    return false;
+}
+
+/* The goodbye names the end of our data, so it waits until nothing is queued. */
+void vbuf_goodbye_when_drained(struct vbuf_peer *peer)
+{
+    if (!peer->context->leaving || peer->fin_sent || !vbuf_peer_is_up(peer) || peer->queued_sends ||
+        !vbuf_list_empty(&peer->streams))
+        return;
+    peer->fin_sent = true;
+    vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_GOODBYE, &peer->out.position, sizeof(uint64_t),
+              NULL, 0);
+}
+
+void vbuf_leave(struct vbuf_context *context)
+{
+    /* So that the quick way need not ask whether we are leaving. */
+    vbuf_lock_unbias(&context->lock);
+    vbuf_lock(&context->lock);
+    context->leaving = true;
+    VBUF_LIST_EACH (node, &context->peers) {
+        struct vbuf_peer *peer = VBUF_OWNER(node, struct vbuf_peer, link);
+        peer->conn.parting = true;
+        vbuf_credit_recount(peer);
+        vbuf_goodbye_when_drained(peer);
+    }
+    vbuf_unlock(&context->lock);
+}
+
+static bool settled(struct vbuf_peer *peer)
+{
+    const struct vbuf_outgoing *out = &peer->out;
+    bool has_connected = peer->state >= VBUF_CONN_CONNECTED;
+    if (vbuf_peer_has_ended(peer) || (!has_connected && !peer->queued_sends) ||
+        (!vbuf_peer_is_up(peer) && !peer->conn.card))
+        return true;
+    if (has_connected)
+        vbuf_credit_read_mailbox(peer);
+    return peer->fin_sent && !peer->queued_sends && out->acknowledged == out->position &&
+           out->control_acknowledged == out->control;
+}
+
+bool vbuf_has_left(struct vbuf_context *context)
+{
+    bool left = true;
+    vbuf_lock(&context->lock);
+    VBUF_LIST_EACH (node, &context->peers)
+        left = left && settled(VBUF_OWNER(node, struct vbuf_peer, link));
+    vbuf_unlock(&context->lock);
+    return left;
+}
+
+void vbuf_drain(struct vbuf_context *context)
+{
+    enum { NAP_US = 200 };
+    uint64_t deadline = vbuf_clock_ms() + 1000 * context->config.recovery_timeout;
+    vbuf_leave(context);
+    while (!vbuf_has_left(context) && vbuf_clock_ms() < deadline)
+        if (!vbuf_progress(context))
+            usleep(NAP_US);
+}

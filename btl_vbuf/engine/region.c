@@ -1,0 +1,149 @@
+/* Memory that peers may reach: registered where the budget allows, and always known by handle. */
+#include "engine/engine.h"
+#include "util/memcheck.h"
+
+#include <stdlib.h>
+
+struct region {
+    struct vbuf_ticket ticket;
+    struct vbuf_context *context;
+    struct vbuf_range range;
+    enum vbuf_access access;
+    struct vbuf_peer *peer; /* NULL for a window, which is exposed to all */
+    struct vbuf_registration *registrations[VBUF_MAX_RAILS];
+};
+
+static unsigned rails_for(struct vbuf_context *context, struct vbuf_peer *peer, size_t size)
+{
+    struct vbuf_link *link = context->media[VBUF_VERBS].link;
+    if (!link || !size)
+        return 0;
+    if (!peer)
+        return (1U << link->rails) - 1;
+    /* If the message that names the memory will be refused, ob1 gives it back and asks again. */
+    if (peer->conn.link != link || peer->self || vbuf_backlog_refuses(peer, VBUF_PRIORITY_MESSAGE))
+        return 0;
+    vbuf_peer_contact(peer);
+    return peer->conn.state ? link->ops->rails_to(&peer->conn, size >= VBUF_STRIPE_FROM) : 0;
+}
+
+/* By exchange, since only such a hold can be suspended. Nobody has the ticket yet. */
+static void pin(struct region *region, unsigned rails)
+{
+    struct vbuf_lock *lock = &region->context->lock;
+    vbuf_lock_by_exchange(lock);
+    for (unsigned rail = 0; rails >> rail; rail++) {
+        if (!(rails >> rail & 1))
+            continue;
+        struct vbuf_registration *registration = vbuf_cache_acquire(
+            &region->context->caches, rail, (void *)region->range.start,
+            region->range.end - region->range.start, region->access, false, lock);
+        if (!registration)
+            continue;
+        region->registrations[rail] = registration;
+        region->ticket.key.rails |= 1U << rail;
+        region->ticket.key.rkey[rail] = registration->mr.rkey;
+    }
+    vbuf_unlock_exchanged(lock);
+}
+
+struct vbuf_ticket *vbuf_expose(struct vbuf_context *context, struct vbuf_peer *peer, void *base,
+                                size_t size, enum vbuf_access access)
+{
+    struct region *region = malloc(sizeof *region);
+    if (!region)
+        return NULL;
+    *region = (struct region){.context = context,
+                              .range = {.start = (uintptr_t)base, .end = (uintptr_t)base + size},
+                              .access = access,
+                              .peer = peer};
+    /* We never learn which bytes a put has written. */
+    if (context->host.under_valgrind && access & VBUF_ACCESS_WRITE)
+        VBUF_MARK_DEFINED(base, size);
+    vbuf_lock(&context->lock);
+    region->ticket.region = vbuf_handles_add(&context->regions, region);
+    if (region->ticket.region && peer)
+        peer->exposed_buffers++;
+    else if (region->ticket.region)
+        vbuf_ranges_insert(&context->windows, &region->range);
+    unsigned rails = rails_for(context, peer, size);
+    vbuf_unlock(&context->lock);
+    if (!region->ticket.region) {
+        free(region);
+        return NULL;
+    }
+    if (rails)
+        pin(region, rails);
+    return &region->ticket;
+}
+
+static void region_free(void *object)
+{
+    struct region *region = object;
+    for (unsigned rail = 0; region->ticket.key.rails >> rail; rail++)
+        if (region->registrations[rail])
+            vbuf_cache_release(&region->context->caches, region->registrations[rail]);
+    free(region);
+}
+
+void vbuf_conceal(struct vbuf_context *context, struct vbuf_ticket *ticket)
+{
+    struct region *region = VBUF_OWNER(ticket, struct region, ticket);
+    vbuf_lock(&context->lock);
+    vbuf_handles_remove(&context->regions, ticket->region);
+    if (region->peer)
+        region->peer->exposed_buffers--;
+    else
+        vbuf_ranges_remove(&context->windows, &region->range);
+    region_free(region);
+    vbuf_unlock(&context->lock);
+}
+
+void vbuf_regions_destroy(struct vbuf_context *context)
+{
+    vbuf_handles_destroy(&context->regions, region_free);
+}
+
+static bool allows(const struct region *region, uint64_t address, uint64_t size,
+                   enum vbuf_access access)
+{
+    return region && (region->access & access) == access &&
+           vbuf_within(address, size, region->range.start, region->range.end - region->range.start);
+}
+
+void *vbuf_region_reach(struct vbuf_peer *peer, uint32_t handle, uint64_t address, uint64_t size,
+                        enum vbuf_access access)
+{
+    struct vbuf_context *context = peer->context;
+    if (allows(vbuf_handles_find(&context->regions, handle), address, size, access))
+        return (void *)(uintptr_t)address;
+    /*
+     * osc/rdma reads a dynamic window's handles from a table that attach and detach move under it,
+     * so the handle may be another region's. For a window the address alone decides.
+     */
+    struct vbuf_range *window = vbuf_ranges_furthest(context->windows, address);
+    if (window && allows(VBUF_OWNER(window, struct region, range), address, size, access))
+        return (void *)(uintptr_t)address;
+    vbuf_peer_fail(peer, "it asked for memory that is not exposed to it. Look for a one-sided "
+                         "access outside a window, or after the window was freed");
+    return NULL;
+}
+
+void vbuf_memory_released(struct vbuf_context *context, void *base, size_t size)
+{
+    if (context->hook_watch)
+        vbuf_watch_report(context->hook_watch, (uintptr_t)base, (uintptr_t)base + size);
+}
+
+bool vbuf_needs_hooks(const struct vbuf_context *context)
+{
+    return context->hook_watch != NULL;
+}
+
+void vbuf_trust_hooks(struct vbuf_context *context)
+{
+    vbuf_lock(&context->lock);
+    if (context->hook_watch)
+        context->caches.watch = context->hook_watch;
+    vbuf_unlock(&context->lock);
+}

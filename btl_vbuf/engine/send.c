@@ -1,0 +1,306 @@
+/* Buffers on their way out: chooses the route, and queues what cannot go yet. */
+#include "engine/ring.h"
+
+enum {
+    IN_PLACE_ABOVE = 4096, /* a node mate reads a larger pool buffer where it is, ring or not */
+    MESSAGE_TURN = 256,    /* buffers that a port may send before the others have their turn */
+    BULK_TURN = 2,
+};
+
+static size_t pool_share(const struct vbuf_buffer *buffer)
+{
+    return buffer->slab ? buffer->capacity : 0;
+}
+
+static bool within_share(const struct vbuf_peer *peer)
+{
+    return peer->pool_bytes <= vbuf_medium_of(peer)->pool.limit / 4;
+}
+
+static struct vbuf_buffer *take_buffer(struct vbuf_peer *peer, size_t size)
+{
+    struct vbuf_context *context = peer->context;
+    struct vbuf_buffer *buffer = NULL;
+    if (size > VBUF_MAX_MESSAGE)
+        return NULL;
+    if (size <= context->config.max_send_size && within_share(peer))
+        buffer = vbuf_class_take(vbuf_pool_class(&vbuf_medium_of(peer)->pool, size));
+    if (!buffer) {
+        context->counters->heap_buffers++;
+        buffer = vbuf_buffer_from_heap(size, context->callbacks.buffer_extra);
+    }
+    if (buffer)
+        buffer->size = size;
+    return buffer;
+}
+
+struct vbuf_buffer *vbuf_buffer_take(struct vbuf_peer *peer, size_t size)
+{
+    vbuf_lock(&peer->context->lock);
+    struct vbuf_buffer *buffer = take_buffer(peer, size);
+    vbuf_unlock(&peer->context->lock);
+    return buffer;
+}
+
+/* ob1 asks again for each send that it holds. That can take long, so the link is kept busy. */
+static void refuse(struct vbuf_peer *peer)
+{
+    struct vbuf_port *port = &peer->ports[VBUF_PORT_MESSAGE];
+    peer->context->counters->refused_sends++;
+    peer->context->has_refused = true;
+    peer->out.limit = 0;
+    if (vbuf_peer_is_up(peer) && !vbuf_list_empty(&port->outbox)) {
+        vbuf_credit_read_mailbox(peer);
+        vbuf_outbox_drain(peer, port);
+    }
+}
+
+struct vbuf_buffer *vbuf_buffer_try_take(struct vbuf_peer *peer, size_t size,
+                                         enum vbuf_priority priority)
+{
+    struct vbuf_buffer *buffer = NULL;
+    vbuf_lock(&peer->context->lock);
+    if (VBUF_UNLIKELY(peer->backlog.send_bytes) && vbuf_backlog_refuses(peer, priority))
+        refuse(peer);
+    else
+        buffer = take_buffer(peer, size);
+    vbuf_unlock(&peer->context->lock);
+    return buffer;
+}
+
+void vbuf_buffer_put(struct vbuf_context *context, struct vbuf_buffer *buffer)
+{
+    if (!vbuf_buffer_drop(buffer))
+        vbuf_fail(context, "something in this process wrote past the end of a send buffer. The "
+                           "job ends. Run the program under a memory checker.");
+}
+
+void vbuf_buffer_release(struct vbuf_context *context, struct vbuf_buffer *buffer)
+{
+    vbuf_lock(&context->lock);
+    vbuf_buffer_put(context, buffer);
+    vbuf_unlock(&context->lock);
+}
+
+static void count(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_route route,
+                  size_t size)
+{
+    if (port <= VBUF_PORT_BULK)
+        vbuf_count(peer, route, size);
+}
+
+static bool send_whole(struct vbuf_peer *peer, enum vbuf_port_id port, struct vbuf_buffer *buffer)
+{
+    char *payload = vbuf_record_place(peer, port, buffer->size);
+    if (!payload)
+        return false;
+    memcpy(payload, buffer->data, buffer->size);
+    vbuf_record_seal(peer, port, VBUF_WHOLE, buffer->tag, buffer->size);
+    count(peer, port, peer->out.ring ? VBUF_ROUTE_RING : VBUF_ROUTE_SLOT, buffer->size);
+    return true;
+}
+
+static bool send_pieces(struct vbuf_peer *peer, enum vbuf_port_id port, struct vbuf_buffer *buffer)
+{
+    while (buffer->offset < buffer->size) {
+        struct vbuf_piece piece = {buffer->size, buffer->offset};
+        size_t size = vbuf_min(piece.total - piece.offset, VBUF_SLOT_PAYLOAD - sizeof piece);
+        char *payload = vbuf_record_place(peer, port, sizeof piece + size);
+        if (!payload)
+            return false;
+        memcpy(payload, &piece, sizeof piece);
+        memcpy(payload + sizeof piece, buffer->data + piece.offset, size);
+        vbuf_record_seal(peer, port, VBUF_PIECE, buffer->tag, sizeof piece + size);
+        buffer->offset += size;
+    }
+    count(peer, port, VBUF_ROUTE_PIECES, buffer->size);
+    return true;
+}
+
+static bool lendable(const struct vbuf_buffer *buffer)
+{
+    return buffer->slab && !buffer->reused;
+}
+
+/* The buffer itself or a copy, with a holder for the loan. NULL if the pool has none. */
+static struct vbuf_buffer *lend(struct vbuf_peer *peer, struct vbuf_buffer *buffer)
+{
+    if (lendable(buffer)) {
+        buffer->holders++;
+        return buffer;
+    }
+    if (buffer->size > peer->context->config.max_send_size)
+        return NULL;
+    struct vbuf_class *class = vbuf_pool_class(&vbuf_medium_of(peer)->pool, buffer->size);
+    if (!vbuf_class_replenish(class, VBUF_OPTIONAL))
+        return NULL;
+    struct vbuf_buffer *copy = vbuf_class_take(class);
+    memcpy(copy->data, buffer->data, buffer->size);
+    return copy;
+}
+
+static bool send_pull(struct vbuf_peer *peer, enum vbuf_port_id port, struct vbuf_buffer *buffer)
+{
+    char *payload = vbuf_record_place(peer, port, sizeof(struct vbuf_pull));
+    if (!payload)
+        return false;
+    struct vbuf_buffer *lent = lend(peer, buffer);
+    if (!lent) /* waiting for one of our own loans to return beats pieces */
+        return vbuf_list_empty(&peer->loans) && send_pieces(peer, port, buffer);
+
+    struct vbuf_header *header = (struct vbuf_header *)(lent->data - VBUF_HEADER);
+    const struct vbuf_block *block = &lent->slab->block;
+    struct vbuf_pull pull = {block->address + ((char *)header - block->base), buffer->size,
+                             block->key};
+    uint64_t word = vbuf_word(VBUF_WHOLE, port, peer->ports[port].sent, buffer->tag, pull.size);
+    atomic_store_explicit(&header->word, word, memory_order_relaxed);
+    memcpy(payload, &pull, sizeof pull);
+    vbuf_record_seal(peer, port, VBUF_PULL, buffer->tag, sizeof pull);
+    count(peer, port, VBUF_ROUTE_PULL, pull.size);
+
+    lent->mark = peer->out.position;
+    vbuf_list_append(&peer->loans, &lent->loan);
+    peer->pool_bytes += lent->capacity;
+    vbuf_schedule(peer, VBUF_PORT_CONTROL);
+    return true;
+}
+
+int vbuf_loans_collect(struct vbuf_peer *peer)
+{
+    int returned = 0;
+    VBUF_LIST_EACH (node, &peer->loans) {
+        struct vbuf_buffer *buffer = VBUF_OWNER(node, struct vbuf_buffer, loan);
+        if (buffer->mark > peer->out.acknowledged && !vbuf_peer_is_closed(peer))
+            break;
+        vbuf_list_remove(node);
+        peer->pool_bytes -= buffer->capacity;
+        vbuf_buffer_put(peer->context, buffer);
+        returned++;
+    }
+    return returned;
+}
+
+static bool try_send(struct vbuf_peer *peer, enum vbuf_port_id port, struct vbuf_buffer *buffer)
+{
+    if (peer->self)
+        return vbuf_loop_back(peer, &peer->ports[port], buffer->tag, buffer->data, buffer->size);
+    if (vbuf_peer_is_closed(peer))
+        return true; /* it has finished without wanting this, or its loss has been reported */
+    if (buffer->offset)
+        return send_pieces(peer, port, buffer);
+    bool fits = buffer->size <= peer->out.largest;
+    bool in_place =
+        peer->mapped && buffer->size > IN_PLACE_ABOVE && lendable(buffer) && within_share(peer);
+    return fits && !in_place ? send_whole(peer, port, buffer) : send_pull(peer, port, buffer);
+}
+
+static void enqueue(struct vbuf_peer *peer, struct vbuf_port *port, struct vbuf_buffer *buffer)
+{
+    peer->context->counters->credit_stalls +=
+        vbuf_peer_is_up(peer) && vbuf_list_empty(&port->outbox);
+    buffer->mark = peer->context->host.now;
+    vbuf_list_append(&port->outbox, &buffer->link);
+    peer->pool_bytes += pool_share(buffer);
+    peer->queued_sends++;
+    if (!buffer->internal)
+        vbuf_backlog_add_send(peer, buffer);
+    if (port->id == VBUF_PORT_MESSAGE)
+        peer->out.limit = 0;
+    vbuf_schedule(peer, port->id);
+    vbuf_stall_begin(peer);
+    vbuf_peer_contact(peer);
+}
+
+static bool send_or_queue(struct vbuf_peer *peer, enum vbuf_port_id id, uint8_t tag,
+                          struct vbuf_buffer *buffer)
+{
+    struct vbuf_port *port = &peer->ports[id];
+    buffer->tag = tag;
+    buffer->offset = 0;
+    bool gone = vbuf_list_empty(&port->outbox) && try_send(peer, id, buffer);
+    vbuf_records_flush(peer);
+    if (!gone)
+        enqueue(peer, port, buffer);
+    /* With the message on its way, there is time to get the next buffer ready. */
+    if (buffer->capacity <= peer->context->config.max_send_size || buffer->slab)
+        if (within_share(peer) && !peer->self)
+            vbuf_class_replenish(vbuf_pool_class(&vbuf_medium_of(peer)->pool, buffer->capacity),
+                                 VBUF_OPTIONAL);
+    vbuf_ring_ask(peer);
+    return gone;
+}
+
+bool vbuf_send(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag,
+               struct vbuf_buffer *buffer)
+{
+    vbuf_lock(&peer->context->lock);
+    /* In another job it may have opened a new MPI session, and be waiting for this in vain. */
+    if (vbuf_peer_is_closed(peer) && vbuf_peer_is_of_another_job(peer))
+        vbuf_peer_left_early(peer);
+    bool gone = send_or_queue(peer, port, tag, buffer);
+    /* When a send ends at once, ob1 starts the next one that it holds, a level deeper each time. */
+    if (VBUF_UNLIKELY(peer->context->has_refused) && gone) {
+        vbuf_backlog_add_send(peer, buffer);
+        vbuf_list_append(&peer->context->sent, &buffer->link);
+        peer->context->chores = true;
+        gone = false;
+    }
+    vbuf_unlock(&peer->context->lock);
+    return gone;
+}
+
+static void fill(char *to, const void *head, size_t head_size, const void *body, size_t body_size)
+{
+    if (head_size)
+        memcpy(to, head, head_size);
+    if (body_size)
+        memcpy(to + head_size, body, body_size);
+}
+
+void vbuf_emit(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_tag tag, const void *head,
+               size_t head_size, const void *body, size_t body_size)
+{
+    size_t size = head_size + body_size;
+    char *payload =
+        vbuf_list_empty(&peer->ports[port].outbox) ? vbuf_record_place(peer, port, size) : NULL;
+    if (payload) {
+        fill(payload, head, head_size, body, body_size);
+        vbuf_record_seal(peer, port, VBUF_WHOLE, tag, size);
+        vbuf_records_flush(peer);
+        return;
+    }
+    struct vbuf_buffer *buffer = take_buffer(peer, size);
+    if (!buffer) {
+        vbuf_out_of_memory(peer->context);
+        return;
+    }
+    buffer->internal = true;
+    fill(buffer->data, head, head_size, body, body_size);
+    if (send_or_queue(peer, port, tag, buffer))
+        vbuf_buffer_put(peer->context, buffer);
+}
+
+/* Small messages that have queued up share one frame. */
+int vbuf_outbox_drain(struct vbuf_peer *peer, struct vbuf_port *port)
+{
+    struct vbuf_context *context = peer->context;
+    int sent = 0, turn = port->id == VBUF_PORT_BULK ? BULK_TURN : MESSAGE_TURN;
+    VBUF_LIST_EACH (node, &port->outbox) {
+        struct vbuf_buffer *buffer = VBUF_OWNER(node, struct vbuf_buffer, link);
+        if ((sent == turn && !vbuf_peer_is_closed(peer)) || !try_send(peer, port->id, buffer))
+            break;
+        vbuf_list_remove(node);
+        peer->pool_bytes -= pool_share(buffer);
+        peer->queued_sends--;
+        sent++;
+        if (buffer->internal) {
+            vbuf_buffer_put(context, buffer);
+        } else {
+            vbuf_list_append(&context->sent, node);
+            context->chores = true;
+        }
+    }
+    vbuf_records_flush(peer);
+    vbuf_ring_ask(peer);
+    return sent;
+}

@@ -1,0 +1,236 @@
+/*
+ * Transfers that the target's CPU carries out: atomics, and gets and puts of memory that the link
+ * cannot reach. They are messages, so each takes effect once, whatever breaks on the way.
+ */
+#include "engine/engine.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { STRETCHES_A_TURN = 8 };
+
+/* A get of the peer's that we are sending. */
+struct stream {
+    struct vbuf_list link;
+    struct vbuf_stretch next;
+    uint64_t end;
+};
+
+/*
+ * Sends the next part of `size` bytes and returns its size, or 0 if the port is backed up. Only
+ * the last part of a put names its transfer.
+ */
+static size_t send_stretch(struct vbuf_peer *peer, enum vbuf_tag tag, struct vbuf_stretch stretch,
+                           const char *bytes, uint64_t size)
+{
+    size_t part = vbuf_min(size, peer->context->config.max_send_size - sizeof stretch);
+    if (!vbuf_list_empty(&peer->ports[VBUF_PORT_COPY].outbox) ||
+        (peer->out.ring && !vbuf_record_place(peer, VBUF_PORT_COPY, sizeof stretch + part)))
+        return 0;
+    if (tag == VBUF_TAG_STORE && part < size)
+        stretch.transfer = 0;
+    vbuf_emit(peer, VBUF_PORT_COPY, tag, &stretch, sizeof stretch, bytes, part);
+    return part;
+}
+
+bool vbuf_served_issue(struct vbuf_transfer *transfer)
+{
+    struct vbuf_peer *peer = transfer->peer;
+    if (!transfer->handle &&
+        !(transfer->handle = vbuf_handles_add(&peer->context->transfers, transfer)))
+        return false;
+
+    if (transfer->verb == VBUF_PUT) {
+        for (size_t part = 1; part && transfer->issued < transfer->size; transfer->issued += part) {
+            struct vbuf_stretch stretch = {transfer->remote + transfer->issued,
+                                           transfer->ticket.region, transfer->handle};
+            part = send_stretch(peer, VBUF_TAG_STORE, stretch,
+                                (char *)transfer->local + transfer->issued,
+                                transfer->size - transfer->issued);
+        }
+        return transfer->issued == transfer->size;
+    }
+
+    bool get = transfer->verb == VBUF_GET;
+    struct vbuf_request request = {.address = transfer->remote + transfer->issued,
+                                   .operand =
+                                       get ? transfer->size - transfer->issued : transfer->operand,
+                                   .compare = transfer->compare,
+                                   .region = transfer->ticket.region,
+                                   .transfer = transfer->handle,
+                                   .verb = transfer->verb};
+    transfer->copy_received = transfer->issued;
+    vbuf_emit(peer, VBUF_PORT_CONTROL, get ? VBUF_TAG_FETCH : VBUF_TAG_ATOMIC, &request,
+              sizeof request, NULL, 0);
+    return true;
+}
+
+static void answer(struct vbuf_peer *peer, uint32_t transfer, uint64_t value)
+{
+    struct vbuf_answer message = {value, transfer};
+    vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_ANSWER, &message, sizeof message, NULL, 0);
+}
+
+static uint64_t apply(_Atomic uint64_t *word, enum vbuf_verb verb, uint64_t operand,
+                      uint64_t compare)
+{
+    switch (verb) {
+    case VBUF_FETCH_ADD:
+        return atomic_fetch_add(word, operand);
+    case VBUF_FETCH_AND:
+        return atomic_fetch_and(word, operand);
+    case VBUF_FETCH_OR:
+        return atomic_fetch_or(word, operand);
+    case VBUF_FETCH_XOR:
+        return atomic_fetch_xor(word, operand);
+    case VBUF_SWAP:
+        return atomic_exchange(word, operand);
+    default:
+        atomic_compare_exchange_strong(word, &compare, operand);
+        return compare;
+    }
+}
+
+static void *reach_word(struct vbuf_peer *peer, uint32_t region, uint64_t address)
+{
+    if (address % sizeof(uint64_t)) {
+        vbuf_peer_fail(peer, "it asked for an atomic operation on a word that is not aligned");
+        return NULL;
+    }
+    peer->context->counters->atomics_served++;
+    return vbuf_region_reach(peer, region, address, sizeof(uint64_t), VBUF_ACCESS_ALL);
+}
+
+bool vbuf_served_atomic(struct vbuf_peer *peer, const struct vbuf_request *request)
+{
+    if (request->verb < VBUF_FETCH_ADD || request->verb > VBUF_COMPARE_SWAP)
+        return false;
+    void *word = reach_word(peer, request->region, request->address);
+    if (word)
+        answer(peer, request->transfer,
+               apply(word, request->verb, request->operand, request->compare));
+    return word != NULL;
+}
+
+void vbuf_transfer_locally(const struct vbuf_transfer *transfer, void *target)
+{
+    if (transfer->verb == VBUF_GET) {
+        memmove(transfer->local, target, transfer->size);
+    } else if (transfer->verb == VBUF_PUT) {
+        memmove(target, transfer->local, transfer->size);
+    } else {
+        uint64_t old = apply(target, transfer->verb, transfer->operand, transfer->compare);
+        memcpy(transfer->local, &old, sizeof old);
+    }
+}
+
+void vbuf_served_locally(struct vbuf_transfer *transfer)
+{
+    struct vbuf_peer *self = transfer->peer;
+    uint32_t region = transfer->ticket.region;
+    enum vbuf_access access = transfer->verb == VBUF_PUT ? VBUF_ACCESS_WRITE : VBUF_ACCESS_READ;
+    void *target = transfer->verb > VBUF_PUT
+                       ? reach_word(self, region, transfer->remote)
+                       : vbuf_region_reach(self, region, transfer->remote, transfer->size, access);
+    if (!target)
+        return;
+    vbuf_transfer_locally(transfer, target);
+    vbuf_transfer_finish(transfer);
+}
+
+bool vbuf_served_fetch(struct vbuf_peer *peer, const struct vbuf_request *request)
+{
+    if (!request->operand || !vbuf_region_reach(peer, request->region, request->address,
+                                                request->operand, VBUF_ACCESS_READ))
+        return false;
+    struct stream *stream = malloc(sizeof *stream);
+    if (!stream) {
+        vbuf_out_of_memory(peer->context);
+        return true;
+    }
+    stream->next = (struct vbuf_stretch){request->address, request->region, request->transfer};
+    stream->end = request->address + request->operand;
+    vbuf_list_append(&peer->streams, &stream->link);
+    vbuf_schedule(peer, VBUF_PORT_COPY);
+    return true;
+}
+
+int vbuf_streams_advance(struct vbuf_peer *peer)
+{
+    int sent = 0;
+    for (; sent < STRETCHES_A_TURN && vbuf_peer_is_up(peer) && !vbuf_list_empty(&peer->streams);
+         sent++) {
+        struct stream *stream = VBUF_OWNER(peer->streams.next, struct stream, link);
+        uint64_t left = stream->end - stream->next.address;
+        /* Asked again each time, since the region may have been concealed meanwhile. */
+        const char *bytes = vbuf_region_reach(peer, stream->next.region, stream->next.address, left,
+                                              VBUF_ACCESS_READ);
+        size_t part = bytes ? send_stretch(peer, VBUF_TAG_FETCHED, stream->next, bytes, left) : 0;
+        if (!part)
+            break;
+        stream->next.address += part;
+        if (part == left) {
+            vbuf_list_pop(&peer->streams);
+            free(stream);
+        }
+    }
+    return sent;
+}
+
+void vbuf_streams_discard(struct vbuf_peer *peer)
+{
+    for (struct vbuf_list *node; (node = vbuf_list_pop(&peer->streams));)
+        free(VBUF_OWNER(node, struct stream, link));
+}
+
+bool vbuf_served_store(struct vbuf_peer *peer, const struct vbuf_stretch *stretch,
+                       const char *bytes, size_t size)
+{
+    void *to = vbuf_region_reach(peer, stretch->region, stretch->address, size, VBUF_ACCESS_WRITE);
+    if (!to)
+        return false;
+    memcpy(to, bytes, size);
+    if (stretch->transfer)
+        answer(peer, stretch->transfer, 0);
+    return true;
+}
+
+/* A transfer of ours that has been sent to this peer in full. */
+static struct vbuf_transfer *awaited(struct vbuf_peer *peer, uint32_t handle)
+{
+    struct vbuf_transfer *transfer = vbuf_handles_find(&peer->context->transfers, handle);
+    return transfer && transfer->peer == peer && !vbuf_list_linked(&transfer->link) ? transfer
+                                                                                    : NULL;
+}
+
+static void finish(struct vbuf_transfer *transfer)
+{
+    vbuf_handles_remove(&transfer->peer->context->transfers, transfer->handle);
+    vbuf_transfer_finish(transfer);
+}
+
+bool vbuf_served_answer(struct vbuf_peer *peer, const struct vbuf_answer *answer)
+{
+    struct vbuf_transfer *transfer = awaited(peer, (uint32_t)answer->transfer);
+    if (!transfer || transfer->verb == VBUF_GET)
+        return false;
+    if (transfer->verb != VBUF_PUT)
+        memcpy(transfer->local, &answer->value, sizeof answer->value);
+    finish(transfer);
+    return true;
+}
+
+bool vbuf_served_fetched(struct vbuf_peer *peer, const struct vbuf_stretch *stretch,
+                         const char *bytes, size_t size)
+{
+    struct vbuf_transfer *transfer = awaited(peer, stretch->transfer);
+    if (!transfer || transfer->verb != VBUF_GET ||
+        stretch->address != transfer->remote + transfer->copy_received ||
+        size > transfer->size - transfer->copy_received)
+        return false;
+    memcpy((char *)transfer->local + transfer->copy_received, bytes, size);
+    transfer->copy_received += size;
+    if (transfer->copy_received == transfer->size)
+        finish(transfer);
+    return true;
+}

@@ -1,0 +1,135 @@
+/*
+ * Keeps queues moving when one end is outside MPI. Credit wakes nobody, since a rank inside MPI
+ * finds it sooner by polling. Instead, the rank that waits wakes the other's service thread once
+ * the other has been quiet for longer than a polling rank would be:
+ *
+ *   - a sender that gets no credit;
+ *   - a receiver that has given credit, and gets nothing after a record that said VBUF_MAY_STALL.
+ *
+ * On a slow link or a crowded node even a polling rank is quiet for long. It then says that it was
+ * awake, and the other waits twice as long the next time.
+ */
+#include "engine/engine.h"
+
+enum { RARE_POLL_US = 500, MOST_DOUBLINGS = 5, FORGET_MS = 1000 };
+
+static void remind(struct vbuf_context *context)
+{
+    context->reminded = true;
+    vbuf_service_call(context);
+}
+
+/* If our last record did not foresee this stall, the peer will not wake us. */
+void vbuf_stall_begin(struct vbuf_peer *peer)
+{
+    if (vbuf_peer_is_up(peer) && peer->out.stall_told_at != peer->out.position)
+        remind(peer->context);
+}
+
+void vbuf_stall_expect(struct vbuf_peer *peer, uint64_t span)
+{
+    peer->in.stalls_at = peer->in.position + span;
+    vbuf_schedule(peer, VBUF_PORT_CONTROL);
+}
+
+static uint64_t incoming_mark(const struct vbuf_incoming *in)
+{
+    return in->position + in->told;
+}
+
+bool vbuf_peer_may_be_stalled(const struct vbuf_peer *peer)
+{
+    const struct vbuf_incoming *in = &peer->in;
+    return in->stalls_at && in->stalls_at == in->position && !in->withheld &&
+           !(in->wait.has_woken && in->wait.mark == incoming_mark(in));
+}
+
+static bool emit_if_room(struct vbuf_peer *peer, enum vbuf_tag tag)
+{
+    if (peer->conn.parting || !vbuf_list_empty(&peer->ports[VBUF_PORT_CONTROL].outbox) ||
+        !vbuf_record_place(peer, VBUF_PORT_CONTROL, 0))
+        return false;
+    vbuf_emit(peer, VBUF_PORT_CONTROL, tag, NULL, 0, NULL, 0);
+    return true;
+}
+
+void vbuf_wake_arrived(struct vbuf_peer *peer)
+{
+    struct vbuf_context *context = peer->context;
+    if (context->serving && !context->met_program) {
+        context->summoned = true;
+        return;
+    }
+    emit_if_room(peer, VBUF_TAG_AWAKE);
+    remind(context); /* the program may leave before it has done what the peer waits for */
+}
+
+static uint32_t doublings(const struct vbuf_peer *peer)
+{
+    return peer->context->host.now - peer->needless_wake_at < FORGET_MS ? peer->needless_wakes : 0;
+}
+
+/* A program that polls between tasks relies on the two service threads to be prompt. */
+static uint64_t patience_us(const struct vbuf_peer *peer)
+{
+    return (uint64_t)peer->conn.link->patience_us
+           << (peer->context->is_alone ? 0 : doublings(peer));
+}
+
+void vbuf_wake_was_needless(struct vbuf_peer *peer)
+{
+    peer->needless_wakes = vbuf_min(doublings(peer) + 1, MOST_DOUBLINGS);
+    peer->needless_wake_at = peer->context->host.now;
+}
+
+static void wait_on(struct vbuf_peer *peer, struct vbuf_wait *wait, uint64_t mark, uint64_t now_us)
+{
+    if (wait->mark != mark)
+        *wait = (struct vbuf_wait){.mark = mark, .since_us = now_us};
+    if (wait->has_woken || now_us - wait->since_us <= patience_us(peer))
+        return;
+    wait->has_woken = emit_if_room(peer, VBUF_TAG_WAKE);
+    peer->context->counters->wakeups_sent += wait->has_woken;
+}
+
+/* Other output waits for our own device. */
+static bool needs_credit(const struct vbuf_peer *peer, const struct vbuf_port *port)
+{
+    const struct vbuf_transfer *first =
+        VBUF_OWNER(peer->transfers.next, struct vbuf_transfer, link);
+    return !vbuf_list_empty(&port->outbox) || !vbuf_list_empty(&peer->streams) ||
+           (!vbuf_list_empty(&peer->transfers) && first->served);
+}
+
+void vbuf_stalls_watch(struct vbuf_context *context)
+{
+    uint64_t now_us = 0;
+    bool blocked = false;
+    VBUF_LIST_EACH (node, &context->ready) {
+        struct vbuf_port *port = VBUF_OWNER(node, struct vbuf_port, ready);
+        struct vbuf_peer *peer = vbuf_port_peer(port);
+        bool sends = vbuf_port_has_output(peer, port);
+        bool receives = port->id == VBUF_PORT_CONTROL && vbuf_peer_may_be_stalled(peer);
+        if (!vbuf_peer_is_up(peer) || !(sends || receives))
+            continue;
+        now_us = now_us ? now_us : vbuf_clock_us();
+        blocked |= sends;
+        if (receives && !peer->in.owed)
+            wait_on(peer, &peer->in.wait, incoming_mark(&peer->in), now_us);
+        if (sends && needs_credit(peer, port)) {
+            vbuf_stall_begin(peer);
+            wait_on(peer, &peer->out.wait, peer->out.position + peer->out.acknowledged, now_us);
+        }
+    }
+    if (!context->serving)
+        context->away_from_us = blocked ? now_us + RARE_POLL_US : 0;
+}
+
+/* A program that polls between tasks would move only one window of data with each call. */
+void vbuf_stalls_note_return(struct vbuf_context *context)
+{
+    if (!context->away_from_us || vbuf_clock_us() <= context->away_from_us)
+        return;
+    context->summoned = true;
+    vbuf_service_call(context);
+}

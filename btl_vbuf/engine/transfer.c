@@ -1,0 +1,277 @@
+/*
+ * Gets and puts by the link's own means. A transfer is cut into chunks, and our side of each is
+ * registered just before it is posted, so that registering one overlaps moving the one before.
+ */
+#include "engine/engine.h"
+#include "util/memcheck.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BOUNCE_UP_TO = 2048, /* copying this much costs less than a cache lookup */
+    LEAST_STRIPE = 128 * 1024,
+    STRIPES = 4,
+    PIN_UNIT = 1024 * 1024,
+};
+
+struct chunk {
+    struct vbuf_rdma rdma;
+    struct vbuf_transfer *transfer;
+    size_t offset;
+    unsigned rail;
+    struct vbuf_registration *registration;
+    struct vbuf_buffer *bounce;
+};
+
+static struct vbuf_buffer *take_bounce(struct vbuf_medium_state *medium, size_t size)
+{
+    struct vbuf_class *largest = &medium->pool.classes[VBUF_CLASSES - 1];
+    size_t payload = vbuf_min(size - vbuf_min(size, VBUF_HEADER), largest->capacity);
+    struct vbuf_class *class = vbuf_pool_class(&medium->pool, payload);
+    if (vbuf_class_replenish(class, VBUF_OPTIONAL))
+        return vbuf_class_take(class);
+    if (medium->landing_busy)
+        return NULL;
+    medium->landing_busy = true;
+    return medium->landing;
+}
+
+static bool back_with_bounce(struct chunk *chunk)
+{
+    struct vbuf_rdma *rdma = &chunk->rdma;
+    struct vbuf_buffer *bounce = take_bounce(vbuf_medium_of(chunk->transfer->peer), rdma->size);
+    if (!bounce)
+        return false;
+    chunk->bounce = bounce;
+    rdma->size = vbuf_min(rdma->size, VBUF_HEADER + bounce->capacity);
+    if (rdma->write)
+        memcpy(bounce->data - VBUF_HEADER, rdma->local, rdma->size);
+    rdma->local = bounce->data - VBUF_HEADER;
+    rdma->lkey = bounce->slab->block.mr[chunk->rail].lkey;
+    return true;
+}
+
+static enum vbuf_way_state find_way(struct vbuf_transfer *transfer, struct vbuf_way *way)
+{
+    struct vbuf_conn *conn = &transfer->peer->conn;
+    bool stripe = transfer->size >= VBUF_STRIPE_FROM && !transfer->internal;
+    return conn->link->ops->find_way(conn, &transfer->ticket.key, stripe, way);
+}
+
+/* Other threads may run meanwhile. False if that has spoilt the way or moved the transfer. */
+static bool register_chunk(struct chunk *chunk, struct vbuf_way *way)
+{
+    struct vbuf_transfer *transfer = chunk->transfer;
+    struct vbuf_context *context = transfer->peer->context;
+    struct vbuf_rdma *rdma = &chunk->rdma;
+    bool may_suspend = context->lock.by_exchange && !context->serving;
+    /* Beyond the chunk, since next time another stripe may fall to this rail. */
+    size_t ahead =
+        vbuf_min(vbuf_round_up(chunk->offset + 1, PIN_UNIT), transfer->size) - chunk->offset;
+    transfer->registering = true;
+    chunk->registration = vbuf_cache_acquire(&context->caches, chunk->rail, rdma->local, ahead,
+                                             rdma->write ? VBUF_ACCESS_READ : VBUF_ACCESS_WRITE,
+                                             true, may_suspend ? &context->lock : NULL);
+    transfer->registering = false;
+    if (!may_suspend || (vbuf_peer_is_up(transfer->peer) && transfer->issued == chunk->offset &&
+                         !transfer->served && find_way(transfer, way) == VBUF_WAY_OPEN &&
+                         way->rail == chunk->rail && way->most >= rdma->size))
+        return true;
+    if (chunk->registration)
+        vbuf_cache_release(&context->caches, chunk->registration);
+    return false;
+}
+
+/* Gives a chunk memory that the device can use, and may shorten it. False: try again later. */
+static bool back(struct chunk *chunk, struct vbuf_way *way)
+{
+    struct vbuf_transfer *transfer = chunk->transfer;
+    struct vbuf_rdma *rdma = &chunk->rdma;
+    if (transfer->internal || transfer->size <= BOUNCE_UP_TO || transfer->bounced)
+        return back_with_bounce(chunk);
+    if (!register_chunk(chunk, way))
+        return false;
+    if (chunk->registration) {
+        rdma->size = vbuf_min(rdma->size, chunk->registration->range.end - (uintptr_t)rdma->local);
+        rdma->lkey = chunk->registration->mr.lkey;
+        return true;
+    }
+    /* Chunks under way will give their share of the budget back. */
+    if (transfer->peer->pinned_chunks) {
+        transfer->peer->awaits_chunk = true;
+        return false;
+    }
+    transfer->bounced = true;
+    return back_with_bounce(chunk);
+}
+
+static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_way *way)
+{
+    struct vbuf_peer *peer = transfer->peer;
+    struct vbuf_link *link = peer->conn.link;
+    size_t most = way->most;
+    if (way->striped)
+        most = vbuf_min(most, vbuf_max(transfer->size / STRIPES, LEAST_STRIPE));
+    struct chunk *chunk = malloc(sizeof *chunk);
+    if (!chunk)
+        return false;
+    *chunk = (struct chunk){.rdma = {.write = transfer->verb == VBUF_PUT,
+                                     .local = (char *)transfer->local + transfer->issued,
+                                     .remote = transfer->remote + transfer->issued,
+                                     .key = &transfer->ticket.key,
+                                     .size = vbuf_min(transfer->size - transfer->issued, most)},
+                            .transfer = transfer,
+                            .offset = transfer->issued,
+                            .rail = way->rail};
+    if (link->rails && !back(chunk, way)) {
+        free(chunk);
+        return false;
+    }
+    transfer->issued += chunk->rdma.size;
+    transfer->chunks++;
+    peer->pinned_chunks += chunk->registration != NULL;
+    link->ops->transfer(&peer->conn, way, &chunk->rdma);
+    peer->context->chores |= link->has_more;
+    return true;
+}
+
+/* Whether there is nothing left to issue. */
+static bool issue(struct vbuf_transfer *transfer)
+{
+    struct vbuf_peer *peer = transfer->peer;
+    if (transfer->registering)
+        return false;
+    while (!transfer->served && transfer->issued < transfer->size) {
+        struct vbuf_way way;
+        enum vbuf_way_state state = find_way(transfer, &way);
+        if (state == VBUF_WAY_NONE)
+            transfer->served = true;
+        else if (state == VBUF_WAY_BUSY || peer->awaits_chunk || !issue_chunk(transfer, &way))
+            return false;
+    }
+    if (transfer->served && transfer->internal) {
+        vbuf_peer_garbled(peer); /* a pull must be within reach */
+        return false;
+    }
+    return !transfer->served || (!transfer->chunks && vbuf_served_issue(transfer));
+}
+
+static struct vbuf_list *queue_of(const struct vbuf_transfer *transfer)
+{
+    struct vbuf_peer *peer = transfer->peer;
+    if (transfer->internal)
+        return &peer->pulls;
+    return transfer->verb > VBUF_PUT ? &peer->atomics : &peer->transfers;
+}
+
+static int advance(const struct vbuf_peer *peer, struct vbuf_list *queue)
+{
+    int issued = 0;
+    for (; vbuf_peer_is_up(peer) && !vbuf_list_empty(queue); issued++) {
+        struct vbuf_list *first = queue->next;
+        if (!issue(VBUF_OWNER(first, struct vbuf_transfer, link)))
+            break;
+        vbuf_list_remove(first);
+    }
+    return issued;
+}
+
+int vbuf_transfers_advance(struct vbuf_peer *peer)
+{
+    int issued = advance(peer, &peer->atomics);
+    issued += advance(peer, &peer->pulls);
+    return issued + advance(peer, &peer->transfers);
+}
+
+void vbuf_transfer_finish(struct vbuf_transfer *transfer)
+{
+    struct vbuf_peer *peer = transfer->peer;
+    if (transfer->internal) {
+        transfer->done(transfer);
+        return;
+    }
+    if (transfer->verb <= VBUF_PUT && !peer->self) {
+        enum vbuf_route direct = transfer->verb == VBUF_GET ? VBUF_ROUTE_GET : VBUF_ROUTE_PUT;
+        vbuf_count(peer, transfer->served || transfer->bounced ? VBUF_ROUTE_COPY : direct,
+                   transfer->size);
+    }
+    peer->open_transfers--;
+    vbuf_list_append(&peer->context->finished, &transfer->link);
+    peer->context->chores = true;
+}
+
+static void chunk_free(struct chunk *chunk)
+{
+    struct vbuf_peer *peer = chunk->transfer->peer;
+    struct vbuf_medium_state *medium = vbuf_medium_of(peer);
+    if (chunk->registration) {
+        vbuf_cache_release(&peer->context->caches, chunk->registration);
+        peer->pinned_chunks--;
+        peer->awaits_chunk = false;
+    } else if (chunk->bounce == medium->landing) {
+        medium->landing_busy = false;
+    } else if (chunk->bounce) {
+        vbuf_buffer_put(peer->context, chunk->bounce);
+    }
+    free(chunk);
+}
+
+void vbuf_chunk_transferred(struct vbuf_rdma *rdma, enum vbuf_outcome outcome)
+{
+    struct chunk *chunk = VBUF_OWNER(rdma, struct chunk, rdma);
+    struct vbuf_transfer *transfer = chunk->transfer;
+    struct vbuf_peer *peer = transfer->peer;
+    if (outcome != VBUF_DONE) {
+        /* Repeating a read or a write does no harm. */
+        transfer->issued = vbuf_min(transfer->issued, chunk->offset);
+        transfer->served = transfer->served || outcome == VBUF_REFUSED;
+        if (!vbuf_list_linked(&transfer->link))
+            vbuf_list_prepend(queue_of(transfer), &transfer->link);
+        vbuf_schedule(peer, VBUF_PORT_COPY);
+    } else if (chunk->bounce && !rdma->write) {
+        memcpy((char *)transfer->local + chunk->offset, rdma->local, rdma->size);
+    } else if (chunk->registration) {
+        peer->context->counters->rail_bytes[chunk->rail] += rdma->size;
+    }
+    if (outcome == VBUF_DONE && !rdma->write && peer->context->host.under_valgrind)
+        VBUF_MARK_DEFINED((char *)transfer->local + chunk->offset, rdma->size);
+    chunk_free(chunk);
+    if (!--transfer->chunks && !vbuf_list_linked(&transfer->link))
+        vbuf_transfer_finish(transfer);
+}
+
+void vbuf_transfer_queue(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
+{
+    transfer->peer = peer;
+    struct vbuf_list *queue = queue_of(transfer);
+    vbuf_list_append(queue, &transfer->link);
+    advance(peer, queue);
+    if (!vbuf_list_empty(queue))
+        vbuf_schedule(peer, VBUF_PORT_COPY);
+}
+
+void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
+{
+    transfer->peer = peer;
+    transfer->issued = transfer->copy_received = 0;
+    transfer->chunks = transfer->handle = 0;
+    transfer->internal = transfer->bounced = transfer->registering = false;
+    transfer->served = transfer->verb > VBUF_PUT;
+
+    vbuf_lock(&peer->context->lock);
+    peer->open_transfers++;
+    vbuf_backlog_add_transfer(transfer);
+    peer->context->counters->atomics += transfer->served;
+    if (!transfer->served && !transfer->size) {
+        vbuf_transfer_finish(transfer);
+    } else if (peer->self) {
+        vbuf_served_locally(transfer);
+    } else if (vbuf_peer_is_closed(peer)) {
+        vbuf_peer_left_early(peer);
+    } else {
+        vbuf_peer_contact(peer);
+        vbuf_transfer_queue(peer, transfer);
+    }
+    vbuf_unlock(&peer->context->lock);
+}

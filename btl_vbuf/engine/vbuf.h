@@ -1,0 +1,178 @@
+/*
+ * The engine: reliable messages, gets, puts and atomics between processes, over whichever link
+ * reaches a peer. It knows nothing of Open MPI. Callbacks run only inside vbuf_progress, and may
+ * call anything here but vbuf_leave and vbuf_close.
+ */
+#ifndef VBUF_H
+#define VBUF_H
+
+#include "mem/pool.h"
+#include "transport/transport.h"
+
+struct vbuf_context;
+struct vbuf_peer;
+
+/* Messages keep their order within a port, and a backlog on one port does not block another. */
+enum vbuf_port_id { VBUF_PORT_MESSAGE, VBUF_PORT_BULK, VBUF_PORT_COPY, VBUF_PORT_CONTROL };
+
+/* What a process publishes so that others can reach it. */
+struct vbuf_card {
+    uint32_t version; /* always first */
+    uint32_t links;   /* a bit for each enum vbuf_medium */
+    uint64_t name;
+    uint64_t secret;
+    char host[64];
+    _Alignas(8) char link[VBUF_MEDIA][VBUF_LINK_CARD_SIZE];
+};
+
+/* The bytes are 8-byte aligned, and the engine's again on return. */
+typedef void vbuf_receive_fn(void *user, struct vbuf_peer *peer, uint8_t tag, void *bytes,
+                             size_t size);
+
+struct vbuf_callbacks {
+    vbuf_receive_fn *receive;
+    /* A send that had to queue has gone. The buffer is the caller's again. */
+    void (*sent)(void *user, struct vbuf_buffer *buffer);
+    /* A peer is lost for good, or, with NULL, memory ran out. Its operations never complete. */
+    void (*failed)(void *user, struct vbuf_peer *peer, const char *message);
+    /* Optional. A rank of another job is lost, but nothing was under way. Only the first is told.
+     */
+    void (*notice)(void *user, const char *message);
+    /* A link could not be opened, for a reason that the user should know. */
+    void (*warn)(void *user, enum vbuf_medium medium, const char *message);
+    struct hwloc_topology *(*topology)(void); /* optional */
+    size_t buffer_extra;                      /* bytes of vbuf_buffer.extra */
+    void *user;
+};
+
+/*
+ * Fills in the card, also when no link can be opened and the result is NULL. The counters must
+ * outlive the context.
+ */
+struct vbuf_context *vbuf_open(const struct vbuf_config *config,
+                               const struct vbuf_callbacks *callbacks,
+                               struct vbuf_counters *counters, struct vbuf_card *card);
+/* Says goodbye to all peers. From here on there are no callbacks, and nothing new is started. */
+void vbuf_leave(struct vbuf_context *context);
+/* Whether every peer has acknowledged all that we sent, or is gone. */
+bool vbuf_has_left(struct vbuf_context *context);
+/* Leaves, and waits for that for recovery_timeout at most. Needs the service thread. */
+void vbuf_drain(struct vbuf_context *context);
+void vbuf_close(struct vbuf_context *context);
+/* What vbuf_open filled in. */
+const struct vbuf_card *vbuf_own_card(const struct vbuf_context *context);
+
+/* Returns the number of events handled. While a callback runs, other calls return 0 at once. */
+int vbuf_progress(struct vbuf_context *context);
+/*
+ * What the service thread does when it wakes: connection events, timers, and all traffic that
+ * needs no callback. Returns the milliseconds until it is next due.
+ */
+unsigned vbuf_service(struct vbuf_context *context, uint64_t now_ms);
+
+/*
+ * The peer with that card, the same one if it has connected to us already; our own card gives a
+ * peer too. NULL, with the reason, if no link reaches it. Peers last until vbuf_close.
+ */
+struct vbuf_peer *vbuf_peer_add(struct vbuf_context *context, const void *card, size_t card_size,
+                                char why[VBUF_TEXT_SIZE]);
+uint64_t vbuf_peer_name(const struct vbuf_peer *peer);
+
+enum vbuf_trial { VBUF_TRIAL_RUNS, VBUF_TRIAL_PASSED, VBUF_TRIAL_FAILED };
+
+/*
+ * Before the first use of a peer: starts to find out whether RDMA reaches its host, or tells how
+ * that stands. After a failure, which comes with the reason, the peer must not be used.
+ */
+enum vbuf_trial vbuf_peer_try(struct vbuf_peer *peer, char why[VBUF_TEXT_SIZE]);
+/* Waits for the outcome. Needs the service thread. */
+bool vbuf_peer_connects(struct vbuf_peer *peer, char why[VBUF_TEXT_SIZE]);
+
+/* A buffer whose `size` is set and may be lowered. NULL only if the heap is exhausted. */
+struct vbuf_buffer *vbuf_buffer_take(struct vbuf_peer *peer, size_t size);
+
+enum vbuf_priority {
+    VBUF_PRIORITY_LOW,     /* gives way at half the bounds */
+    VBUF_PRIORITY_AWAITED, /* likewise, but never in a callback, where its sender could not wait */
+    VBUF_PRIORITY_MESSAGE,
+    /* Refused only for its own peer's backlog, and in a callback, where the next cannot be missed.
+     */
+    VBUF_PRIORITY_ANSWER,
+};
+
+/* The same, but NULL also while too much waits for the peer. A `sent` callback then follows. */
+struct vbuf_buffer *vbuf_buffer_try_take(struct vbuf_peer *peer, size_t size,
+                                         enum vbuf_priority priority);
+void vbuf_buffer_release(struct vbuf_context *context, struct vbuf_buffer *buffer);
+/*
+ * Sends on the message or bulk port, and never refuses. True: it has gone. False: `sent` follows.
+ * After either, the caller releases the buffer; it may write to it again only if it has set
+ * `reused`. engine/fast_path.h has a way to send without a buffer.
+ */
+bool vbuf_send(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag,
+               struct vbuf_buffer *buffer);
+
+/* What a peer needs to reach exposed memory. Without any rail, its transfers are copied. */
+struct vbuf_ticket {
+    uint32_t region;
+    struct vbuf_key key;
+};
+
+/*
+ * Lets one peer, or all if that is NULL, reach some memory. Fails only if the heap is exhausted.
+ * The ticket itself is the token for vbuf_conceal.
+ */
+struct vbuf_ticket *vbuf_expose(struct vbuf_context *context, struct vbuf_peer *peer, void *base,
+                                size_t size, enum vbuf_access access);
+void vbuf_conceal(struct vbuf_context *context, struct vbuf_ticket *ticket);
+/* With btl_vbuf_cache=hooks: these pages are being released. Safe from anywhere, even malloc. */
+void vbuf_memory_released(struct vbuf_context *context, void *base, size_t size);
+/* Whether the cache is to be fed by the caller's hooks. */
+bool vbuf_needs_hooks(const struct vbuf_context *context);
+/* With btl_vbuf_cache=hooks: the caller has seen the hooks work, so caching may start. */
+void vbuf_trust_hooks(struct vbuf_context *context);
+
+enum vbuf_verb {
+    VBUF_GET,
+    VBUF_PUT,
+    /* Atomics on an aligned 64-bit word. The old value is stored at `local`. */
+    VBUF_FETCH_ADD,
+    VBUF_FETCH_AND,
+    VBUF_FETCH_OR,
+    VBUF_FETCH_XOR,
+    VBUF_SWAP,
+    VBUF_COMPARE_SWAP,
+};
+
+/* The caller fills in the first part, and keeps the whole in place until `done`. */
+struct vbuf_transfer {
+    enum vbuf_verb verb;
+    void *local; /* needs no registration */
+    uint64_t remote;
+    struct vbuf_ticket ticket;
+    size_t size;
+    uint64_t operand, compare;
+    void (*done)(struct vbuf_transfer *transfer); /* a put's data is then at the target */
+
+    struct vbuf_list link;
+    struct vbuf_peer *peer;
+    size_t issued, copy_received;
+    uint32_t chunks; /* with the link */
+    uint32_t handle; /* while the peer is to answer */
+    bool internal, served, bounced;
+    bool registering; /* a thread does so for its next chunk, perhaps without the lock */
+};
+
+/*
+ * Whether the caller should make progress before it starts another transfer: too many are open, or
+ * it says that they hold too much. Never in a callback, where it could not.
+ */
+bool vbuf_one_sided_must_wait(struct vbuf_peer *peer, enum vbuf_verb verb, bool holds_too_much);
+/* For a caller that cannot wait, but can have a message sent instead of getting it. */
+bool vbuf_has_too_many_gets(struct vbuf_context *context);
+/* Never refuses. */
+void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer);
+/* Carries one out at once, on memory that we can address ourselves. There is no callback. */
+void vbuf_transfer_locally(const struct vbuf_transfer *transfer, void *target);
+
+#endif

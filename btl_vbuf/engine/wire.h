@@ -1,0 +1,138 @@
+/*
+ * What two engines say to each other; docs/protocol.md explains it. Integers are in the sender's
+ * byte order, so the version check also turns away a peer with another one.
+ */
+#ifndef VBUF_WIRE_H
+#define VBUF_WIRE_H
+
+#include "engine/vbuf.h"
+
+enum vbuf_kind { VBUF_WHOLE = 1, VBUF_PULL, VBUF_PIECE };
+
+/* Starts every record, in a slot, a ring or a pool buffer. */
+struct vbuf_header {
+    _Atomic uint64_t word;   /* see vbuf_word; never 0, and in a mapped ring stored last */
+    uint32_t credit;         /* the low half of the position that the sender has consumed */
+    uint32_t control_credit; /* likewise for control records; in slots only */
+};
+
+enum {
+    VBUF_HEADER = sizeof(struct vbuf_header),
+    VBUF_SLOT_PAYLOAD = VBUF_SLOT_SIZE - VBUF_HEADER,
+    VBUF_PROOF = 8,                                     /* a hash behind a tiny ring record */
+    VBUF_TINY_PAYLOAD = 128 - VBUF_HEADER - VBUF_PROOF, /* the most that carries one */
+    VBUF_LEAST_PROVEN = 24,                             /* a shorter payload is padded to this */
+    VBUF_RING_MARGIN = 2 * VBUF_LINE, /* kept free, so that coming headers can be cleared */
+};
+
+static inline uint64_t vbuf_word(enum vbuf_kind kind, enum vbuf_port_id port, uint16_t sequence,
+                                 uint8_t tag, size_t size)
+{
+    return size | (uint64_t)tag << 32 | (uint64_t)(kind | port << 4) << 40 |
+           (uint64_t)sequence << 48;
+}
+
+/* In a data record's word: the sender may have no credit or room for another. */
+#define VBUF_MAY_STALL (UINT64_C(1) << 43)
+
+static inline uint32_t vbuf_word_size(uint64_t word)
+{
+    return (uint32_t)word;
+}
+
+static inline uint8_t vbuf_word_tag(uint64_t word)
+{
+    return (uint8_t)(word >> 32);
+}
+
+static inline unsigned vbuf_word_kind(uint64_t word)
+{
+    return word >> 40 & 7;
+}
+
+static inline unsigned vbuf_word_port(uint64_t word)
+{
+    return word >> 44 & 15;
+}
+
+static inline uint16_t vbuf_word_sequence(uint64_t word)
+{
+    return word >> 48;
+}
+
+/* A 32-bit count from the wire as a distance from our own 64-bit one. */
+static inline int32_t vbuf_ahead(uint32_t theirs, uint64_t ours)
+{
+    return (int32_t)(theirs - (uint32_t)ours);
+}
+
+/* Where the payload of a pull waits, behind a copy of the header that a whole record would have. */
+struct vbuf_pull {
+    uint64_t address;
+    uint32_t size;
+    struct vbuf_key key;
+};
+
+/* Precedes the bytes of a piece. */
+struct vbuf_piece {
+    uint32_t total, offset;
+};
+
+/* The tags of the control port, and of the copy port. */
+enum vbuf_tag {
+    VBUF_TAG_ADDRESS,    /* vbuf_piece and a part of our vbuf_address */
+    VBUF_TAG_RING_ASK,   /* vbuf_ring_terms */
+    VBUF_TAG_RING_GRANT, /* vbuf_ring_terms; refused if the size is 0 */
+    VBUF_TAG_ATOMIC,     /* vbuf_request */
+    VBUF_TAG_FETCH,      /* vbuf_request */
+    VBUF_TAG_ANSWER,     /* vbuf_answer: an atomic is applied, or a put is stored */
+    VBUF_TAG_GOODBYE,    /* uint64_t: the position at which our data ends */
+    VBUF_TAG_STORE,      /* vbuf_stretch and bytes of a put */
+    VBUF_TAG_FETCHED,    /* vbuf_stretch and bytes of a get */
+    VBUF_TAG_WAKE,       /* nothing: we wait for the peer, whose program seems to be outside MPI */
+    VBUF_TAG_AWAKE,      /* nothing: ours was inside MPI, so the peer should be more patient */
+};
+
+/* The part of a card that matters once the link is chosen. */
+struct vbuf_address {
+    uint64_t secret;
+    char host[64];
+    _Alignas(8) char link[VBUF_LINK_CARD_SIZE];
+};
+
+struct vbuf_ring_terms {
+    uint64_t address;
+    uint32_t size;
+    uint32_t largest; /* payload; a record that starts near the end runs past it */
+    uint32_t notices;
+    struct vbuf_key key;
+};
+
+struct vbuf_request {
+    uint64_t address;
+    uint64_t operand; /* or the size of a fetch */
+    uint64_t compare;
+    uint32_t region, transfer;
+    uint64_t verb;
+};
+
+struct vbuf_answer {
+    uint64_t value;
+    uint64_t transfer;
+};
+
+struct vbuf_stretch {
+    uint64_t address;
+    uint32_t region;
+    uint32_t transfer; /* of a put, in the last stretch only */
+};
+
+_Static_assert(sizeof(struct vbuf_header) == VBUF_HEADER_RESERVE, "wire format");
+_Static_assert(sizeof(struct vbuf_pull) == 32, "wire format");
+_Static_assert(sizeof(struct vbuf_address) == 504, "wire format");
+_Static_assert(sizeof(struct vbuf_ring_terms) == 40, "wire format");
+_Static_assert(sizeof(struct vbuf_request) == 40, "wire format");
+_Static_assert(sizeof(struct vbuf_stretch) == 16, "wire format");
+_Static_assert(sizeof(struct vbuf_ticket) == 24, "wire format");
+
+#endif

@@ -1,0 +1,226 @@
+#include "mem/cache.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+static struct vbuf_registration *of_range(struct vbuf_range *range)
+{
+    return VBUF_OWNER(range, struct vbuf_registration, range);
+}
+
+static size_t extent(const struct vbuf_registration *registration)
+{
+    return registration->range.end - registration->range.start;
+}
+
+static void deregister(struct vbuf_caches *caches, struct vbuf_registration *registration)
+{
+    VBUF_ASSERT(!registration->users && !registration->tree);
+    caches->link->ops->unpin(&registration->mr);
+    vbuf_budget_give(&caches->link->budget, extent(registration), VBUF_OPTIONAL);
+    free(registration);
+}
+
+static void wake(struct vbuf_caches *caches, struct vbuf_registration *registration)
+{
+    vbuf_list_remove(&registration->idle);
+    caches->idle_bytes -= extent(registration);
+}
+
+static void forget(struct vbuf_caches *caches, struct vbuf_registration *registration)
+{
+    vbuf_ranges_remove(registration->tree, &registration->range);
+    registration->tree = NULL;
+    if (!registration->users) {
+        wake(caches, registration);
+        deregister(caches, registration);
+    }
+}
+
+static bool evict(void *owner)
+{
+    struct vbuf_caches *caches = owner;
+    if (vbuf_list_empty(&caches->idle))
+        return false;
+    caches->link->host->counters->cache_evictions++;
+    forget(caches, VBUF_OWNER(caches->idle.next, struct vbuf_registration, idle));
+    return true;
+}
+
+static void invalidate(void *owner, uintptr_t start, uintptr_t end)
+{
+    struct vbuf_caches *caches = owner;
+    for (unsigned rail = 0; rail < caches->link->rails; rail++)
+        for (unsigned kind = 0; kind < VBUF_ACCESS_ALL; kind++) {
+            struct vbuf_range *range;
+            while ((range = vbuf_ranges_furthest(caches->trees[rail][kind], end - 1)) &&
+                   range->end > start) {
+                caches->link->host->counters->cache_invalidations++;
+                forget(caches, of_range(range));
+            }
+        }
+}
+
+void vbuf_caches_refresh(struct vbuf_caches *caches)
+{
+    if (caches->watch)
+        vbuf_watch_collect(caches->watch, invalidate, caches);
+}
+
+void vbuf_caches_init(struct vbuf_caches *caches, struct vbuf_link *link, bool wants_watch)
+{
+    *caches = (struct vbuf_caches){
+        .link = link, .wants_watch = wants_watch, .page = (size_t)sysconf(_SC_PAGESIZE)};
+    vbuf_list_init(&caches->idle);
+    link->budget.reclaim = evict;
+    link->budget.owner = caches;
+}
+
+void vbuf_caches_destroy(struct vbuf_caches *caches)
+{
+    VBUF_LIST_EACH (node, &caches->idle)
+        forget(caches, VBUF_OWNER(node, struct vbuf_registration, idle));
+    if (caches->watch)
+        vbuf_watch_close(caches->watch);
+    caches->watch = NULL;
+}
+
+/* A registration with these rights that holds [start, end). */
+static struct vbuf_registration *find(struct vbuf_caches *caches, unsigned rail, uintptr_t start,
+                                      uintptr_t end, enum vbuf_access access)
+{
+    struct vbuf_range *range = vbuf_ranges_furthest(caches->trees[rail][access - 1], start);
+    if (range && range->end >= end && !of_range(range)->is_pending)
+        return of_range(range);
+    return access == VBUF_ACCESS_ALL ? NULL : find(caches, rail, start, end, VBUF_ACCESS_ALL);
+}
+
+/* Overlapping registrations each count in full, so those inside a new one only waste the budget. */
+static void drop_covered(struct vbuf_caches *caches, struct vbuf_range **tree, uintptr_t start,
+                         uintptr_t end)
+{
+    struct vbuf_range *range;
+    while ((range = vbuf_ranges_next(*tree, start)) && range->end <= end)
+        forget(caches, of_range(range));
+}
+
+/* Registrations that are in use leave an eighth of the budget, so that pools can still grow. */
+static size_t room(const struct vbuf_caches *caches)
+{
+    const struct vbuf_budget *budget = &caches->link->budget;
+    size_t share = vbuf_budget_optional(budget) / 8 * 7;
+    return share - vbuf_min(budget->taken[VBUF_OPTIONAL] - caches->idle_bytes, share);
+}
+
+static struct vbuf_registration *reserve(struct vbuf_caches *caches, struct vbuf_range **tree,
+                                         uintptr_t start, uintptr_t end)
+{
+    struct vbuf_registration *registration = malloc(sizeof *registration);
+    if (!registration || !vbuf_budget_take(&caches->link->budget, end - start, VBUF_OPTIONAL)) {
+        free(registration);
+        return NULL;
+    }
+    *registration = (struct vbuf_registration){
+        .range = {.start = start, .end = end}, .tree = tree, .users = 1, .is_pending = true};
+    if (tree)
+        vbuf_ranges_insert(tree, &registration->range);
+    return registration;
+}
+
+/* Frees the registration if the device refuses. */
+static bool pin(struct vbuf_caches *caches, struct vbuf_registration *registration, unsigned rail,
+                enum vbuf_access access, struct vbuf_lock *lock)
+{
+    struct vbuf_link *link = caches->link;
+    bool suspended = lock && vbuf_lock_suspend(lock);
+    bool pinned = link->ops->pin(link, rail, registration->range.start, extent(registration),
+                                 access, &registration->mr);
+    vbuf_lock_resume(lock, suspended);
+    registration->is_pending = false;
+    if (pinned)
+        return true;
+    if (registration->tree)
+        vbuf_ranges_remove(registration->tree, &registration->range);
+    vbuf_budget_give(&link->budget, extent(registration), VBUF_OPTIONAL);
+    free(registration);
+    return false;
+}
+
+static struct vbuf_registration *miss(struct vbuf_caches *caches, unsigned rail, uintptr_t start,
+                                      uintptr_t end, enum vbuf_access access,
+                                      struct vbuf_lock *lock)
+{
+    const char *why;
+    if (caches->wants_watch) {
+        caches->wants_watch = false;
+        caches->watch = vbuf_watch_open(&why);
+    }
+    /* Watch before pinning, so that no release can fall between the two. */
+    struct vbuf_watch *watch = caches->watch;
+    bool suspended = lock && vbuf_lock_suspend(lock);
+    bool watched = watch && vbuf_watch_add(watch, start, end);
+    vbuf_lock_resume(lock, suspended);
+    vbuf_caches_refresh(caches);
+    /*
+     * What is cached for one rail will be wanted on the others. Pages beyond the caller's may be
+     * going just now, so there must be no refresh from here until the new entry can hear of it.
+     */
+    for (unsigned other = 0; watched && other < caches->link->rails; other++) {
+        const struct vbuf_registration *twin = find(caches, other, start, end, access);
+        if (twin && extent(twin) <= room(caches) &&
+            vbuf_watch_covers(caches->watch, twin->range.start, twin->range.end)) {
+            start = twin->range.start;
+            end = twin->range.end;
+        }
+    }
+    struct vbuf_range **tree = &caches->trees[rail][access - 1];
+    drop_covered(caches, tree, start, end);
+
+    struct vbuf_registration *registration = reserve(caches, watched ? tree : NULL, start, end);
+    if (!registration || !pin(caches, registration, rail, access, lock))
+        return NULL;
+    caches->link->host->counters->cache_unwatched += !watched;
+    return registration;
+}
+
+struct vbuf_registration *vbuf_cache_acquire(struct vbuf_caches *caches, unsigned rail,
+                                             const void *base, size_t size, enum vbuf_access access,
+                                             bool partly, struct vbuf_lock *lock)
+{
+    enum { LEAST_PART = 64 * 1024 };
+    uintptr_t start = (uintptr_t)base & ~(caches->page - 1);
+    uintptr_t end = vbuf_round_up((uintptr_t)base + size, caches->page);
+    struct vbuf_counters *counters = caches->link->host->counters;
+    counters->cache_operations++;
+
+    bool watched = caches->watch && vbuf_watch_covers(caches->watch, start, end);
+    vbuf_caches_refresh(caches);
+    struct vbuf_registration *registration =
+        watched ? find(caches, rail, start, end, access) : NULL;
+    /* A last page that a neighbour's registration happens to share is not worth a transfer. */
+    if (!registration && watched && partly && end - start > 2 * caches->page)
+        registration = find(caches, rail, start, start + 2 * caches->page, access);
+    if (registration) {
+        if (!registration->users++)
+            wake(caches, registration);
+        return registration;
+    }
+
+    counters->cache_misses++;
+    size_t affordable = room(caches) & ~(caches->page - 1);
+    if (end - start > affordable && (!partly || affordable < LEAST_PART))
+        return NULL;
+    return miss(caches, rail, start, start + vbuf_min(end - start, affordable), access, lock);
+}
+
+void vbuf_cache_release(struct vbuf_caches *caches, struct vbuf_registration *registration)
+{
+    if (--registration->users)
+        return;
+    if (!registration->tree) {
+        deregister(caches, registration);
+        return;
+    }
+    vbuf_list_append(&caches->idle, &registration->idle);
+    caches->idle_bytes += extent(registration);
+}

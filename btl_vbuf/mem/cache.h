@@ -1,0 +1,48 @@
+/*
+ * The registration caches, one for each rail's protection domain. They share a budget, an order of
+ * eviction and the watch that tells them of released pages. Unwatched memory is never cached.
+ */
+#ifndef VBUF_CACHE_H
+#define VBUF_CACHE_H
+
+#include "mem/monitor.h"
+#include "mem/ranges.h"
+#include "transport/transport.h"
+#include "util/lock.h"
+
+struct vbuf_registration {
+    struct vbuf_range range;
+    struct vbuf_range **tree; /* NULL if not cached: the last user deregisters it */
+    struct vbuf_list idle;
+    uint32_t users;
+    bool is_pending; /* in the tree only to hear of released pages */
+    struct vbuf_mr mr;
+};
+
+struct vbuf_caches {
+    struct vbuf_link *link;
+    struct vbuf_watch *watch;                                  /* NULL: nothing is cached */
+    bool wants_watch;                                          /* open one at the first lookup */
+    struct vbuf_range *trees[VBUF_MAX_RAILS][VBUF_ACCESS_ALL]; /* by rail, and access less one */
+    struct vbuf_list idle;                                     /* least recently used first */
+    size_t idle_bytes;
+    size_t page;
+};
+
+/* Also makes the link's budget evict from these caches. */
+void vbuf_caches_init(struct vbuf_caches *caches, struct vbuf_link *link, bool wants_watch);
+/* Deregisters everything, and closes the watch. Nothing may be in use. */
+void vbuf_caches_destroy(struct vbuf_caches *caches);
+/* Drops the registrations of pages that have been released. Lookups do so too. */
+void vbuf_caches_refresh(struct vbuf_caches *caches);
+
+/*
+ * A registration for the memory, or NULL if the budget or the device refuses. If `partly`, it may
+ * cover only the start of it. A miss suspends the lock around its slow steps, unless that is NULL.
+ */
+struct vbuf_registration *vbuf_cache_acquire(struct vbuf_caches *caches, unsigned rail,
+                                             const void *base, size_t size, enum vbuf_access access,
+                                             bool partly, struct vbuf_lock *lock);
+void vbuf_cache_release(struct vbuf_caches *caches, struct vbuf_registration *registration);
+
+#endif

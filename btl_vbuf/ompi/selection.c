@@ -1,0 +1,134 @@
+#include "ompi/btl_vbuf.h"
+#include "ompi/enabling.h"
+
+#include "opal/mca/btl/base/base.h"
+#include "opal/mca/installdirs/installdirs.h"
+#include "opal/util/opal_environ.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#define SHARED_MEMORY (OPAL_MAJOR_VERSION >= 5 ? "sm" : "vader")
+
+static bool enabled;
+static int enabled_index;
+
+static const char *selection(void)
+{
+    const char *text = opal_btl_base_framework.framework_selection;
+    return text ? text : "";
+}
+
+static bool is_list_of_names(const char *text)
+{
+    return *text && *text != '^';
+}
+
+bool btl_vbuf_is_named(const char *component)
+{
+    return is_list_of_names(selection()) && vbuf_words_contain(selection(), component);
+}
+
+bool btl_vbuf_is_selected(const char *component)
+{
+    const char *text = selection();
+    return vbuf_words_contain(text + strspn(text, "^"), component) == is_list_of_names(text);
+}
+
+bool btl_vbuf_has_shared_memory(void)
+{
+    const mca_btl_base_selected_module_t *selected;
+    OPAL_LIST_FOREACH(selected, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t)
+    {
+        if (strcmp(selected->btl_component->btl_version.mca_component_name, SHARED_MEMORY) == 0)
+            return true;
+    }
+    return false;
+}
+
+int btl_vbuf_register_enabled(void)
+{
+    enabled = false;
+    enabled_index = mca_base_component_var_register(
+        &mca_btl_vbuf_component.btl_version, "enabled",
+        "Whether vbuf also takes part when the btl parameter is empty, or excludes only others. "
+        "vbufctl enable sets it",
+        MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_3, MCA_BASE_VAR_SCOPE_READONLY, &enabled);
+    return enabled_index;
+}
+
+static bool is_at_default(int index)
+{
+    mca_base_var_source_t source;
+    return mca_base_var_get_value(index, NULL, &source, NULL) == OPAL_SUCCESS &&
+           source == MCA_BASE_VAR_SOURCE_DEFAULT;
+}
+
+/* mpirun 5 reads some files for the ranks, and then sets the variable `passed_on`. */
+static bool is_in_effect(const char *path, const char *passed_on)
+{
+    const char *const *files = NULL;
+    mca_base_var_get_value(mca_base_var_find("opal", "mca", "base", "param_files"), (void *)&files,
+                           NULL, NULL);
+    return getenv(passed_on) || (files && *files && strstr(*files, path));
+}
+
+static bool has_block_of_format_1(const char *folder, const char *name, const char *passed_on)
+{
+    char text[PATH_MAX];
+    snprintf(text, sizeof text, "%s/%s", folder ? folder : "", name);
+    FILE *file = is_in_effect(text, passed_on) ? fopen(text, "re") : NULL;
+    if (!file)
+        return false;
+    bool found = false;
+    while (!found && fgets(text, sizeof text, file))
+        found = strstr(text, VBUF_BLOCK_MARK " format=1 ") == text + strspn(text, " \t");
+    fclose(file);
+    return found;
+}
+
+/* Format 1 sets no parameter that would outlast the job's own `btl`. */
+static bool is_enabled(void)
+{
+    if (!is_at_default(enabled_index))
+        return enabled;
+    return has_block_of_format_1(opal_install_dirs.sysconfdir, "openmpi-mca-params.conf",
+                                 "OPAL_SYS_PARAMS_GIVEN") ||
+           has_block_of_format_1(opal_home_directory(), ".openmpi/mca-params.conf",
+                                 "OPAL_USER_PARAMS_GIVEN");
+}
+
+bool btl_vbuf_is_wanted(void)
+{
+    return btl_vbuf_is_named("vbuf") || (btl_vbuf_is_selected("vbuf") && is_enabled());
+}
+
+bool btl_vbuf_job_asks_for_tcp(void)
+{
+    return btl_vbuf_is_named("tcp") &&
+           !(strcmp(selection(), VBUF_ENABLED_BTLS) == 0 && is_enabled());
+}
+
+/* Unless somebody has chosen its value or ours. */
+static void set_for_shared_memory(const char *parameter, uint32_t value)
+{
+    int index = mca_base_var_find(NULL, "btl", SHARED_MEMORY, parameter);
+    if (!is_at_default(index) || !is_at_default(mca_base_var_find(NULL, "btl", "vbuf", parameter)))
+        return;
+    mca_base_var_set_flag(index, MCA_BASE_VAR_FLAG_SETTABLE, true);
+    mca_base_var_set_value(index, &value, sizeof value, MCA_BASE_VAR_SOURCE_SET, NULL);
+    mca_base_var_set_flag(index, MCA_BASE_VAR_FLAG_SETTABLE, false);
+}
+
+/*
+ * It is lowered, since above it vbuf would also outrank self. It still serves a node mate that vbuf
+ * cannot reach. Messages go by exclusivity, and windows by latency.
+ */
+void btl_vbuf_outrank_shared_memory(void)
+{
+    if (btl_vbuf_is_named("vbuf"))
+        return;
+    set_for_shared_memory("exclusivity", btl_vbuf_module.btl_exclusivity - 1);
+    set_for_shared_memory("latency", btl_vbuf_module.btl_latency + 1);
+}

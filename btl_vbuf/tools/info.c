@@ -1,0 +1,256 @@
+/* vbufctl info: what vbuf finds on this node, and what stands in its way. */
+#include "mem/monitor.h"
+#include "tools/commands.h"
+#include "tools/findings.h"
+#include "tools/json.h"
+#include "tools/node.h"
+#include "tools/param_file.h"
+#include "tools/text.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Below this limit, the large messages of ordinary programs are copied. */
+#define AMPLE_MEMLOCK (256 * VBUF_MIB)
+
+struct survey {
+    struct ompi ompi;
+    const char *component;
+    const char *why_not_vbuf;
+    struct vbuf_config config;
+    struct vbuf_port_info ports[VBUF_MAX_PORTS];
+    bool usable[VBUF_MAX_PORTS];
+    unsigned port_count;
+    uint64_t memlock;
+    bool can_watch, can_attach;
+    struct finding *findings;
+};
+
+static void note(struct survey *survey, enum severity severity, const char *kind,
+                 const char *problem, const char *fix)
+{
+    findings_add(&survey->findings, (struct finding){NULL, severity, kind, NULL, problem, fix});
+}
+
+static void survey_open_mpi(struct survey *survey, const char *prefix)
+{
+    survey->ompi = ompi_open(prefix);
+    survey->component = ompi_component_folder(&survey->ompi);
+    survey->why_not_vbuf = ompi_why_not_vbuf(&survey->ompi);
+    if (!survey->component && !ompi_loads_vbuf(&survey->ompi))
+        note(survey, FAULT, "not_installed", "vbuf is not installed for this Open MPI",
+             format("./configure --with-ompi=%s && make install", survey->ompi.prefix));
+    if (survey->why_not_vbuf)
+        note(survey, WARNING, "not_selected",
+             format("a plain mpirun does not use vbuf: %s", survey->why_not_vbuf),
+             "run 'vbufctl enable' (or 'enable --user'), and unset what overrides it");
+    if (param_file_block_format(survey->ompi.user_file) == 1)
+        note(survey, WARNING, "old_user_block",
+             format("%s has a block of format 1, which stops the jobs of every other Open MPI",
+                    survey->ompi.user_file),
+             "run 'vbufctl enable --user' again");
+    const char *mistake = node_read_config(&survey->ompi, &survey->config);
+    if (mistake)
+        note(survey, FAULT, "bad_parameter", mistake,
+             format("correct it in the environment, %s or %s", survey->ompi.user_file,
+                    survey->ompi.site_file));
+    if (!survey->why_not_vbuf)
+        survey->why_not_vbuf = mistake;
+}
+
+static void rank_ports(struct survey *survey)
+{
+    hwloc_topology_t topology;
+    hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
+    if (!cpus || hwloc_topology_init(&topology) != 0 ||
+        hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT) != 0 ||
+        hwloc_topology_load(topology) != 0 || hwloc_get_cpubind(topology, cpus, 0) != 0)
+        die("hwloc cannot read this machine's topology: %m");
+    vbuf_ports_rank(survey->ports, survey->port_count, topology, cpus, 0);
+    hwloc_topology_destroy(topology);
+    hwloc_bitmap_free(cpus);
+}
+
+static void survey_ports(struct survey *survey)
+{
+    survey->memlock = node_memlock_limit();
+    if (!(survey->config.links & 1U << VBUF_VERBS))
+        return;
+    survey->port_count = vbuf_ports_find(&survey->config, survey->ports);
+    if (survey->port_count == 0) {
+        note(survey, WARNING, "no_device", "no RDMA device: vbuf reaches only this node's ranks",
+             NO_DEVICE_FIX);
+        return;
+    }
+    rank_ports(survey);
+    bool short_of_memlock = false;
+    for (unsigned i = 0; i < survey->port_count; i++) {
+        const struct vbuf_port_info *port = &survey->ports[i];
+        const char *name = node_port_name(port);
+        if (port->fault == VBUF_PORT_USABLE) {
+            struct port_trial trial = node_try_port(survey->config, name);
+            survey->usable[i] = !trial.refusal;
+            short_of_memlock |= trial.short_of_memlock;
+            if (trial.refusal && !trial.short_of_memlock)
+                note(survey, FAULT, "port_unusable", format("%s: %s", name, trial.refusal),
+                     "look at dmesg, and at the permissions in /dev/infiniband");
+        } else if (port->fault != VBUF_PORT_EXCLUDED) {
+            note(survey, WARNING, "port_unusable",
+                 format("%s: %s", name, vbuf_port_fault_text(port)),
+                 "if the port is a spare, name it in btl_vbuf_if_exclude");
+        }
+    }
+    if (survey->memlock < AMPLE_MEMLOCK)
+        note(survey, short_of_memlock ? FAULT : WARNING, "memlock",
+             format("the memlock limit of %s %s", format_bytes(survey->memlock),
+                    short_of_memlock ? "is too low for zero-copy RDMA"
+                                     : "makes vbuf copy the messages that do not fit"),
+             MEMLOCK_FIX);
+}
+
+/* Ranks are siblings, which Yama treats more strictly than a parent and its child. */
+static bool siblings_can_attach(void)
+{
+    char byte = 0;
+    int ready[2], status = -1;
+    if (pipe(ready) != 0)
+        die("cannot create a pipe: %m");
+    pid_t target = fork();
+    if (target == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+        close(ready[1]);
+        _exit(pause());
+    }
+    close(ready[1]);
+    pid_t reader = target > 0 && read(ready[0], &byte, 1) == 0 ? fork() : -1;
+    if (reader < 0)
+        die("cannot start a process: %m");
+    struct iovec place = {&byte, 1};
+    if (reader == 0)
+        _exit(process_vm_readv(target, &place, 1, &place, 1, 0) != 1);
+    waitpid(reader, &status, 0);
+    kill(target, SIGKILL);
+    waitpid(target, NULL, 0);
+    close(ready[0]);
+    return status == 0;
+}
+
+static void survey_memory(struct survey *survey)
+{
+    survey->can_attach = siblings_can_attach();
+    if (!survey->can_attach)
+        note(survey, WARNING, "no_cross_memory_attach",
+             "cross-memory attach is forbidden, so large messages in this node are copied twice",
+             "set kernel.yama.ptrace_scope to 0 or 1; in a container, allow process_vm_readv");
+    const char *why = "";
+    struct vbuf_watch *watch = vbuf_watch_open(&why);
+    survey->can_watch = watch != NULL;
+    if (watch)
+        vbuf_watch_close(watch);
+    else
+        note(survey, WARNING, "no_memory_watch",
+             format("memory cannot be watched (%s), so each large RDMA transfer has to register "
+                    "its buffer anew",
+                    why),
+             "use Linux 5.13 or later and allow userfaultfd, or accept btl_vbuf_cache=hooks");
+}
+
+static const char *address_of(const struct vbuf_port_info *port)
+{
+    char *text = scratch(INET6_ADDRSTRLEN, 1);
+    return port->addresses ? vbuf_network_format(&port->address[0].network, text) : "";
+}
+
+static const char *interface_of(const struct vbuf_port_info *port)
+{
+    return port->addresses ? port->address[0].interface : "";
+}
+
+static const char *state_of(const struct survey *survey, unsigned index)
+{
+    static const char *const names[] = {[VBUF_PORT_USABLE] = "refused",
+                                        [VBUF_PORT_EXCLUDED] = "excluded",
+                                        [VBUF_PORT_DOWN] = "down",
+                                        [VBUF_PORT_NO_ADDRESS] = "no_address"};
+    return survey->usable[index] ? "usable" : names[survey->ports[index].fault];
+}
+
+static const char *yes_or_no(bool yes)
+{
+    return yes ? paint(GREEN, "yes") : paint(YELLOW, "no");
+}
+
+static void print_survey(const struct survey *survey)
+{
+    printf("Open MPI             %s under %s\n", survey->ompi.version, survey->ompi.prefix);
+    printf("Installed component  %s\n",
+           survey->component ? format("%s/mca_btl_vbuf.so", survey->component) : "none");
+    printf("mpirun uses vbuf     %s\n", yes_or_no(!survey->why_not_vbuf));
+    printf("Memlock limit        %s\n",
+           survey->memlock == UINT64_MAX ? "unlimited" : format_bytes(survey->memlock));
+    printf("Can watch memory     %s\n", yes_or_no(survey->can_watch));
+    printf("Cross-memory attach  %s\n", yes_or_no(survey->can_attach));
+    if (survey->port_count)
+        printf("\n%s\n", paint(BOLD, "PORT         FABRIC      Gb/s   MTU DISTANCE STATE      "
+                                     "INTERFACE ADDRESS"));
+    for (unsigned i = 0; i < survey->port_count; i++) {
+        const struct vbuf_port_info *port = &survey->ports[i];
+        printf("%-12s %-10s %5g %5u %8s %-10s %-9s %s\n", node_port_name(port),
+               vbuf_fabric_name(port->fabric), port->speed / 1e3, port->mtu,
+               port->distance ? format("%u", port->distance) : "unknown", state_of(survey, i),
+               interface_of(port), address_of(port));
+    }
+    puts(survey->findings ? "" : "\nNo problems.");
+    findings_print(survey->findings, SIZE_MAX);
+}
+
+static void write_port_json(const struct survey *survey, unsigned index)
+{
+    const struct vbuf_port_info *port = &survey->ports[index];
+    json_begin_object(NULL);
+    json_string("name", node_port_name(port));
+    json_string("fabric", vbuf_fabric_name(port->fabric));
+    json_string("state", state_of(survey, index));
+    json_string("interface", interface_of(port));
+    json_string("address", address_of(port));
+    json_integer("megabits_per_s", port->speed);
+    json_integer("mtu", port->mtu);
+    json_integer_unless("distance", port->distance, 0);
+    json_end_object();
+}
+
+static void write_json(const struct survey *survey)
+{
+    json_begin_document();
+    json_string("host", survey->config.host);
+    json_begin_object("open_mpi");
+    json_string("version", survey->ompi.version);
+    json_string("prefix", survey->ompi.prefix);
+    json_string("component_dir", survey->component);
+    json_bool("uses_vbuf", !survey->why_not_vbuf);
+    json_end_object();
+    json_integer_unless("memlock_bytes", survey->memlock, UINT64_MAX);
+    json_bool("can_watch_memory", survey->can_watch);
+    json_bool("cross_memory_attach", survey->can_attach);
+    json_begin_array("ports");
+    for (unsigned i = 0; i < survey->port_count; i++)
+        write_port_json(survey, i);
+    json_end_array();
+    findings_write_json(survey->findings);
+    json_end_document();
+}
+
+int info_command(const struct options *options)
+{
+    struct survey *survey = scratch(1, sizeof *survey);
+    survey_open_mpi(survey, options->ompi);
+    survey_memory(survey);
+    survey_ports(survey);
+    (options->json ? write_json : print_survey)(survey);
+    return EXIT_SUCCESS;
+}

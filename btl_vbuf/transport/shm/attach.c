@@ -1,0 +1,240 @@
+/*
+ * Gets and puts by cross-memory attach. A large one becomes a job in the peer's inlet, so that the
+ * peer copies a share if it is inside MPI. If it is not, we simply claim every part ourselves.
+ */
+#include "transport/shm/shm.h"
+
+#include <errno.h>
+#include <sys/uio.h>
+
+enum {
+    SHARE_FROM = 24 * 1024,
+    LARGEST_PART = 512 * 1024,
+    LARGEST_TRANSFER = 1024 * 1024 * 1024,
+    PART_UNIT = 4096,
+};
+
+static bool copy(struct shm_peer *peer, bool write, uint64_t here, uint64_t there, size_t size)
+{
+    struct iovec local = {(void *)(uintptr_t)here, size}, remote = {(void *)(uintptr_t)there, size};
+    if (!peer->pid)
+        return false;
+    ssize_t copied =
+        (write ? process_vm_writev : process_vm_readv)(peer->pid, &local, 1, &remote, 1, 0);
+    if (copied < 0 && errno != EFAULT)
+        peer->pid = 0; /* forbidden since we probed */
+    return (size_t)copied == size;
+}
+
+void shm_attach_probe(struct shm_peer *peer, pid_t pid, const struct shm_hello *hello)
+{
+    uint64_t token = 0;
+    peer->pid = hello->token_address ? pid : 0;
+    if (!copy(peer, false, (uintptr_t)&token, hello->token_address, sizeof token) ||
+        token != hello->token)
+        peer->pid = 0;
+}
+
+enum vbuf_way_state shm_find_way(struct vbuf_conn *conn, const struct vbuf_key *key, bool stripe,
+                                 struct vbuf_way *way)
+{
+    const struct shm_peer *peer = conn->state;
+    (void)key, (void)stripe;
+    *way = (struct vbuf_way){.most = LARGEST_TRANSFER};
+    return peer->pid ? VBUF_WAY_OPEN : VBUF_WAY_NONE;
+}
+
+static void start_copying(struct shm_link *shm, struct shm_peer *peer)
+{
+    if (vbuf_list_empty(&shm->copying))
+        atomic_fetch_or_explicit(&shm->head->summary, SHM_OWN_BELL, memory_order_relaxed);
+    if (!vbuf_list_linked(&peer->copying))
+        vbuf_list_append(&shm->copying, &peer->copying);
+}
+
+void shm_transfer(struct vbuf_conn *conn, const struct vbuf_way *way, struct vbuf_rdma *rdma)
+{
+    struct shm_peer *peer = conn->state;
+    (void)way;
+    vbuf_list_append(&peer->waiting, &rdma->link);
+    start_copying(shm_link_of(conn->link), peer);
+    conn->link->has_more = true;
+}
+
+static uint32_t front(uint64_t unclaimed)
+{
+    return (uint32_t)unclaimed;
+}
+
+static uint32_t back(uint64_t unclaimed)
+{
+    return unclaimed >> 32;
+}
+
+static bool has_unclaimed(struct shm_job *job)
+{
+    uint64_t unclaimed = atomic_load_explicit(&job->unclaimed, memory_order_relaxed);
+    return front(unclaimed) < back(unclaimed);
+}
+
+static bool claim(struct shm_job *job, bool helper, uint32_t *part)
+{
+    uint64_t seen = atomic_load_explicit(&job->unclaimed, memory_order_relaxed);
+    while (front(seen) < back(seen))
+        if (atomic_compare_exchange_weak(&job->unclaimed, &seen,
+                                         helper ? seen - (UINT64_C(1) << 32) : seen + 1)) {
+            *part = helper ? back(seen) - 1 : front(seen);
+            return true;
+        }
+    return false;
+}
+
+/* A lone transfer is halved. With more to do, for any peer, whole ones make fewer system calls. */
+static void post_job(struct shm_peer *peer, unsigned index, struct vbuf_rdma *rdma, bool lone)
+{
+    struct shm_job *job = &peer->outlet->jobs[index];
+    size_t share = lone ? vbuf_round_up((rdma->size + 1) / 2, PART_UNIT) : rdma->size;
+    size_t part_size = vbuf_min(share, LARGEST_PART);
+    uint64_t parts = (rdma->size + part_size - 1) / part_size;
+    peer->jobs[index] = (struct shm_own_job){rdma, part_size, parts, 0, false};
+    job->owner_writes = rdma->write;
+    job->at_owner = (uintptr_t)rdma->local;
+    job->at_helper = rdma->remote;
+    job->size = rdma->size;
+    job->part_size = part_size;
+    atomic_store_explicit(&job->helped, 0, memory_order_relaxed);
+    atomic_store_explicit(&job->spoiled, false, memory_order_relaxed);
+    atomic_store_explicit(&job->unclaimed, parts << 32, memory_order_release);
+}
+
+static void finish(struct shm_peer *peer, struct vbuf_rdma *rdma, bool copied)
+{
+    peer->conn->link->host->events->transferred(rdma, copied ? VBUF_DONE : VBUF_REFUSED);
+}
+
+static bool copy_own(struct shm_peer *peer, const struct vbuf_rdma *rdma, size_t offset,
+                     size_t size)
+{
+    return offset < rdma->size && copy(peer, rdma->write, (uintptr_t)rdma->local + offset,
+                                       rdma->remote + offset, vbuf_min(size, rdma->size - offset));
+}
+
+static int post_jobs(struct shm_link *shm, struct shm_peer *peer)
+{
+    bool only_peer = shm->copying.next == shm->copying.prev;
+    int posted = 0, finished = 0;
+    for (unsigned index = 0; index < SHM_JOBS && !vbuf_list_empty(&peer->waiting); index++) {
+        if (peer->jobs[index].rdma)
+            continue;
+        struct vbuf_rdma *rdma = VBUF_OWNER(vbuf_list_pop(&peer->waiting), struct vbuf_rdma, link);
+        if (rdma->size < SHARE_FROM) {
+            finish(peer, rdma, copy_own(peer, rdma, 0, rdma->size));
+            finished++;
+        } else {
+            post_job(peer, index, rdma, only_peer && vbuf_list_empty(&peer->waiting));
+            posted++;
+        }
+    }
+    if (posted)
+        shm_ring_bell(peer->head, peer->remote_index);
+    return finished;
+}
+
+/* Copies one part of our own jobs, in turn so that none starves. */
+static bool work(struct shm_peer *peer)
+{
+    for (unsigned tried = 0; tried < SHM_JOBS; tried++) {
+        unsigned index = (peer->current_job + tried) % SHM_JOBS;
+        struct shm_own_job *own = &peer->jobs[index];
+        uint32_t part;
+        if (!own->rdma || own->copied == own->parts ||
+            !claim(&peer->outlet->jobs[index], false, &part))
+            continue;
+        own->copied++;
+        if (!copy_own(peer, own->rdma, (size_t)part * own->part_size, own->part_size))
+            own->failed = true;
+        peer->current_job = index + !has_unclaimed(&peer->outlet->jobs[index]);
+        return true;
+    }
+    return false;
+}
+
+static int finish_jobs(struct shm_peer *peer, bool *busy)
+{
+    int finished = 0;
+    for (unsigned index = 0; index < SHM_JOBS; index++) {
+        struct shm_own_job *own = &peer->jobs[index];
+        struct shm_job *job = &peer->outlet->jobs[index];
+        struct vbuf_rdma *rdma = own->rdma;
+        if (!rdma)
+            continue;
+        if (own->copied + atomic_load_explicit(&job->helped, memory_order_acquire) < own->parts) {
+            *busy = true;
+            continue;
+        }
+        /* The peer may be unable to reach us although we can reach it. */
+        bool spoiled = atomic_load_explicit(&job->spoiled, memory_order_relaxed);
+        own->rdma = NULL;
+        finish(peer, rdma, !own->failed && (!spoiled || copy_own(peer, rdma, 0, rdma->size)));
+        finished++;
+    }
+    return finished;
+}
+
+static bool help(struct shm_link *shm, struct shm_peer *peer)
+{
+    for (unsigned index = SHM_JOBS; peer->pid && index--;) {
+        struct shm_job *job = &peer->inlet->jobs[index];
+        uint32_t part;
+        if (!claim(job, true, &part))
+            continue;
+        uint64_t offset = part * job->part_size;
+        size_t size = vbuf_min(job->part_size, job->size - offset);
+        if (copy(peer, !job->owner_writes, job->at_helper + offset, job->at_owner + offset, size))
+            shm->link.host->counters->shm_helped_bytes += size;
+        else
+            atomic_store_explicit(&job->spoiled, true, memory_order_relaxed);
+        atomic_fetch_add_explicit(&job->helped, 1, memory_order_release);
+        return true;
+    }
+    return false;
+}
+
+void shm_notice_jobs(struct shm_link *shm, struct shm_peer *peer)
+{
+    for (unsigned index = 0; index < SHM_JOBS; index++)
+        if (has_unclaimed(&peer->inlet->jobs[index]))
+            start_copying(shm, peer);
+}
+
+int shm_copy(struct shm_link *shm, bool may_help)
+{
+    int events = 0;
+    shm->link.has_more = false;
+    VBUF_LIST_EACH (node, &shm->copying) {
+        struct shm_peer *peer = VBUF_OWNER(node, struct shm_peer, copying);
+        int finished = post_jobs(shm, peer);
+        bool copied = work(peer), helped = !copied && may_help && help(shm, peer), busy = helped;
+        finished += finish_jobs(peer, &busy);
+        events += copied + helped + finished;
+        shm->link.has_more |= (copied || finished) && (busy || !vbuf_list_empty(&peer->waiting));
+        if (!busy && !copied && vbuf_list_empty(&peer->waiting))
+            vbuf_list_remove(node);
+    }
+    if (vbuf_list_empty(&shm->copying))
+        atomic_fetch_and_explicit(&shm->head->summary, ~SHM_OWN_BELL, memory_order_relaxed);
+    return events;
+}
+
+void shm_cancel_transfers(struct shm_peer *peer)
+{
+    const struct vbuf_link_events *events = peer->conn->link->host->events;
+    for (unsigned index = 0; index < SHM_JOBS; index++)
+        if (peer->jobs[index].rdma) {
+            atomic_store(&peer->outlet->jobs[index].unclaimed, 0);
+            events->transferred(peer->jobs[index].rdma, VBUF_INTERRUPTED);
+        }
+    for (struct vbuf_list *node; (node = vbuf_list_pop(&peer->waiting));)
+        events->transferred(VBUF_OWNER(node, struct vbuf_rdma, link), VBUF_INTERRUPTED);
+    vbuf_list_remove(&peer->copying);
+}

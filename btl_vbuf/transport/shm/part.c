@@ -1,0 +1,95 @@
+/* How node mates part: in good order by a flag in the inlet, or else by a mutex left behind. */
+#include "transport/shm/shm.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum { ROLL_CALL_MS = 100, KNOCK_MS = 1000 };
+
+#define ENDED "its process has ended without MPI_Finalize. Its own output should say why"
+
+bool shm_alive_init(struct shm_head *head)
+{
+    pthread_mutexattr_t kind;
+    pthread_mutexattr_init(&kind);
+    pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
+    int error = pthread_mutex_init(&head->alive, &kind);
+    pthread_mutexattr_destroy(&kind);
+    errno = error;
+    return !error;
+}
+
+/* Its owner never lets go, so whoever can take it has outlived the owner. */
+static bool is_alive(struct shm_head *head)
+{
+    int error = pthread_mutex_trylock(&head->alive);
+    if (error == EOWNERDEAD)
+        pthread_mutex_consistent(&head->alive);
+    if (error == EOWNERDEAD || !error)
+        pthread_mutex_unlock(&head->alive);
+    return error == EBUSY;
+}
+
+void shm_end(struct shm_peer *peer, const char *cause)
+{
+    struct vbuf_conn *conn = peer->conn;
+    const struct vbuf_link_host *host = conn->link->host;
+    if (peer->cause)
+        return;
+    conn->room = 0;
+    peer->pid = 0; /* it may be somebody else's soon */
+    peer->cause = cause;
+    bool unexpected = host->events->down(conn);
+    peer->ends_at = host->now + (unexpected && !conn->parting ? VBUF_GRACE_MS : 0);
+}
+
+static bool is_due(uint64_t *at, uint64_t now, uint64_t interval)
+{
+    if (now < *at)
+        return false;
+    *at = now + interval;
+    return true;
+}
+
+void shm_notice_ends(struct shm_link *shm)
+{
+    const struct vbuf_link_host *host = shm->link.host;
+    bool roll_call = is_due(&shm->next_roll_call_at, host->now, ROLL_CALL_MS);
+    bool knock = is_due(&shm->next_knock_at, host->now, KNOCK_MS);
+    VBUF_LIST_EACH (node, &shm->known) {
+        struct shm_peer *peer = VBUF_OWNER(node, struct shm_peer, link);
+        if (peer->cause) {
+            if (host->now >= peer->ends_at || peer->conn->parting)
+                host->events->lost(peer->conn, peer->cause);
+            continue;
+        }
+        if (peer->head &&
+            (peer->inlet->closed_by == peer->socket || (roll_call && !is_alive(peer->head)))) {
+            peer->conn->process_ended = true;
+            shm_end(peer, ENDED);
+        } else if (!peer->head && knock &&
+                   shm_send_hello(shm, peer->socket, NULL) == ECONNREFUSED) {
+            shm_end(peer, SHM_UNANSWERED);
+        }
+        /* What it wrote before it ended is to be polled first. */
+        if (peer->cause)
+            vbuf_link_wake(host);
+    }
+}
+
+void shm_close(struct vbuf_conn *conn)
+{
+    struct shm_link *shm = shm_link_of(conn->link);
+    struct shm_peer *peer = conn->state;
+    shm_cancel_transfers(peer);
+    if (peer->head && !peer->cause) {
+        peer->outlet->closed_by = shm->card.socket;
+        shm_wake(shm, peer);
+    }
+    shm_view_close(peer);
+    vbuf_list_remove(&peer->link);
+    shm_free(conn->link, &peer->block);
+    shm->peers[peer->index] = NULL;
+    free(peer);
+}

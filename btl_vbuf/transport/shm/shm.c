@@ -1,0 +1,207 @@
+/* Opens the shared-memory link, and carries slots and credit over it. */
+#include "transport/shm/shm.h"
+#include "util/shortage.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+_Static_assert(sizeof(struct shm_card) <= VBUF_LINK_CARD_SIZE, "the card has room for it");
+
+static void wake_if_armed(const struct shm_peer *peer)
+{
+    /* Pairs with the fence in arm(): either we see it armed, or it sees what we wrote. */
+    atomic_thread_fence(memory_order_seq_cst);
+    if (atomic_load_explicit(&peer->head->armed, memory_order_relaxed) &&
+        atomic_exchange(&peer->head->armed, false))
+        shm_wake(shm_link_of(peer->conn->link), peer);
+}
+
+static void arm(struct vbuf_link *link, bool any_completion)
+{
+    (void)any_completion; /* we carry out our transfers ourselves */
+    atomic_store_explicit(&shm_link_of(link)->head->armed, true, memory_order_relaxed);
+    atomic_thread_fence(memory_order_seq_cst);
+}
+
+static void post_slot(struct vbuf_conn *conn, unsigned slot, size_t size, unsigned flags)
+{
+    struct shm_peer *peer = conn->state;
+    bool control = slot >= VBUF_DATA_SLOTS;
+    (void)size;
+    atomic_store_explicit(&peer->outlet->posted[control], ++peer->posted[control],
+                          memory_order_release);
+    shm_ring_bell(peer->head, peer->remote_index);
+    if (flags & VBUF_POST_URGENT)
+        wake_if_armed(peer);
+}
+
+static void post_ring(struct vbuf_conn *conn, size_t offset, size_t size, uint32_t position,
+                      unsigned flags)
+{
+    (void)offset, (void)size, (void)position;
+    if (flags & VBUF_POST_URGENT)
+        wake_if_armed(conn->state);
+}
+
+static void post_credit(struct vbuf_conn *conn, uint64_t data, uint64_t control, uint64_t check)
+{
+    struct vbuf_mailbox *mailbox = &((struct shm_peer *)conn->state)->outlet->mailbox;
+    /* Release: we have finished reading what these let the peer overwrite. */
+    atomic_store_explicit(&mailbox->data, data, memory_order_release);
+    atomic_store_explicit(&mailbox->control, control, memory_order_release);
+    atomic_store_explicit(&mailbox->check, check, memory_order_relaxed);
+}
+
+/* Credit keeps a peer from being more than one round of slots ahead. */
+static int take_slots(struct shm_link *shm, struct shm_peer *peer, bool control)
+{
+    uint32_t count = control ? VBUF_CONTROL_SLOTS : VBUF_DATA_SLOTS;
+    uint32_t posted = atomic_load_explicit(&peer->inlet->posted[control], memory_order_acquire);
+    uint32_t fresh = vbuf_min(posted - peer->seen[control], count);
+    for (uint32_t i = 0; i < fresh; i++) {
+        unsigned slot = (control ? VBUF_DATA_SLOTS : 0) + peer->seen[control]++ % count;
+        shm->link.host->events->slot(peer->conn, peer->inlet->slots[slot], VBUF_SLOT_SIZE);
+    }
+    return (int)fresh;
+}
+
+static int answer_bells(struct shm_link *shm)
+{
+    int events = 0;
+    uint64_t summary = atomic_fetch_and(&shm->head->summary, SHM_OWN_BELL) & ~SHM_OWN_BELL;
+    for (; summary; summary &= summary - 1) {
+        int word = __builtin_ctzll(summary);
+        for (uint64_t bits = atomic_exchange(&shm->head->words[word], 0); bits; bits &= bits - 1) {
+            struct shm_peer *peer = shm->peers[64 * word + __builtin_ctzll(bits)];
+            if (!peer || !peer->outlet)
+                continue;
+            shm_notice_jobs(shm, peer);
+            events += take_slots(shm, peer, true);
+            events += take_slots(shm, peer, false);
+        }
+    }
+    return events;
+}
+
+/*
+ * The service thread does not help to copy: that would take the core from a program that computes.
+ * Nor do we under Valgrind, which would object to unset bytes that a program may well send.
+ */
+static int poll_link(struct vbuf_link *link, bool all)
+{
+    struct shm_link *shm = shm_link_of(link);
+    int events = 0;
+    if (atomic_load_explicit(&shm->head->summary, memory_order_relaxed) & ~SHM_OWN_BELL)
+        events = answer_bells(shm);
+    if (atomic_load_explicit(&shm->head->summary, memory_order_relaxed) & SHM_OWN_BELL)
+        events += shm_copy(shm, !all && !link->host->under_valgrind);
+    return events;
+}
+
+static unsigned service(struct vbuf_link *link)
+{
+    struct shm_link *shm = shm_link_of(link);
+    if (!shm->holds_alive)
+        shm->holds_alive = pthread_mutex_trylock(&shm->head->alive) == 0;
+    shm_take_wakes(shm);
+    unsigned due = shm_meet(shm);
+    shm_notice_ends(shm);
+    return due;
+}
+
+static bool reaches(struct vbuf_link *link, const void *card)
+{
+    return !memcmp(card, &shm_link_of(link)->card, offsetof(struct shm_card, socket));
+}
+
+static void describe(const struct vbuf_conn *conn, bool remote, char *text, size_t size)
+{
+    (void)conn, (void)remote;
+    snprintf(text, size, "shared memory");
+}
+
+static void destroy(struct vbuf_link *link)
+{
+    struct shm_link *shm = shm_link_of(link);
+    shm_stop_listening(shm);
+    shm_segment_destroy(shm);
+    free(shm);
+}
+
+static const struct vbuf_link_ops ops = {
+    .destroy = destroy,
+    .reaches = reaches,
+    .connect = shm_connect,
+    .close = shm_close,
+    .describe = describe,
+    .alloc = shm_alloc,
+    .alloc_ring = shm_alloc_apart,
+    .free = shm_free,
+    .post_slot = post_slot,
+    .post_credit = post_credit,
+    .post_ring = post_ring,
+    .find_way = shm_find_way,
+    .transfer = shm_transfer,
+    .poll = poll_link,
+    .arm = arm,
+    .service = service,
+    .map_ring = shm_map_ring,
+    .map_buffer = shm_map_buffer,
+};
+
+static bool write_card(struct shm_link *shm)
+{
+    struct stat network;
+    FILE *boot = fopen("/proc/sys/kernel/random/boot_id", "re");
+    bool known = boot && fgets(shm->card.boot, sizeof shm->card.boot, boot) &&
+                 stat("/proc/self/ns/net", &network) == 0;
+    if (boot)
+        fclose(boot);
+    shm->card.network = known ? network.st_ino : 0;
+    return known && getrandom(&shm->card.socket, sizeof(uint64_t), 0) == sizeof(uint64_t) &&
+           getrandom(&shm->token, sizeof(uint64_t), 0) == sizeof(uint64_t);
+}
+
+struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *card, char why[VBUF_TEXT_SIZE])
+{
+    struct shm_link *shm = calloc(1, sizeof *shm);
+    if (!shm)
+        return NULL;
+    shm->page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t set_aside = (host->config->local_size + 1) * shm->page;
+    shm->link =
+        (struct vbuf_link){.ops = &ops,
+                           .host = host,
+                           .medium = VBUF_SHM,
+                           .mapped = true,
+                           .patience_us = 50,
+                           .budget = {.limit = vbuf_max(host->config->max_shared, set_aside),
+                                      .set_aside = set_aside,
+                                      .level = &host->counters->shared_bytes,
+                                      .peak = &host->counters->shared_peak_bytes}};
+    shm->segment_fd = shm->listen_fd = shm->wake_fd = -1;
+    vbuf_list_init(&shm->visitors);
+    vbuf_list_init(&shm->known);
+    vbuf_list_init(&shm->copying);
+    if (!write_card(shm) || !shm_segment_create(shm) || !shm_listen(shm)) {
+        bool is_missing = errno == ENOENT || errno == EPERM || errno == EACCES || errno == ENOSYS;
+        snprintf(why, VBUF_TEXT_SIZE, "shared memory cannot be set up: %s.%s",
+                 vbuf_shortage_text(errno),
+                 is_missing ? " It needs /proc, memfd_create and Unix sockets." : "");
+        destroy(&shm->link);
+        return NULL;
+    }
+    /* Under Yama only ancestors may attach, and ranks are siblings. Other users still cannot. */
+    if (host->config->single_copy && host->config->local_size > 1)
+        prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+    vbuf_link_wake(host); /* to take `alive` */
+    shm->link.bell = &shm->head->summary;
+    memcpy(card, &shm->card, sizeof shm->card);
+    return &shm->link;
+}

@@ -1,0 +1,186 @@
+/*
+ * Our two abstract Unix sockets. One takes hellos, each over a connection that lasts only for it.
+ * The other takes the empty datagrams that wake the service thread.
+ */
+#include "transport/shm/shm.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+enum { WAKES_A_TURN = 64 };
+
+union rights {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
+};
+
+struct address {
+    struct sockaddr_un name;
+    socklen_t length;
+};
+
+/* Sockets of different types may have the same abstract name. */
+static struct address address_of(uint64_t socket)
+{
+    struct address address = {.name.sun_family = AF_UNIX};
+    int length = snprintf(address.name.sun_path + 1, sizeof address.name.sun_path - 1,
+                          "vbuf-%016" PRIx64, socket);
+    address.length = offsetof(struct sockaddr_un, sun_path) + 1 + length;
+    return address;
+}
+
+static int new_socket(int type)
+{
+    return socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
+
+static bool open_own(struct shm_link *shm, int type, int *fd, struct vbuf_unshared *unshared)
+{
+    struct address address = address_of(shm->card.socket);
+    if ((*fd = new_socket(type)) < 0)
+        return false;
+    vbuf_close_in_children(unshared, *fd);
+    vbuf_link_listen(shm->link.host, *fd);
+    return bind(*fd, (struct sockaddr *)&address.name, address.length) == 0;
+}
+
+static void close_own(const struct shm_link *shm, int *fd, struct vbuf_unshared *unshared)
+{
+    if (*fd < 0)
+        return;
+    /* A child about to exec holds it too, so closing alone might not tell epoll. */
+    vbuf_link_ignore(shm->link.host, *fd);
+    vbuf_stop_closing_in_children(unshared);
+    close(*fd);
+    *fd = -1;
+}
+
+bool shm_listen(struct shm_link *shm)
+{
+    return open_own(shm, SOCK_DGRAM, &shm->wake_fd, &shm->unshared_wake) &&
+           open_own(shm, SOCK_SEQPACKET, &shm->listen_fd, &shm->unshared_listen) &&
+           listen(shm->listen_fd, SHM_MAX_PEERS) == 0;
+}
+
+bool shm_has_visitors(const struct shm_link *shm)
+{
+    return shm->listen_fd < 0 || !vbuf_list_empty(&shm->visitors) ||
+           poll(&(struct pollfd){shm->listen_fd, POLLIN, 0}, 1, 0) > 0;
+}
+
+void shm_close_listener(struct shm_link *shm)
+{
+    VBUF_LIST_EACH (node, &shm->visitors)
+        shm_dismiss(VBUF_OWNER(node, struct shm_visitor, link));
+    close_own(shm, &shm->listen_fd, &shm->unshared_listen);
+}
+
+void shm_stop_listening(struct shm_link *shm)
+{
+    shm_close_listener(shm);
+    close_own(shm, &shm->wake_fd, &shm->unshared_wake);
+}
+
+static struct ucred credentials(int fd)
+{
+    struct ucred peer = {.uid = (uid_t)-1};
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    return peer;
+}
+
+static int say_hello(const struct shm_link *shm, int fd, const struct shm_hello *hello)
+{
+    union rights rights = {.space = {0}};
+    rights.header.cmsg_len = CMSG_LEN(sizeof(int));
+    rights.header.cmsg_level = SOL_SOCKET;
+    rights.header.cmsg_type = SCM_RIGHTS;
+    memcpy(CMSG_DATA(&rights.header), &shm->segment_fd, sizeof(int));
+    struct msghdr message = {.msg_iov = &(struct iovec){(void *)hello, sizeof *hello},
+                             .msg_iovlen = 1,
+                             .msg_control = &rights,
+                             .msg_controllen = hello->kind == SHM_REFUSAL ? 0 : sizeof rights};
+    if (sendmsg(fd, &message, MSG_NOSIGNAL) == sizeof *hello)
+        return 0;
+    return errno == EPIPE || errno == ECONNRESET ? ECONNREFUSED : errno;
+}
+
+int shm_send_hello(const struct shm_link *shm, uint64_t socket, const struct shm_hello *hello)
+{
+    struct address address = address_of(socket);
+    int error = 0, fd = new_socket(SOCK_SEQPACKET);
+    if (fd < 0)
+        return errno;
+    if (connect(fd, (struct sockaddr *)&address.name, address.length) != 0)
+        error = errno;
+    else if (credentials(fd).uid != geteuid()) /* once a process has ended, its name is free */
+        error = ECONNREFUSED;
+    else if (hello)
+        error = say_hello(shm, fd, hello);
+    close(fd);
+    return error;
+}
+
+int shm_accept_visitor(struct shm_link *shm)
+{
+    int fd = accept4(shm->listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (fd < 0)
+        return errno;
+    struct ucred caller = credentials(fd);
+    struct shm_visitor *visitor = caller.uid == geteuid() ? calloc(1, sizeof *visitor) : NULL;
+    if (!visitor) {
+        shm->link.host->counters->refused_connections++;
+        close(fd);
+        return 0;
+    }
+    *visitor = (struct shm_visitor){.fd = fd, .pid = caller.pid, .since = shm->link.host->now};
+    vbuf_close_in_children(&visitor->unshared, fd);
+    vbuf_list_append(&shm->visitors, &visitor->link);
+    return 0;
+}
+
+/* Only peeks, so that the hello is still there if we have no descriptor for its segment. */
+int shm_read_hello(const struct shm_visitor *visitor, struct shm_hello *hello, int *segment_fd)
+{
+    union rights rights;
+    struct msghdr message = {.msg_iov = &(struct iovec){hello, sizeof *hello},
+                             .msg_iovlen = 1,
+                             .msg_control = &rights,
+                             .msg_controllen = CMSG_LEN(sizeof(int))};
+    ssize_t size = recvmsg(visitor->fd, &message, MSG_PEEK | MSG_CMSG_CLOEXEC);
+    *segment_fd = -1;
+    if (size <= 0)
+        return size < 0 ? errno : ECONNRESET;
+    if (CMSG_FIRSTHDR(&message) && rights.header.cmsg_type == SCM_RIGHTS)
+        memcpy(segment_fd, CMSG_DATA(&rights.header), sizeof(int));
+    if (size != sizeof *hello || hello->version != VBUF_WIRE_VERSION)
+        return EPROTO;
+    return *segment_fd < 0 && message.msg_flags & MSG_CTRUNC ? EMFILE : 0;
+}
+
+void shm_dismiss(struct shm_visitor *visitor)
+{
+    vbuf_stop_closing_in_children(&visitor->unshared);
+    close(visitor->fd);
+    vbuf_list_remove(&visitor->link);
+    free(visitor);
+}
+
+/* It fails if the peer has ended, or has wakes waiting already. */
+void shm_wake(const struct shm_link *shm, const struct shm_peer *peer)
+{
+    struct address address = address_of(peer->socket);
+    sendto(shm->wake_fd, "", 0, MSG_NOSIGNAL, (struct sockaddr *)&address.name, address.length);
+}
+
+void shm_take_wakes(const struct shm_link *shm)
+{
+    for (int turn = 0; turn < WAKES_A_TURN && recv(shm->wake_fd, NULL, 0, 0) == 0; turn++)
+        continue;
+}

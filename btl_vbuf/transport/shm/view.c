@@ -1,0 +1,88 @@
+/*
+ * What we map of a peer's segment: our inlet, our ring, and the start of it as far as its buffers
+ * have reached. We keep no descriptor for it, so the last two come from growing the mapping.
+ */
+#include "transport/shm/shm.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+enum { GROWTH_UNIT = 256 * 1024 };
+
+static size_t page_of(const struct shm_peer *peer)
+{
+    return shm_link_of(peer->conn->link)->page;
+}
+
+static bool is_in_segment(const struct shm_peer *peer, uint64_t address, size_t size, size_t unit)
+{
+    if (address % unit == 0 && address && vbuf_within(address, size, 0, peer->segment_size))
+        return true;
+    errno = EINVAL;
+    return false;
+}
+
+bool shm_view_open(struct shm_peer *peer, int fd, uint64_t inlet)
+{
+    struct stat status;
+    size_t page = page_of(peer);
+    if (fstat(fd, &status) != 0)
+        return false;
+    peer->segment_size = (size_t)status.st_size;
+    peer->viewed = page;
+    if (!is_in_segment(peer, inlet, page, page) || !(peer->outlet = shm_map_file(fd, inlet, page)))
+        return false;
+    if (!(peer->head = shm_map_file(fd, 0, page))) {
+        munmap(peer->outlet, page);
+        peer->outlet = NULL;
+    }
+    return peer->head != NULL;
+}
+
+void shm_view_close(struct shm_peer *peer)
+{
+    if (!peer->head)
+        return;
+    munmap(peer->head, peer->viewed);
+    munmap(peer->outlet, page_of(peer));
+    if (peer->ring)
+        munmap(peer->ring, peer->ring_size);
+}
+
+static bool resize(struct shm_peer *peer, size_t size)
+{
+    void *moved = mremap(peer->head, peer->viewed, size, MREMAP_MAYMOVE);
+    if (moved == MAP_FAILED) {
+        errno = ENOMEM;
+        return false;
+    }
+    peer->head = moved;
+    peer->viewed = size;
+    return true;
+}
+
+char *shm_map_buffer(struct vbuf_conn *conn, uint64_t address, size_t size)
+{
+    struct shm_peer *peer = conn->state;
+    if (!is_in_segment(peer, address, size, VBUF_LINE) ||
+        (address + size > peer->viewed &&
+         !resize(peer, vbuf_min(vbuf_round_up(address + size, GROWTH_UNIT), peer->segment_size))))
+        return NULL;
+    return (char *)peer->head + address;
+}
+
+/* Grows the mapping to the ring's end, and unmaps what lies between the two. */
+char *shm_map_ring(struct vbuf_conn *conn, uint64_t address, size_t size)
+{
+    struct shm_peer *peer = conn->state;
+    size_t kept = vbuf_min(peer->viewed, address);
+    size = vbuf_round_up(size, page_of(peer));
+    if (!is_in_segment(peer, address, size, page_of(peer)) || !resize(peer, address + size))
+        return NULL;
+    if (address > kept)
+        munmap((char *)peer->head + kept, address - kept);
+    peer->viewed = kept;
+    peer->ring_size = size;
+    return peer->ring = (char *)peer->head + address;
+}

@@ -1,0 +1,235 @@
+/*
+ * The one seam between the engine and a medium. A link connects, moves bytes and reports what
+ * arrived; it does not know what the bytes mean. All calls, in both directions, are made under the
+ * engine's lock. Only `slot` and `noticed` may release it for a while, and then other threads may
+ * post and connect, but neither poll nor service.
+ */
+#ifndef VBUF_LINK_H
+#define VBUF_LINK_H
+
+#include "util/budget.h"
+#include "util/config.h"
+#include "util/counters.h"
+#include "util/list.h"
+#include "util/log.h"
+
+enum {
+    VBUF_SLOT_SIZE = 320,
+    VBUF_DATA_SLOTS = 8,    /* slots 0 to 7, used in turn */
+    VBUF_CONTROL_SLOTS = 4, /* the rest, likewise */
+    VBUF_SLOTS = VBUF_DATA_SLOTS + VBUF_CONTROL_SLOTS,
+    VBUF_MAX_NOTICES = 32,
+    VBUF_LINK_CARD_SIZE = 432,
+    VBUF_GRACE_MS = 3000, /* before a dead peer is reported: the launcher may know better why */
+    VBUF_NEVER = 1000000, /* milliseconds: no timer is running */
+};
+
+enum vbuf_access { VBUF_ACCESS_READ = 1, VBUF_ACCESS_WRITE = 2, VBUF_ACCESS_ALL = 3 };
+
+/* What a peer needs to reach a piece of memory. */
+struct vbuf_key {
+    uint32_t rails; /* a bit for each of the owner's rails that has a key */
+    uint32_t rkey[VBUF_MAX_RAILS];
+};
+
+struct vbuf_mr {
+    void *native;
+    uint32_t lkey, rkey;
+};
+
+/* Zeroed memory from a link, which its peers can reach on every rail. */
+struct vbuf_block {
+    char *base;
+    size_t size;
+    uint64_t address; /* what a peer calls it */
+    enum vbuf_need need;
+    struct vbuf_key key;
+    struct vbuf_mr mr[VBUF_MAX_RAILS];
+};
+
+/* Orders later reads after one that saw what a device wrote. */
+static inline void vbuf_device_read_barrier(void)
+{
+#if defined(__aarch64__)
+    __asm__ volatile("dmb oshld" ::: "memory");
+#elif defined(__x86_64__)
+    atomic_signal_fence(memory_order_seq_cst);
+#else
+    atomic_thread_fence(memory_order_seq_cst);
+#endif
+}
+
+/* Where a peer writes how much of our traffic it has consumed. It may be read half written. */
+struct vbuf_mailbox {
+    _Atomic uint64_t data, control, check;
+};
+
+/* How much has arrived from the other side, exchanged with every (re)connection. */
+struct vbuf_greeting {
+    uint32_t data, control;
+};
+
+/* What the engine and the link both know of a peer. */
+struct vbuf_conn {
+    uint32_t room; /* frames that can be posted now; 0 while the connection is down */
+    struct vbuf_link *link;
+    void *state; /* the link's, from connect or accept until close */
+    uint64_t name;
+    uint64_t secret;    /* with the card: proves to the peer that we belong to its job */
+    const void *card;   /* the link's part of the peer's card; NULL until known */
+    bool parting;       /* one side has said goodbye: do not try hard to reconnect */
+    bool on_trial;      /* give up once every way has failed */
+    bool host_answers;  /* the link has heard from its host, whether or not it has connected */
+    bool process_ended; /* for certain, unlike after an outage */
+    char *slots;        /* once up: where outgoing slots are built, and stay until acknowledged */
+    struct vbuf_mailbox *mailbox;
+    struct vbuf_block mirror; /* our copy of the ring that the peer granted, unless mapped */
+    uint64_t ring_address;
+    struct vbuf_key ring_key;
+};
+
+/* A way to the peer's memory, good until the link is next polled or serviced. */
+struct vbuf_way {
+    void *channel;
+    unsigned rail;
+    size_t most;  /* bytes in one transfer */
+    bool striped; /* there are others beside it */
+};
+
+enum vbuf_way_state { VBUF_WAY_OPEN, VBUF_WAY_BUSY, VBUF_WAY_NONE };
+enum vbuf_outcome { VBUF_DONE, VBUF_INTERRUPTED, VBUF_REFUSED };
+
+/* One read or write of a peer's memory. The link owns it until `transferred`. */
+struct vbuf_rdma {
+    struct vbuf_list link;
+    bool write;
+    char *local;
+    uint32_t lkey;
+    uint64_t remote;
+    const struct vbuf_key *key;
+    size_t size;
+};
+
+/* A flag for a post: it wakes the receiver's service thread, if that is armed. */
+enum { VBUF_POST_URGENT = 1 };
+
+struct vbuf_link_events {
+    /* A process with our secret wants to connect. NULL refuses it. */
+    struct vbuf_conn *(*accept)(struct vbuf_link *link, uint64_t name);
+    struct vbuf_greeting (*greet)(struct vbuf_conn *conn);
+    void (*up)(struct vbuf_conn *conn, struct vbuf_greeting theirs);
+    /* Nothing more arrives until `up`. False: the peer has left in good order; `lost` is next. */
+    bool (*down)(struct vbuf_conn *conn);
+    /* The link has given up. The engine calls `close` before it returns. */
+    void (*lost)(struct vbuf_conn *conn, const char *cause);
+    void (*slot)(struct vbuf_conn *conn, char *bytes, size_t size);
+    void (*noticed)(struct vbuf_conn *conn, uint32_t position);
+    void (*transferred)(struct vbuf_rdma *rdma, enum vbuf_outcome outcome);
+    /* Around a slow call inside `service`. In between, other threads may do all but service. */
+    void (*unlock)(struct vbuf_link *link);
+    void (*relock)(struct vbuf_link *link);
+};
+
+struct hwloc_topology;
+
+/* What the engine lends to its links. */
+struct vbuf_link_host {
+    const struct vbuf_config *config;
+    struct vbuf_counters *counters;
+    const struct vbuf_link_events *events;
+    struct hwloc_topology *(*topology)(void); /* may be NULL, or give NULL */
+    uint64_t secret;
+    uint64_t now; /* milliseconds, as of the last service call; stands still while we do */
+    bool under_valgrind;
+    int sleep_fd; /* the epoll set that the service thread sleeps on, or -1 */
+    int wake_fd;  /* an eventfd in that set, or -1 */
+};
+
+struct vbuf_link_ops {
+    void (*destroy)(struct vbuf_link *link);
+    /* Judged from the card alone, without traffic. */
+    bool (*reaches)(struct vbuf_link *link, const void *card);
+    /* Starts to connect, or keeps trying if the peer has. False when out of memory. */
+    bool (*connect)(struct vbuf_conn *conn);
+    /* Ends all access to our memory. Transfers come back as interrupted. */
+    void (*close)(struct vbuf_conn *conn);
+    /* The devices at both ends, for people. */
+    void (*describe)(const struct vbuf_conn *conn, bool remote, char *text, size_t size);
+
+    bool (*alloc)(struct vbuf_link *link, struct vbuf_block *block, size_t size,
+                  enum vbuf_need need);
+    /* Apart, since a peer maps a ring by itself, and all other blocks as one. */
+    bool (*alloc_ring)(struct vbuf_link *link, struct vbuf_block *block, size_t size,
+                       enum vbuf_need need);
+    void (*free)(struct vbuf_link *link, struct vbuf_block *block);
+
+    /* Each post takes one of conn->room. None fails: a fault shows as `down`, later. */
+    void (*post_slot)(struct vbuf_conn *conn, unsigned slot, size_t size, unsigned flags);
+    void (*post_credit)(struct vbuf_conn *conn, uint64_t data, uint64_t control, uint64_t check);
+    /*
+     * Sends a part of the mirror, which ends at `position`, and then a notice, which uses a notice
+     * credit. A mapped link only heeds the flags.
+     */
+    void (*post_ring)(struct vbuf_conn *conn, size_t offset, size_t size, uint32_t position,
+                      unsigned flags);
+
+    enum vbuf_way_state (*find_way)(struct vbuf_conn *conn, const struct vbuf_key *key, bool stripe,
+                                    struct vbuf_way *way);
+    void (*transfer)(struct vbuf_conn *conn, const struct vbuf_way *way, struct vbuf_rdma *rdma);
+
+    /* Reports arrivals and completions, and returns how many. `all` looks everywhere at once. */
+    int (*poll)(struct vbuf_link *link, bool all);
+    /* Asks that the next urgent frame, or any completion, wake the service thread. Then poll. */
+    void (*arm)(struct vbuf_link *link, bool any_completion);
+    /* Connection events and timers. Returns the milliseconds until the next timer. */
+    unsigned (*service)(struct vbuf_link *link);
+
+    /*
+     * Mapped links only. The peer's memory at that address: a ring until `close`, and a buffer
+     * until either is called again. On NULL, errno is ENOMEM unless there is no such memory.
+     */
+    char *(*map_ring)(struct vbuf_conn *conn, uint64_t address, size_t size);
+    char *(*map_buffer)(struct vbuf_conn *conn, uint64_t address, size_t size);
+
+    /* Other links only. */
+    /* Before the first post from the mirror, and again after each `up`. */
+    void (*aim_at_ring)(struct vbuf_conn *conn);
+    /* Sends a part of the mirror with no notice. */
+    void (*post_quietly)(struct vbuf_conn *conn, const char *bytes, size_t size);
+    /* Posts receives for notices, and returns how many the peer may have under way, or 0. */
+    unsigned (*open_notices)(struct vbuf_conn *conn);
+    /* The rails on which the peer may come for a buffer, large enough to stripe or not. */
+    unsigned (*rails_to)(struct vbuf_conn *conn, bool stripe);
+    /* Needs no lock. */
+    bool (*pin)(struct vbuf_link *link, unsigned rail, uintptr_t start, size_t size,
+                enum vbuf_access access, struct vbuf_mr *mr);
+    void (*unpin)(struct vbuf_mr *mr);
+};
+
+struct vbuf_link {
+    const _Atomic uint64_t *bell; /* polling is pointless while this is 0 */
+    const struct vbuf_link_ops *ops;
+    struct vbuf_link_host *host;
+    enum vbuf_medium medium;
+    bool mapped;          /* the peer's blocks are in our address space, and nothing is ever lost */
+    bool has_more;        /* polling again at once would get something done */
+    unsigned patience_us; /* a peer that is inside MPI answers well within this */
+    unsigned rails;       /* protection domains that memory has to be registered with */
+    struct vbuf_budget budget;
+    const char *shortage; /* set by an alloc that fails for another reason than lack of memory */
+};
+
+/*
+ * Each fills in its part of our card. On NULL, `why` is empty if the medium is simply absent, and
+ * otherwise has a message for the user.
+ */
+struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *card, char why[VBUF_TEXT_SIZE]);
+struct vbuf_link *vbuf_verbs_open(struct vbuf_link_host *host, void *card,
+                                  char why[VBUF_TEXT_SIZE]);
+
+/* Makes the service thread wake when a descriptor is readable. It becomes non-blocking. */
+void vbuf_link_listen(const struct vbuf_link_host *host, int fd);
+void vbuf_link_ignore(const struct vbuf_link_host *host, int fd);
+void vbuf_link_wake(const struct vbuf_link_host *host);
+
+#endif

@@ -1,0 +1,83 @@
+/* Which of our addresses may reach which of a peer's. Only connecting shows which really do. */
+#include "transport/verbs/verbs.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { SAME_NETWORK, ROUTED, LINK_LOCAL, NO_WAY };
+
+static unsigned kinship(const struct vbuf_port_address *ours, const struct vbuf_network *theirs)
+{
+    bool link_local = vbuf_network_is_link_local(theirs);
+    if (ours->network.version != theirs->version ||
+        link_local != vbuf_network_is_link_local(&ours->network))
+        return NO_WAY;
+    if (link_local)
+        return LINK_LOCAL;
+    if (vbuf_network_contains(&ours->network, theirs))
+        return SAME_NETWORK;
+    return verbs_route_exists(ours, theirs) ? ROUTED : NO_WAY;
+}
+
+static int order(const void *first, const void *second)
+{
+    const struct verbs_pair *a = first, *b = second;
+    /* Rails are in order of preference already. */
+    const uint8_t ours[] = {a->was_down, a->emergency,   a->rank / 2, a->rail,
+                            a->rank,     a->remote_rail, a->address};
+    const uint8_t theirs[] = {b->was_down, b->emergency,   b->rank / 2, b->rail,
+                              b->rank,     b->remote_rail, b->address};
+    return memcmp(ours, theirs, sizeof ours);
+}
+
+static unsigned between(const struct verbs_link *verbs, unsigned rail,
+                        const struct verbs_card *card, unsigned remote_rail,
+                        struct verbs_pair *pairs)
+{
+    const struct vbuf_port_info *ours = &verbs->rails[rail].port;
+    const struct verbs_card_rail *theirs = &card->rail[remote_rail];
+    if (theirs->fabric != ours->fabric || theirs->addresses > VBUF_PORT_ADDRESSES)
+        return 0;
+    /* Devices of one name are usually cabled to one switch. */
+    bool namesakes = !strncmp(theirs->name, ours->name, sizeof theirs->name - 1);
+    unsigned count = 0;
+    for (unsigned address = 0; address < ours->addresses; address++)
+        for (unsigned remote = 0; remote < theirs->addresses; remote++) {
+            unsigned kin = kinship(&ours->address[address], &theirs->address[remote].network);
+            if (kin != NO_WAY)
+                pairs[count++] = (struct verbs_pair){.rail = rail,
+                                                     .address = address,
+                                                     .remote_rail = remote_rail,
+                                                     .remote_address = remote,
+                                                     .rank = 2 * kin + !namesakes,
+                                                     .was_down = verbs->card.rail[rail].was_down ||
+                                                                 theirs->was_down,
+                                                     .speed = vbuf_min(ours->speed, theirs->speed)};
+        }
+    return count;
+}
+
+unsigned verbs_pairs_find(const struct verbs_link *verbs, const struct verbs_card *card,
+                          struct verbs_pair pairs[VERBS_MAX_PAIRS])
+{
+    enum { ADDRESSES = VBUF_MAX_RAILS * VBUF_PORT_ADDRESSES };
+    struct verbs_pair all[ADDRESSES * ADDRESSES];
+    unsigned count = 0;
+    uint32_t fastest = 0;
+    for (unsigned rail = 0; rail < verbs->link.rails; rail++)
+        for (unsigned remote = 0; remote < vbuf_min(card->rails, VBUF_MAX_RAILS); remote++)
+            count += between(verbs, rail, card, remote, all + count);
+    for (unsigned i = 0; i < count; i++)
+        fastest = vbuf_max(fastest, all[i].was_down ? 0 : all[i].speed);
+    for (unsigned i = 0; i < count; i++)
+        all[i].emergency = vbuf_much_slower(all[i].speed, fastest);
+    qsort(all, count, sizeof *all, order);
+
+    /* Too many: keep the best, and the last, which is the emergency rail if there is one. */
+    if (count > VERBS_MAX_PAIRS) {
+        all[VERBS_MAX_PAIRS - 1] = all[count - 1];
+        count = VERBS_MAX_PAIRS;
+    }
+    memcpy(pairs, all, count * sizeof *all);
+    return count;
+}

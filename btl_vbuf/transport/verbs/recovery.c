@@ -1,0 +1,355 @@
+/* Keeps each peer connected: chooses pairs, probes, ends broken epochs, and gives up in time. */
+#include "transport/verbs/verbs.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    MOST_ATTEMPTS = 32,
+    LONGEST_BACKOFF_MS = 4000,
+    RESTLESS_MS = 20,
+    SWEEP_MS = 500,
+    PROBE_SPACING_MS = 20, /* so that a rank with many peers probes each less often */
+};
+
+static uint64_t now_of(const struct verbs_peer *peer)
+{
+    return peer->verbs->link.host->now;
+}
+
+struct verbs_peer *verbs_peer_for(struct vbuf_conn *conn)
+{
+    struct verbs_link *verbs = verbs_link_of(conn->link);
+    if (conn->state)
+        return conn->state;
+    struct verbs_peer *peer = calloc(1, sizeof *peer);
+    if (!peer || !verbs_alloc(conn->link, &peer->block, sizeof *peer->page, VBUF_ESSENTIAL)) {
+        free(peer);
+        return NULL;
+    }
+    peer->conn = conn;
+    peer->verbs = verbs;
+    peer->page = (struct verbs_page *)peer->block.base;
+    peer->trouble = "our calls get no answer";
+    vbuf_list_init(&peer->channels);
+    vbuf_list_init(&peer->restless);
+    vbuf_list_append(&verbs->peers, &peer->link);
+    verbs->peer_count++;
+    conn->slots = peer->page->outgoing[0];
+    conn->mailbox = &peer->page->mailbox;
+    return conn->state = peer;
+}
+
+void verbs_learn_pairs(struct verbs_peer *peer)
+{
+    if (!peer->pair_count && peer->conn->card)
+        peer->pair_count = verbs_pairs_find(peer->verbs, peer->conn->card, peer->pairs);
+}
+
+void verbs_attend(struct verbs_peer *peer)
+{
+    vbuf_list_remove(&peer->restless);
+    vbuf_list_append(&peer->verbs->restless, &peer->restless);
+}
+
+bool verbs_connect(struct vbuf_conn *conn)
+{
+    struct verbs_peer *peer = verbs_peer_for(conn);
+    if (!peer)
+        return false;
+    if (!verbs_is_up(peer)) {
+        peer->wanted = true;
+        peer->in_outage =
+            peer->in_outage && peer->pair_count; /* without its card we could not try */
+        verbs_attend(peer);
+        vbuf_link_wake(conn->link->host);
+    }
+    return true;
+}
+
+static void destroy_channels(struct verbs_peer *peer)
+{
+    peer->conn->room = 0;
+    VBUF_LIST_EACH (node, &peer->channels)
+        verbs_channel_destroy(verbs_channel_at(node));
+}
+
+void verbs_close(struct vbuf_conn *conn)
+{
+    struct verbs_peer *peer = conn->state;
+    destroy_channels(peer);
+    verbs_free(conn->link, &peer->block);
+    if (peer->more_receives.base)
+        verbs_free(conn->link, &peer->more_receives);
+    vbuf_list_remove(&peer->restless);
+    vbuf_list_remove(&peer->link);
+    peer->verbs->peer_count--;
+    free(peer);
+}
+
+static void penalise(struct verbs_pair *pair, uint64_t now)
+{
+    pair->retry_at =
+        now + vbuf_min(100 * ((1U << vbuf_min(pair->failures, 8)) - 1), LONGEST_BACKOFF_MS);
+    pair->failures += pair->failures < UINT8_MAX;
+}
+
+/* What is posted until the epoch ends goes nowhere, and is replayed with the rest. */
+void verbs_break(struct verbs_peer *peer, struct verbs_channel *blamed, const char *trouble)
+{
+    if (peer->broken)
+        return;
+    VBUF_LOG(peer->verbs->link.host->config, VBUF_LOG_PEERS, "rank %u: the connection broke: %s",
+             (uint32_t)peer->conn->name, trouble);
+    peer->broken = true;
+    peer->trouble = trouble;
+    verbs_learn_pairs(peer);
+    for (unsigned i = 0; blamed && i < peer->pair_count; i++)
+        if (peer->pairs[i].rail == blamed->rail &&
+            peer->pairs[i].remote_rail == blamed->remote_rail)
+            penalise(&peer->pairs[i], now_of(peer));
+    verbs_attend(peer);
+    vbuf_link_wake(peer->verbs->link.host);
+}
+
+static void start_outage(struct verbs_peer *peer)
+{
+    if (!peer->in_outage)
+        peer->outage_since = now_of(peer);
+    peer->in_outage = true;
+}
+
+bool verbs_end_epoch(struct verbs_peer *peer)
+{
+    const struct vbuf_link_events *events = peer->verbs->link.host->events;
+    destroy_channels(peer);
+    peer->broken = false;
+    if (!events->down(peer->conn)) {
+        events->lost(peer->conn, "it has left");
+        return false;
+    }
+    peer->breaks = vbuf_min(peer->breaks + 1, VERBS_MOST_BREAKS);
+    peer->dial_at = now_of(peer) + (peer->in_outage ? RESTLESS_MS : 0);
+    start_outage(peer);
+    return true;
+}
+
+void verbs_attempt_failed(struct verbs_channel *channel, const char *trouble)
+{
+    struct verbs_pair *pair = channel->pair;
+    verbs_channel_log(channel, trouble);
+    if (pair) {
+        penalise(pair, now_of(channel->peer));
+        pair->refused = false;
+        /* Silence may be the fabric's, or only the process's. */
+        pair->knock_next = channel->role == VERBS_MESSAGES && channel->state == VERBS_CONNECTING;
+        pair->has_failed |= !pair->knock_next;
+        channel->peer->knock_unanswered |= channel->role == VERBS_KNOCK;
+    }
+    if (pair && channel->role != VERBS_STRIPE)
+        channel->peer->trouble = trouble;
+    verbs_channel_destroy(channel);
+}
+
+/* The pair that has failed least, so that a dead one cannot keep the others from their turn. */
+static struct verbs_pair *pair_for_messages(struct verbs_peer *peer)
+{
+    struct verbs_pair *best = NULL;
+    for (struct verbs_pair *pair = peer->pairs; pair < peer->pairs + peer->pair_count; pair++)
+        if (pair->retry_at <= now_of(peer) && (!best || pair->failures < best->failures))
+            best = pair;
+    return best;
+}
+
+static bool shares_a_rail(struct verbs_peer *peer, const struct verbs_pair *pair)
+{
+    VBUF_LIST_EACH (node, &peer->channels) {
+        const struct verbs_channel *channel = verbs_channel_at(node);
+        if ((!channel->guest || channel == peer->primary) &&
+            (channel->rail == pair->rail || channel->remote_rail == pair->remote_rail) &&
+            !vbuf_much_slower(channel->state == VERBS_OPEN ? channel->speed : UINT32_MAX,
+                              pair->speed))
+            return true;
+    }
+    return false;
+}
+
+/* Stripes are for large transfers, and for finding out that a faster rail is back. */
+static struct verbs_pair *pair_for_stripe(struct verbs_peer *peer)
+{
+    for (struct verbs_pair *pair = peer->pairs; pair < peer->pairs + peer->pair_count; pair++)
+        if (!pair->emergency && pair->retry_at <= now_of(peer) && !peer->conn->parting &&
+            (peer->wants_stripes || vbuf_much_slower(peer->primary->speed, pair->speed)) &&
+            !verbs_rail_is_dark(peer->verbs, pair->rail) && !shares_a_rail(peer, pair))
+            return pair;
+    return NULL;
+}
+
+static bool has_ended(const struct verbs_peer *peer)
+{
+    unsigned refusals = 0;
+    for (const struct verbs_pair *pair = peer->pairs; pair < peer->pairs + peer->pair_count;
+         pair++) {
+        if (pair->refused && pair->worked)
+            return true;
+        refusals += pair->refused;
+    }
+    return refusals && refusals == peer->pair_count;
+}
+
+/* Silence has to last, so that a short outage does not set the ranks of a host at odds. */
+static bool fails_trial(const struct verbs_peer *peer, uint64_t lasted, bool *refused)
+{
+    *refused = true;
+    for (const struct verbs_pair *pair = peer->pairs; pair < peer->pairs + peer->pair_count;
+         pair++) {
+        if (!pair->has_failed && !pair->was_down)
+            return false;
+        *refused &= pair->refused || pair->was_down;
+    }
+    return !(peer->primary && peer->primary->guest) &&
+           (*refused || lasted >= 1000 * peer->verbs->link.host->config->probe_timeout);
+}
+
+static bool gives_up(struct verbs_peer *peer)
+{
+    const struct vbuf_link_host *host = peer->verbs->link.host;
+    uint64_t lasted = peer->in_outage ? host->now - peer->outage_since : 0;
+    char cause[VBUF_TEXT_SIZE];
+    if (peer->conn->on_trial && !peer->epoch && !peer->conn->host_answers) {
+        bool refused;
+        if (!fails_trial(peer, lasted, &refused))
+            return false;
+        peer->conn->host_answers = refused;
+        host->events->lost(peer->conn, peer->trouble);
+        return true;
+    }
+    peer->conn->process_ended = has_ended(peer) && !peer->turned_us_away;
+    if (has_ended(peer) && (peer->conn->parting || lasted >= VBUF_GRACE_MS))
+        snprintf(
+            cause, sizeof cause, "%s",
+            peer->turned_us_away
+                ? "it refuses our calls: it is finalizing or has failed, or it has left us to "
+                  "TCP since its own calls to our host got no answer"
+                : "its host answers, but its process has ended. Its own output should say why");
+    else if (lasted > 1000 * host->config->recovery_timeout)
+        snprintf(cause, sizeof cause,
+                 "no rail has worked for %zu s (last: %s). A cable, a switch or its host is likely "
+                 "down: run vbufctl check, or raise btl_vbuf_recovery_timeout",
+                 host->config->recovery_timeout, peer->trouble);
+    else
+        return false;
+    host->events->lost(peer->conn, cause);
+    return true;
+}
+
+/* Returns whether any channel is still being connected. */
+static bool expire_attempts(struct verbs_peer *peer)
+{
+    bool connecting = false;
+    VBUF_LIST_EACH (node, &peer->channels) {
+        struct verbs_channel *channel = verbs_channel_at(node);
+        int error = verbs_call_error(channel);
+        if (error)
+            verbs_call_failed(channel, error);
+        else if (channel->state != VERBS_OPEN && now_of(peer) >= channel->deadline)
+            verbs_attempt_failed(channel, "our calls get no answer");
+        else
+            connecting = connecting || channel->state != VERBS_OPEN;
+    }
+    return connecting;
+}
+
+/* The peer is on no list. It goes back on one if it needs more. */
+static void tend(struct verbs_peer *peer)
+{
+    struct verbs_link *verbs = peer->verbs;
+    if (peer->broken && !verbs_end_epoch(peer))
+        return;
+    bool unsettled = expire_attempts(peer);
+    struct verbs_pair *pair = NULL;
+    verbs_learn_pairs(peer);
+    if (verbs_is_up(peer)) {
+        /* Not at once: the probe is to follow what is repeated, and prove that that got through. */
+        if (peer->in_outage && now_of(peer) > peer->primary->probed_at)
+            verbs_probe(peer->primary);
+        unsettled = unsettled || peer->in_outage || peer->broken;
+        pair = pair_for_stripe(peer);
+    } else if (peer->wanted && peer->conn->card) {
+        /* Without the card only the peer can call, and only it can tell how long to try. */
+        if (gives_up(peer))
+            return;
+        unsettled = true;
+        if (peer->primary || !peer->pair_count)
+            start_outage(peer);
+        pair = peer->primary || now_of(peer) < peer->dial_at ? NULL : pair_for_messages(peer);
+    }
+
+    if (pair && verbs->attempts >= MOST_ATTEMPTS && !peer->primary) {
+        vbuf_list_append(&verbs->queued, &peer->restless);
+        return;
+    }
+    if (unsettled)
+        verbs_attend(peer);
+    if (!pair || verbs->attempts >= MOST_ATTEMPTS)
+        return;
+    if (!peer->primary)
+        start_outage(peer);
+    verbs_dial(peer, pair,
+               peer->primary      ? VERBS_STRIPE
+               : pair->knock_next ? VERBS_KNOCK
+                                  : VERBS_MESSAGES);
+}
+
+/* A probe is a read, which the peer's device answers even if its process is stopped. */
+static void watch_over(struct verbs_channel *channel, uint64_t now, uint64_t timeout)
+{
+    struct verbs_peer *peer = channel->peer;
+    if (channel->answered || vbuf_list_empty(&channel->rdmas))
+        channel->heard_at = now;
+    channel->answered = false;
+    uint64_t interval = vbuf_max(timeout, PROBE_SPACING_MS * peer->verbs->peer_count);
+    if (now - channel->heard_at > timeout) {
+        verbs_break(peer, channel, "it stopped answering");
+    } else if (now - channel->probed_at >= interval) {
+        channel->probed_at = now;
+        peer->breaks -= peer->breaks && channel == peer->primary;
+        verbs_probe(channel);
+    }
+}
+
+static void sweep(struct verbs_link *verbs)
+{
+    const struct vbuf_link_host *host = verbs->link.host;
+    verbs->next_sweep_at = host->now + SWEEP_MS;
+    VBUF_LIST_EACH (entry, &verbs->peers) {
+        struct verbs_peer *peer = VBUF_OWNER(entry, struct verbs_peer, link);
+        if (!verbs_is_up(peer))
+            continue;
+        VBUF_LIST_EACH (node, &peer->channels) {
+            struct verbs_channel *channel = verbs_channel_at(node);
+            if (channel->state == VERBS_OPEN && (!channel->guest || channel == peer->primary))
+                watch_over(channel, host->now, 1000 * host->config->probe_timeout);
+        }
+        verbs_learn_pairs(peer);
+        if (!peer->broken && pair_for_stripe(peer))
+            verbs_attend(peer);
+    }
+}
+
+unsigned verbs_service(struct vbuf_link *link)
+{
+    struct verbs_link *verbs = verbs_link_of(link);
+    verbs_read_device_events(verbs);
+    verbs_read_connection_events(verbs);
+    if (link->host->now >= verbs->next_sweep_at)
+        sweep(verbs);
+
+    struct vbuf_list turn, *node;
+    vbuf_list_move(&turn, &verbs->restless);
+    while ((node = vbuf_list_pop(&turn)))
+        tend(VBUF_OWNER(node, struct verbs_peer, restless));
+    while (verbs->attempts < MOST_ATTEMPTS && (node = vbuf_list_pop(&verbs->queued)))
+        tend(VBUF_OWNER(node, struct verbs_peer, restless));
+    return vbuf_list_empty(&verbs->restless) ? SWEEP_MS : RESTLESS_MS;
+}

@@ -1,0 +1,250 @@
+/* Opens the verbs link: chooses the rails, and works out what may be pinned. */
+#include "transport/verbs/verbs.h"
+#include "util/shortage.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+static bool reaches(struct vbuf_link *link, const void *card)
+{
+    struct verbs_pair pairs[VERBS_MAX_PAIRS];
+    return verbs_pairs_find(verbs_link_of(link), card, pairs) > 0 && !pairs[0].was_down;
+}
+
+/* The rail in use, or while there is none, all of them. */
+static void describe(const struct vbuf_conn *conn, bool remote, char *text, size_t size)
+{
+    const struct verbs_peer *peer = conn->state;
+    const struct verbs_card *card = remote ? conn->card : &verbs_link_of(conn->link)->card;
+    snprintf(text, size, "RDMA");
+    size_t used = 0;
+    for (unsigned i = 0; card && i < vbuf_min(card->rails, VBUF_MAX_RAILS) && used < size; i++)
+        if (!peer || !verbs_is_up(peer) ||
+            i == (remote ? peer->primary->remote_rail : peer->primary->rail))
+            used +=
+                snprintf(text + used, size - used, "%s%.*s:%u", used ? "," : "",
+                         (int)sizeof card->rail[i].name, card->rail[i].name, card->rail[i].number);
+}
+
+static void destroy(struct vbuf_link *link)
+{
+    struct verbs_link *verbs = verbs_link_of(link);
+    VBUF_LIST_EACH (node, &verbs->abandoned)
+        verbs_channel_release(verbs, verbs_channel_at(node));
+    verbs_cqs_destroy(verbs);
+    for (unsigned rail = 0; rail < link->rails; rail++)
+        verbs_rail_close(verbs, rail);
+    vbuf_stop_closing_in_children(&verbs->unshared_events);
+    if (verbs->events)
+        rdma_destroy_event_channel(verbs->events);
+    vbuf_handles_destroy(&verbs->channels, NULL);
+    free(verbs);
+}
+
+static const struct vbuf_link_ops ops = {
+    .destroy = destroy,
+    .reaches = reaches,
+    .connect = verbs_connect,
+    .close = verbs_close,
+    .describe = describe,
+    .alloc = verbs_alloc,
+    .alloc_ring = verbs_alloc,
+    .free = verbs_free,
+    .post_slot = verbs_post_slot,
+    .post_credit = verbs_post_credit,
+    .post_ring = verbs_post_ring,
+    .aim_at_ring = verbs_aim_at_ring,
+    .post_quietly = verbs_post_quietly,
+    .find_way = verbs_find_way,
+    .transfer = verbs_transfer,
+    .poll = verbs_poll,
+    .arm = verbs_arm,
+    .service = verbs_service,
+    .open_notices = verbs_open_notices,
+    .rails_to = verbs_rails_to,
+    .pin = verbs_pin,
+    .unpin = verbs_unpin,
+};
+
+static size_t memlock_limit(void)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    return limit.rlim_cur;
+}
+
+/* An eighth is left for the program, and for what providers pin unseen. */
+static size_t budget_limit(const struct verbs_link *verbs)
+{
+    const struct vbuf_config *config = verbs->link.host->config;
+    size_t memory = (size_t)sysconf(_SC_PHYS_PAGES) * verbs->page_size;
+    return config->max_pinned
+               ? config->max_pinned
+               : vbuf_min(memlock_limit() / 8 * 7, memory / 2 / vbuf_max(config->local_size, 1));
+}
+
+/* What it takes to be connected to every rank of the job, and to land one pull. */
+static size_t least_budget(const struct verbs_link *verbs, unsigned rails, bool iwarp)
+{
+    size_t largest = verbs->link.host->config->max_send_size + 2 * VBUF_LINE;
+    size_t page = vbuf_round_up(sizeof(struct verbs_page), verbs->page_size);
+    size_t first_cq = verbs_first_cq_size(verbs, iwarp);
+    size_t entries = (size_t)verbs->expected_peers * verbs_cq_need(VERBS_MESSAGES, iwarp);
+    size_t more_cqs = entries > first_cq ? 2 * entries : 0;
+    return rails * (vbuf_round_up(largest, verbs->page_size) + first_cq * VERBS_CQE_COST) +
+           more_cqs * VERBS_CQE_COST + verbs->expected_peers * (rails * page + VERBS_QP_COST);
+}
+
+static void explain_budget(const struct verbs_link *verbs, size_t need, char *why)
+{
+    const struct vbuf_config *config = verbs->link.host->config;
+    if (config->max_pinned)
+        snprintf(why, VBUF_TEXT_SIZE,
+                 "btl_vbuf_max_pinned is %zu KiB, and RDMA in this job needs %zu KiB. Raise it, or "
+                 "set it to 0 to follow the memlock limit.",
+                 config->max_pinned / VBUF_KIB, need / VBUF_KIB + 1);
+    else
+        snprintf(why, VBUF_TEXT_SIZE,
+                 "the memlock limit is %zu KiB, and RDMA in this job needs %zu KiB. Raise it: "
+                 "\"* - memlock unlimited\" in /etc/security/limits.conf, LimitMEMLOCK=infinity in "
+                 "the systemd unit that starts ranks, and under Slurm also "
+                 "PropagateResourceLimitsExcept=MEMLOCK in slurm.conf.",
+                 memlock_limit() / VBUF_KIB, need / 7 * 8 / VBUF_KIB + 1);
+}
+
+static void rank_ports(struct verbs_link *verbs, struct vbuf_port_info *ports, unsigned count)
+{
+    const struct vbuf_link_host *host = verbs->link.host;
+    verbs->topology = host->topology ? host->topology() : NULL;
+    hwloc_cpuset_t cpus = verbs->topology ? hwloc_bitmap_alloc() : NULL;
+    bool bound = cpus && hwloc_get_cpubind(verbs->topology, cpus, HWLOC_CPUBIND_THREAD) == 0;
+    vbuf_ports_rank(ports, count, verbs->topology, bound ? cpus : NULL, host->config->local_rank);
+    hwloc_bitmap_free(cpus);
+}
+
+static void explain_ports(const struct vbuf_port_info *ports, unsigned count, char *why)
+{
+    size_t used = snprintf(why, VBUF_TEXT_SIZE, "no RDMA port can be used.");
+    for (const struct vbuf_port_info *port = ports; port < ports + count && used < VBUF_TEXT_SIZE;
+         port++)
+        used += snprintf(why + used, VBUF_TEXT_SIZE - used, " %s:%u is %s.", port->name,
+                         port->number, vbuf_port_fault_text(port));
+}
+
+/* A port that is down but has an address may come up. Until then it is taken for as fast as the
+ * best. */
+static bool is_worth_opening(const struct verbs_link *verbs, struct vbuf_port_info *port)
+{
+    if (port->fault != VBUF_PORT_DOWN || !port->addresses || !verbs->link.rails)
+        return port->fault == VBUF_PORT_USABLE;
+    port->speed = verbs->rails[0].port.speed;
+    return true;
+}
+
+/* NULL if the port has become a rail, or else why not. `why` gets what a user has to be told. */
+static const char *open_rail(struct verbs_link *verbs, struct vbuf_port_info *port, char *why)
+{
+    struct vbuf_link *link = &verbs->link;
+    if (!is_worth_opening(verbs, port))
+        return vbuf_port_fault_text(port);
+    if (link->rails == VBUF_MAX_RAILS)
+        return "behind the four that a rank can use";
+    bool iwarp = port->fabric == VBUF_IWARP;
+    for (unsigned rail = 0; rail < link->rails; rail++)
+        iwarp |= verbs->rails[rail].port.fabric == VBUF_IWARP;
+    /* Each rail multiplies what is pinned, so a further one has to leave half of the budget. */
+    size_t need = least_budget(verbs, link->rails + 1, iwarp);
+    if (need > link->budget.limit / (link->rails ? 2 : 1)) {
+        explain_budget(verbs, need, why);
+        return "beyond the budget for pinned memory";
+    }
+    if (!verbs_rail_open(verbs, link->rails, port)) {
+        snprintf(why, VBUF_TEXT_SIZE,
+                 "%s:%u cannot be opened: %m. Check the rights to /dev/infiniband, and run vbufctl "
+                 "info.",
+                 port->name, port->number);
+        verbs_rail_close(verbs, link->rails);
+        return why;
+    }
+    link->budget.set_aside = need;
+    verbs->card.rails = ++link->rails;
+    return NULL;
+}
+
+static void open_rails(struct verbs_link *verbs, struct vbuf_port_info *ports, unsigned count,
+                       char *why)
+{
+    const struct vbuf_config *config = verbs->link.host->config;
+    for (struct vbuf_port_info *port = ports; port < ports + count; port++) {
+        const char *obstacle = open_rail(verbs, port, why);
+        if (obstacle)
+            VBUF_LOG(config, VBUF_LOG_SETUP, "%s:%u is not used: %s", port->name, port->number,
+                     obstacle);
+        else
+            VBUF_LOG(config, VBUF_LOG_SETUP,
+                     "%s:%u is rail %u, by speed and nearness: %s on %s, %u Mb/s, distance %u%s",
+                     port->name, port->number, verbs->link.rails - 1,
+                     vbuf_fabric_name(port->fabric), port->address[0].interface, port->speed,
+                     port->distance, port->fault == VBUF_PORT_DOWN ? ", down for now" : "");
+    }
+}
+
+static struct verbs_link *create(struct vbuf_link_host *host)
+{
+    const struct vbuf_config *config = host->config;
+    struct verbs_link *verbs = calloc(1, sizeof *verbs);
+    if (!verbs)
+        return NULL;
+    uint32_t by_other_means = config->links >> VBUF_SHM & 1 ? config->local_size : 1;
+    verbs->expected_peers = vbuf_max(config->job_size, by_other_means + 1) - by_other_means;
+    verbs->page_size = (size_t)sysconf(_SC_PAGESIZE);
+    verbs->link = (struct vbuf_link){.bell = &verbs->cq_count,
+                                     .ops = &ops,
+                                     .host = host,
+                                     .medium = VBUF_VERBS,
+                                     .patience_us = 500,
+                                     .budget = {.level = &host->counters->pinned_bytes,
+                                                .peak = &host->counters->pinned_peak_bytes}};
+    verbs->link.budget.limit = budget_limit(verbs);
+    vbuf_list_init(&verbs->peers);
+    vbuf_list_init(&verbs->restless);
+    vbuf_list_init(&verbs->queued);
+    vbuf_list_init(&verbs->abandoned);
+    return verbs;
+}
+
+struct vbuf_link *vbuf_verbs_open(struct vbuf_link_host *host, void *card, char why[VBUF_TEXT_SIZE])
+{
+    /*
+     * Before Linux 5.12 a fork can take pinned pages from the parent unless they are hidden. With
+     * irdma it is too late to ask for that once a device has been opened.
+     */
+    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+        ibv_fork_init();
+    struct vbuf_port_info *ports = calloc(VBUF_MAX_PORTS, sizeof *ports);
+    unsigned count = ports ? vbuf_ports_find(host->config, ports) : 0;
+    struct verbs_link *verbs = count ? create(host) : NULL;
+    if (verbs) {
+        rank_ports(verbs, ports, count);
+        explain_ports(ports, count, why);
+        if ((verbs->events = rdma_create_event_channel()))
+            open_rails(verbs, ports, count, why);
+    }
+    free(ports);
+    if (!verbs || !verbs->link.rails) {
+        /* librdmacm then reports no device, and binds to no address. */
+        if (vbuf_is_short_of_descriptors() && (count || access("/dev/infiniband", F_OK) == 0))
+            snprintf(why, VBUF_TEXT_SIZE, "RDMA cannot be set up: %s.", vbuf_shortage_text(EMFILE));
+        if (verbs)
+            destroy(&verbs->link);
+        return NULL;
+    }
+    vbuf_close_in_children(&verbs->unshared_events, verbs->events->fd);
+    vbuf_link_listen(host, verbs->events->fd);
+    memcpy(card, &verbs->card, sizeof verbs->card);
+    return &verbs->link;
+}

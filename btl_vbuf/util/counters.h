@@ -1,0 +1,79 @@
+/* Everything that vbuf counts. The names are those of its MPI_T variables and never change. */
+#ifndef VBUF_COUNTERS_H
+#define VBUF_COUNTERS_H
+
+#include "util/common.h"
+
+enum vbuf_medium { VBUF_SHM, VBUF_VERBS, VBUF_MEDIA };
+
+/* Gets, puts and copies are counted by the rank that starts them, the others by the sender. */
+enum vbuf_route {
+    VBUF_ROUTE_SLOT,
+    VBUF_ROUTE_RING,
+    VBUF_ROUTE_PULL,
+    VBUF_ROUTE_PIECES,
+    VBUF_ROUTE_GET,
+    VBUF_ROUTE_PUT,
+    VBUF_ROUTE_COPY,
+    VBUF_ROUTES
+};
+
+#define VBUF_COUNTERS(X)                                                                  \
+    X(packed_messages, "Messages that shared a work request with an earlier one")         \
+    X(heap_buffers, "Sends that were given heap memory instead of a pool buffer")         \
+    X(credit_stalls, "Times that a port had to start queueing")                           \
+    X(refused_sends, "Times that Open MPI had to hold a send, since too much was queued") \
+    X(wakeups_sent, "Times that this rank waited on a peer and woke its service thread")  \
+    X(service_runs, "Times that the service thread has run")                              \
+    X(atomics, "Atomic operations started")                                               \
+    X(atomics_served, "Atomic operations applied to this rank's memory")                  \
+    X(reconnections, "Connections made again after a break")                              \
+    X(refused_connections, "Requests refused for a wrong secret, version or format")      \
+    X(shm_helped_bytes, "Bytes that this rank copied to speed up a node mate's transfer") \
+    X(cache_operations, "Lookups in the registration caches")                             \
+    X(cache_misses, "Lookups that had to register memory")                                \
+    X(cache_evictions, "Registrations dropped to make room")                              \
+    X(cache_invalidations, "Registrations dropped because their pages were released")     \
+    X(cache_unwatched, "Registrations not cached because their memory cannot be watched") \
+    X(verbs_doorbells, "Calls to ibv_post_send")                                          \
+    X(verbs_work_requests, "Work requests posted to send queues")                         \
+    X(verbs_completions, "Completions polled")                                            \
+    X(verbs_crossings, "One-way trips on the wire: one for a frame, two for a read")      \
+    X(verbs_wire_bytes, "Bytes sent, written or read, without the fabric's packet headers")
+
+#define VBUF_LEVELS(X)                                            \
+    X(pinned_bytes, "Pinned memory charged to the budget")        \
+    X(pinned_peak_bytes, "The most that pinned_bytes has been")   \
+    X(shared_bytes, "Shared memory that this rank has allocated") \
+    X(shared_peak_bytes, "The most that shared_bytes has been")   \
+    X(pool_bytes, "Memory in the buffer pools")                   \
+    X(pool_buffers, "Pool buffers in use")                        \
+    X(rings, "Rings granted to peers")                            \
+    X(connections, "Peers that are connected")                    \
+    X(queue_pairs, "Queue pairs that exist")
+
+struct vbuf_traffic {
+    uint64_t messages, bytes;
+};
+
+struct vbuf_counters {
+    struct vbuf_traffic traffic[VBUF_MEDIA][VBUF_ROUTES];
+    uint64_t rail_bytes[VBUF_MAX_RAILS];
+#define VBUF_DECLARE(name, help) uint64_t name;
+    VBUF_COUNTERS(VBUF_DECLARE)
+    VBUF_LEVELS(VBUF_DECLARE)
+#undef VBUF_DECLARE
+};
+
+static inline const char *vbuf_medium_name(enum vbuf_medium medium)
+{
+    return medium == VBUF_SHM ? "shm" : "verbs";
+}
+
+static inline const char *vbuf_route_name(enum vbuf_route route)
+{
+    static const char *const names[] = {"slot", "ring", "pull", "pieces", "get", "put", "copy"};
+    return names[route];
+}
+
+#endif

@@ -1,0 +1,42 @@
+#ifndef VBUF_THREAD_H
+#define VBUF_THREAD_H
+
+#include "util/common.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
+
+/* pthread_create says EAGAIN both at the limit on threads and with no room for a stack. */
+static inline int vbuf_thread_error(int error)
+{
+    pthread_attr_t defaults;
+    size_t size;
+    pthread_attr_init(&defaults);
+    pthread_attr_getstacksize(&defaults, &size);
+    pthread_attr_destroy(&defaults);
+    void *stack = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (stack == MAP_FAILED)
+        return ENOMEM;
+    munmap(stack, size);
+    return error;
+}
+
+/* Starts a named thread that none of the program's signals is delivered to, or sets errno. */
+static inline bool vbuf_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+                                     void *argument)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error)
+        errno = vbuf_thread_error(error);
+    else
+        pthread_setname_np(*thread, name);
+    return !error;
+}
+
+#endif
