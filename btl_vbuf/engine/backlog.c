@@ -42,19 +42,13 @@ void vbuf_backlog_remove_send(const struct vbuf_buffer *buffer)
  * The answer does not depend on a message's size, so small ones do not overtake refused ones. A
  * peer with nothing queued is never refused, so no other peer can hold it up.
  */
-bool vbuf_backlog_refuses(const struct vbuf_peer *peer, enum vbuf_priority priority)
+bool vbuf_backlog_refuses(const struct vbuf_peer *peer, enum vbuf_refusal refusal)
 {
     const struct vbuf_context *context = peer->context;
-    size_t own = peer->backlog.send_bytes, all = context->backlog.send_bytes;
-    switch (priority) {
-    case VBUF_PRIORITY_ANSWER:
-        return own > PEER_SEND_BYTES && vbuf_is_in_callback(context);
-    case VBUF_PRIORITY_MESSAGE:
-        return own > PEER_SEND_BYTES || (own && all > ALL_SEND_BYTES);
-    default:
-        return (own > PEER_SEND_BYTES / 2 || (own && all > ALL_SEND_BYTES / 2)) &&
-               (priority == VBUF_PRIORITY_LOW || !vbuf_is_in_callback(context));
-    }
+    size_t own = peer->backlog.send_bytes;
+    bool full = own > PEER_SEND_BYTES || (own && context->backlog.send_bytes > ALL_SEND_BYTES);
+    return full && (refusal == VBUF_REFUSE_WHEN_FULL ||
+                    (refusal == VBUF_REFUSE_OUTSIDE_CALLBACKS && !vbuf_is_in_callback(context)));
 }
 
 static size_t *count_of(struct vbuf_backlog *backlog, enum vbuf_verb verb)

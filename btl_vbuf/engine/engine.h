@@ -286,7 +286,7 @@ void vbuf_trials_destroy(struct vbuf_context *context);
 bool vbuf_is_in_callback(const struct vbuf_context *context);
 void vbuf_backlog_add_send(struct vbuf_peer *peer, struct vbuf_buffer *buffer);
 void vbuf_backlog_remove_send(const struct vbuf_buffer *buffer);
-bool vbuf_backlog_refuses(const struct vbuf_peer *peer, enum vbuf_priority priority);
+bool vbuf_backlog_refuses(const struct vbuf_peer *peer, enum vbuf_refusal refusal);
 void vbuf_backlog_add_transfer(const struct vbuf_transfer *transfer);
 void vbuf_backlog_remove_transfer(const struct vbuf_transfer *transfer);
 

@@ -180,7 +180,7 @@ void vbuf_record_seal(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_
 char *vbuf_claim(struct vbuf_peer *peer, size_t size)
 {
     if (!peer->conn.room || !vbuf_list_empty(&peer->ports[VBUF_PORT_MESSAGE].outbox) ||
-        (peer->backlog.send_bytes && vbuf_backlog_refuses(peer, VBUF_PRIORITY_MESSAGE)))
+        (peer->backlog.send_bytes && vbuf_backlog_refuses(peer, VBUF_REFUSE_WHEN_FULL)))
         return NULL;
     char *payload = vbuf_record_place(peer, VBUF_PORT_MESSAGE, size);
     if (!payload && peer->mapped) {

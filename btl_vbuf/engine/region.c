@@ -21,7 +21,7 @@ static unsigned rails_for(struct vbuf_context *context, struct vbuf_peer *peer, 
     if (!peer)
         return (1U << link->rails) - 1;
     /* If the message that names the memory will be refused, ob1 gives it back and asks again. */
-    if (peer->conn.link != link || peer->self || vbuf_backlog_refuses(peer, VBUF_PRIORITY_MESSAGE))
+    if (peer->conn.link != link || peer->self || vbuf_backlog_refuses(peer, VBUF_REFUSE_WHEN_FULL))
         return 0;
     vbuf_peer_contact(peer);
     return peer->conn.state ? link->ops->rails_to(&peer->conn, size >= VBUF_STRIPE_FROM) : 0;

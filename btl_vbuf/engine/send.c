@@ -56,11 +56,11 @@ static void refuse(struct vbuf_peer *peer)
 }
 
 struct vbuf_buffer *vbuf_buffer_try_take(struct vbuf_peer *peer, size_t size,
-                                         enum vbuf_priority priority)
+                                         enum vbuf_refusal refusal)
 {
     struct vbuf_buffer *buffer = NULL;
     vbuf_lock(&peer->context->lock);
-    if (VBUF_UNLIKELY(peer->backlog.send_bytes) && vbuf_backlog_refuses(peer, priority))
+    if (VBUF_UNLIKELY(peer->backlog.send_bytes) && vbuf_backlog_refuses(peer, refusal))
         refuse(peer);
     else
         buffer = take_buffer(peer, size);

@@ -91,18 +91,16 @@ bool vbuf_peer_connects(struct vbuf_peer *peer, char why[VBUF_TEXT_SIZE]);
 /* A buffer whose `size` is set and may be lowered. NULL only if the heap is exhausted. */
 struct vbuf_buffer *vbuf_buffer_take(struct vbuf_peer *peer, size_t size);
 
-enum vbuf_priority {
-    VBUF_PRIORITY_LOW,     /* gives way at half the bounds */
-    VBUF_PRIORITY_AWAITED, /* likewise, but never in a callback, where its sender could not wait */
-    VBUF_PRIORITY_MESSAGE,
-    /* Refused only for its own peer's backlog, and in a callback, where the next cannot be missed.
-     */
-    VBUF_PRIORITY_ANSWER,
+/* When a send may be refused. */
+enum vbuf_refusal {
+    VBUF_REFUSE_NEVER,
+    VBUF_REFUSE_OUTSIDE_CALLBACKS, /* its sender makes progress until it is taken */
+    VBUF_REFUSE_WHEN_FULL,
 };
 
 /* The same, but NULL also while too much waits for the peer. A `sent` callback then follows. */
 struct vbuf_buffer *vbuf_buffer_try_take(struct vbuf_peer *peer, size_t size,
-                                         enum vbuf_priority priority);
+                                         enum vbuf_refusal refusal);
 void vbuf_buffer_release(struct vbuf_context *context, struct vbuf_buffer *buffer);
 /*
  * Sends on the message or bulk port, and never refuses. True: it has gone. False: `sent` follows.

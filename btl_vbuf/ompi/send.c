@@ -14,28 +14,29 @@ static struct vbuf_buffer *buffer_of(mca_btl_base_descriptor_t *descriptor)
 }
 
 /*
- * ob1 sets the priority flag, and retries a refused message in every progress call. It retries an
- * ACK, a request for a put, or a FIN, which has an order, only when something completes.
+ * ob1 sets the priority flag, and retries a refused message in every progress call. Its answers
+ * must be taken: an ACK or a request for a put, which always want a callback, and a FIN, which has
+ * an order. It retries those only when something completes, and version 5 garbles a retried ACK.
  *
  * The rest is Open MPI 5's emulation of one-sided operations. It spins until a request is taken,
  * retries the response to a get, and loses that to a compare-and-swap.
  */
-static enum vbuf_priority priority_of(uint8_t order, size_t size, uint32_t flags)
+static enum vbuf_refusal refusal_for(uint8_t order, size_t size, uint32_t flags)
 {
     enum { LARGEST_ATOMIC_RESPONSE = 64 };
     if (flags & MCA_BTL_DES_FLAGS_PRIORITY)
         return flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK || order != MCA_BTL_NO_ORDER
-                   ? VBUF_PRIORITY_ANSWER
-                   : VBUF_PRIORITY_MESSAGE;
+                   ? VBUF_REFUSE_NEVER
+                   : VBUF_REFUSE_WHEN_FULL;
     return flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP && size > LARGEST_ATOMIC_RESPONSE
-               ? VBUF_PRIORITY_LOW
-               : VBUF_PRIORITY_AWAITED;
+               ? VBUF_REFUSE_WHEN_FULL
+               : VBUF_REFUSE_OUTSIDE_CALLBACKS;
 }
 
 static mca_btl_base_descriptor_t *take_descriptor(struct vbuf_peer *peer, size_t size,
-                                                  uint32_t flags, enum vbuf_priority priority)
+                                                  uint32_t flags, enum vbuf_refusal refusal)
 {
-    struct vbuf_buffer *buffer = vbuf_buffer_try_take(peer, size, priority);
+    struct vbuf_buffer *buffer = vbuf_buffer_try_take(peer, size, refusal);
     if (!buffer)
         return NULL;
     struct btl_vbuf_descriptor *descriptor = (struct btl_vbuf_descriptor *)buffer->extra;
@@ -54,7 +55,7 @@ mca_btl_base_descriptor_t *btl_vbuf_alloc(mca_btl_base_module_t *module,
 {
     (void)module;
     btl_vbuf_follow_thread_level(btl_vbuf.context);
-    return take_descriptor(btl_vbuf_peer(endpoint), size, flags, priority_of(order, size, flags));
+    return take_descriptor(btl_vbuf_peer(endpoint), size, flags, refusal_for(order, size, flags));
 }
 
 int btl_vbuf_free(mca_btl_base_module_t *module, mca_btl_base_descriptor_t *descriptor)
@@ -81,7 +82,7 @@ mca_btl_base_descriptor_t *btl_vbuf_prepare_src(mca_btl_base_module_t *module,
     (void)order;
     btl_vbuf_follow_thread_level(btl_vbuf.context);
     mca_btl_base_descriptor_t *descriptor =
-        take_descriptor(btl_vbuf_peer(endpoint), total, flags, VBUF_PRIORITY_MESSAGE);
+        take_descriptor(btl_vbuf_peer(endpoint), total, flags, VBUF_REFUSE_WHEN_FULL);
     if (!descriptor)
         return NULL;
     *size = pack(convertor, buffer_of(descriptor)->data + reserve, total - reserve);
@@ -157,7 +158,7 @@ send_by_any_route(struct vbuf_peer *peer, opal_convertor_t *convertor, const voi
     /* ob1 does not fall back to btl_alloc. */
     if (descriptor)
         *descriptor = take_descriptor(
-            peer, size, flags, tag == OB1_MATCH_TAG ? VBUF_PRIORITY_MESSAGE : VBUF_PRIORITY_ANSWER);
+            peer, size, flags, tag == OB1_MATCH_TAG ? VBUF_REFUSE_WHEN_FULL : VBUF_REFUSE_NEVER);
     return OPAL_ERR_OUT_OF_RESOURCE;
 }
 

@@ -33,8 +33,8 @@ static void cost_of_a_mate(void)
     for (int step = 0; step < ROUNDS * ranks; step++)
         exchange(MPI_COMM_WORLD, (step + ranks - rank) % ranks, SIZE, step);
     expect_carried((uint64_t)ROUNDS * SIZE * ranks * (ranks - 1));
-    uint64_t each = (process_status("VmSize") - space) / (ranks - 1);
-    EXPECT(each < 4 * MIB, "a mate takes %lu KiB of address space", each / KIB);
+    int64_t each = (int64_t)(process_status("VmSize") - space) / (ranks - 1) / 1024;
+    EXPECT(each < 4096, "a mate takes %ld KiB of address space", each);
     descriptors = open_descriptors() - descriptors;
     EXPECT(descriptors < 8, "%d mates take %d descriptors", ranks - 1, descriptors);
 }

@@ -58,8 +58,8 @@ static uint64_t reset_peak(void)
 /* Open MPI's own requests are part of this. */
 static void expect_small_growth(uint64_t before)
 {
-    uint64_t growth = process_status("VmHWM") - before;
-    EXPECT(growth < 64 * MIB, "rank %d grew by %lu MiB", rank, growth / MIB);
+    uint64_t peak = process_status("VmHWM"); /* may be lower, since the kernel counts lazily */
+    EXPECT(peak < before + 64 * MIB, "rank %d grew by %lu MiB", rank, (peak - before) / MIB);
 }
 
 /* Tags tell the order. The receiver starts only when all have been posted. */
