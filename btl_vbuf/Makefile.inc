@@ -5,6 +5,7 @@ libvbuf_la_SOURCES = \
     btl_vbuf/engine/context.c \
     btl_vbuf/engine/control.c \
     btl_vbuf/engine/credit.c \
+    btl_vbuf/engine/emulated.c \
     btl_vbuf/engine/engine.h \
     btl_vbuf/engine/failure.c \
     btl_vbuf/engine/fast_path.h \
@@ -17,7 +18,6 @@ libvbuf_la_SOURCES = \
     btl_vbuf/engine/region.c \
     btl_vbuf/engine/ring.h \
     btl_vbuf/engine/send.c \
-    btl_vbuf/engine/served.c \
     btl_vbuf/engine/service.c \
     btl_vbuf/engine/stall.c \
     btl_vbuf/engine/state.c \
@@ -46,13 +46,13 @@ libvbuf_la_SOURCES = \
     btl_vbuf/transport/transport.c \
     btl_vbuf/transport/transport.h \
     btl_vbuf/transport/verbs/call.c \
-    btl_vbuf/transport/verbs/channel.c \
     btl_vbuf/transport/verbs/frames.c \
     btl_vbuf/transport/verbs/handshake.c \
     btl_vbuf/transport/verbs/memory.c \
-    btl_vbuf/transport/verbs/pairs.c \
+    btl_vbuf/transport/verbs/paths.c \
     btl_vbuf/transport/verbs/ports.c \
     btl_vbuf/transport/verbs/ports.h \
+    btl_vbuf/transport/verbs/qp.c \
     btl_vbuf/transport/verbs/rail.c \
     btl_vbuf/transport/verbs/rdma.c \
     btl_vbuf/transport/verbs/recovery.c \

@@ -51,30 +51,30 @@ bool vbuf_backlog_refuses(const struct vbuf_peer *peer, enum vbuf_refusal refusa
                     (refusal == VBUF_REFUSE_OUTSIDE_CALLBACKS && !vbuf_is_in_callback(context)));
 }
 
-static size_t *count_of(struct vbuf_backlog *backlog, enum vbuf_verb verb)
+static size_t *count_of(struct vbuf_backlog *backlog, enum vbuf_opcode opcode)
 {
-    return verb > VBUF_PUT ? &backlog->atomics : &backlog->transfers;
+    return opcode > VBUF_PUT ? &backlog->atomics : &backlog->transfers;
 }
 
 void vbuf_backlog_add_transfer(const struct vbuf_transfer *transfer)
 {
-    ++*count_of(&transfer->peer->backlog, transfer->verb);
-    ++*count_of(&transfer->peer->context->backlog, transfer->verb);
+    ++*count_of(&transfer->peer->backlog, transfer->opcode);
+    ++*count_of(&transfer->peer->context->backlog, transfer->opcode);
 }
 
 void vbuf_backlog_remove_transfer(const struct vbuf_transfer *transfer)
 {
-    --*count_of(&transfer->peer->backlog, transfer->verb);
-    --*count_of(&transfer->peer->context->backlog, transfer->verb);
+    --*count_of(&transfer->peer->backlog, transfer->opcode);
+    --*count_of(&transfer->peer->context->backlog, transfer->opcode);
 }
 
-bool vbuf_one_sided_must_wait(struct vbuf_peer *peer, enum vbuf_verb verb, bool holds_too_much)
+bool vbuf_one_sided_must_wait(struct vbuf_peer *peer, enum vbuf_opcode opcode, bool holds_too_much)
 {
     struct vbuf_context *context = peer->context;
     vbuf_lock(&context->lock);
-    size_t open = *count_of(&peer->backlog, verb);
+    size_t open = *count_of(&peer->backlog, opcode);
     bool full = holds_too_much || open >= PEER_TRANSFERS ||
-                (open && *count_of(&context->backlog, verb) >= ALL_TRANSFERS);
+                (open && *count_of(&context->backlog, opcode) >= ALL_TRANSFERS);
     bool waits = full && !vbuf_is_in_callback(context);
     vbuf_unlock(&context->lock);
     return waits;

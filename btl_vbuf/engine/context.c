@@ -17,11 +17,11 @@ static void open_link(struct vbuf_context *context, enum vbuf_medium medium)
     char why[VBUF_TEXT_SIZE] = "";
     struct vbuf_medium_state *state = &context->media[medium];
     static const _Atomic uint64_t silence;
-    context->bells[medium] = &silence;
+    context->doorbells[medium] = &silence;
     if (!(context->config.links >> medium & 1))
         return;
     state->link = (medium == VBUF_SHM ? vbuf_shm_open : vbuf_verbs_open)(
-        &context->host, context->card.link[medium], why);
+        &context->host, context->address.link[medium], why);
     if (!state->link) {
         VBUF_LOG(&context->config, VBUF_LOG_SETUP, "%s is not used: %s", vbuf_medium_name(medium),
                  *why ? why : "this node has no device for it");
@@ -38,8 +38,8 @@ static void open_link(struct vbuf_context *context, enum vbuf_medium medium)
              vbuf_medium_name(medium), state->link->budget.limit / VBUF_KIB,
              state->link->budget.set_aside / VBUF_KIB, state->pool.limit / VBUF_KIB);
     context->links[context->links[0] != NULL] = state->link;
-    context->bells[medium] = state->link->bell;
-    context->card.links |= 1U << medium;
+    context->doorbells[medium] = state->link->doorbell;
+    context->address.links |= 1U << medium;
 }
 
 static bool give_up(const struct vbuf_context *context)
@@ -57,17 +57,17 @@ static bool start(struct vbuf_context *context)
     const struct vbuf_config *config = &context->config;
     context->rings = calloc(config->max_rings + 1, sizeof(struct vbuf_peer *));
     if (!context->rings ||
-        getrandom(&context->card.secret, sizeof(uint64_t), 0) != sizeof(uint64_t) ||
+        getrandom(&context->address.secret, sizeof(uint64_t), 0) != sizeof(uint64_t) ||
         (config->service_thread && !vbuf_service_prepare(context)))
         return give_up(context);
-    context->host.secret = context->card.secret;
+    context->host.secret = context->address.secret;
     open_link(context, VBUF_SHM);
     open_link(context, VBUF_VERBS);
     if (context->media[VBUF_VERBS].link) {
         vbuf_caches_init(&context->caches, context->media[VBUF_VERBS].link,
                          config->cache == VBUF_CACHE_AUTO);
         if (config->cache == VBUF_CACHE_HOOKS)
-            context->hook_watch = vbuf_watch_open_trusting();
+            context->hook_monitor = vbuf_monitor_open_trusting();
     }
     if (!context->links[0])
         return false;
@@ -76,18 +76,18 @@ static bool start(struct vbuf_context *context)
 
 struct vbuf_context *vbuf_open(const struct vbuf_config *config,
                                const struct vbuf_callbacks *callbacks,
-                               struct vbuf_counters *counters, struct vbuf_card *card)
+                               struct vbuf_counters *counters, struct vbuf_address *address)
 {
-    *card = (struct vbuf_card){.version = VBUF_WIRE_VERSION, .name = config->name};
-    snprintf(card->host, sizeof card->host, "%s", config->host);
+    *address = (struct vbuf_address){.version = VBUF_WIRE_VERSION, .name = config->name};
+    snprintf(address->host, sizeof address->host, "%s", config->host);
     struct vbuf_context *context = calloc(1, sizeof *context);
     if (!context)
         return NULL;
     context->config = *config;
-    context->config.host = context->card.host;
+    context->config.host = context->address.host;
     context->callbacks = *callbacks;
     context->counters = counters;
-    context->card = *card;
+    context->address = *address;
     context->status_fd = -1;
     context->host = (struct vbuf_link_host){.config = &context->config,
                                             .counters = counters,
@@ -106,13 +106,13 @@ struct vbuf_context *vbuf_open(const struct vbuf_config *config,
         vbuf_close(context);
         return NULL;
     }
-    *card = context->card;
+    *address = context->address;
     return context;
 }
 
-const struct vbuf_card *vbuf_own_card(const struct vbuf_context *context)
+const struct vbuf_address *vbuf_own_address(const struct vbuf_context *context)
 {
-    return &context->card;
+    return &context->address;
 }
 
 void vbuf_close(struct vbuf_context *context)
@@ -121,11 +121,11 @@ void vbuf_close(struct vbuf_context *context)
     vbuf_peers_destroy(context);
     vbuf_trials_destroy(context);
     for (struct vbuf_list *node; (node = vbuf_list_pop(&context->sent));)
-        vbuf_buffer_drop(VBUF_OWNER(node, struct vbuf_buffer, link));
+        vbuf_buffer_drop(VBUF_OWNER(node, struct vbuf_buffer, node));
     vbuf_regions_destroy(context);
     vbuf_handles_destroy(&context->transfers, NULL);
-    if (context->hook_watch)
-        context->caches.watch = context->hook_watch;
+    if (context->hook_monitor)
+        context->caches.monitor = context->hook_monitor;
     if (context->caches.link)
         vbuf_caches_destroy(&context->caches);
     for (struct vbuf_link **link = context->links; *link; link++) {

@@ -1,4 +1,4 @@
-/* Decodes the engine's own messages, and carries the introduction and the goodbye. */
+/* Decodes the engine's own messages, and carries the introduction and the FIN. */
 #include "engine/engine.h"
 
 #include <stdlib.h>
@@ -8,10 +8,10 @@
 /* The side that was called learns from this how to call back after a break. */
 void vbuf_introduce(struct vbuf_peer *peer)
 {
-    const struct vbuf_card *card = &peer->context->card;
-    struct vbuf_address own = {.secret = card->secret};
-    memcpy(own.host, card->host, sizeof own.host);
-    memcpy(own.link, card->link[peer->conn.link->medium], sizeof own.link);
+    const struct vbuf_address *address = &peer->context->address;
+    struct vbuf_link_address own = {.secret = address->secret};
+    memcpy(own.host, address->host, sizeof own.host);
+    memcpy(own.link, address->link[peer->conn.link->medium], sizeof own.link);
     for (struct vbuf_piece piece = {sizeof own, 0}; piece.offset < piece.total;) {
         size_t size = vbuf_min(piece.total - piece.offset, VBUF_SLOT_PAYLOAD - sizeof piece);
         vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_ADDRESS, &piece, sizeof piece,
@@ -23,19 +23,19 @@ void vbuf_introduce(struct vbuf_peer *peer)
 static bool introduced(struct vbuf_peer *peer, const struct vbuf_piece *piece, const char *bytes,
                        size_t size)
 {
-    if (peer->conn.card)
+    if (peer->conn.address)
         return true;
     if (piece->offset != peer->address_bytes ||
-        !vbuf_within(piece->offset, size, 0, sizeof *peer->address))
+        !vbuf_within(piece->offset, size, 0, sizeof *peer->link_address))
         return false;
-    memcpy((char *)peer->address + piece->offset, bytes, size);
+    memcpy((char *)peer->link_address + piece->offset, bytes, size);
     peer->address_bytes += size;
-    if (peer->address_bytes == sizeof *peer->address)
+    if (peer->address_bytes == sizeof *peer->link_address)
         vbuf_peer_learn(peer);
     return true;
 }
 
-static bool said_goodbye(struct vbuf_peer *peer, uint64_t end)
+static bool fin_arrived(struct vbuf_peer *peer, uint64_t end)
 {
     VBUF_LOG(&peer->context->config, VBUF_LOG_PEERS, "rank %u is finalizing",
              (uint32_t)peer->conn.name);
@@ -53,7 +53,7 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
         struct vbuf_ring_terms terms;
         struct vbuf_request request;
         struct vbuf_answer answer;
-        struct vbuf_stretch stretch;
+        struct vbuf_rma_range range;
         uint64_t position;
     } head;
     static const uint8_t head_sizes[] = {
@@ -63,9 +63,9 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
         [VBUF_TAG_ATOMIC] = sizeof head.request,
         [VBUF_TAG_FETCH] = sizeof head.request,
         [VBUF_TAG_ANSWER] = sizeof head.answer,
-        [VBUF_TAG_GOODBYE] = sizeof head.position,
-        [VBUF_TAG_STORE] = sizeof head.stretch,
-        [VBUF_TAG_FETCHED] = sizeof head.stretch,
+        [VBUF_TAG_FIN] = sizeof head.position,
+        [VBUF_TAG_STORE] = sizeof head.range,
+        [VBUF_TAG_FETCHED] = sizeof head.range,
         [VBUF_TAG_WAKE] = 0,
         [VBUF_TAG_AWAKE] = 0,
     };
@@ -83,17 +83,17 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
     case VBUF_TAG_RING_GRANT:
         return vbuf_ring_granted(peer, &head.terms);
     case VBUF_TAG_ATOMIC:
-        return vbuf_served_atomic(peer, &head.request);
+        return vbuf_emulated_atomic(peer, &head.request);
     case VBUF_TAG_FETCH:
-        return vbuf_served_fetch(peer, &head.request);
+        return vbuf_emulated_fetch(peer, &head.request);
     case VBUF_TAG_ANSWER:
-        return vbuf_served_answer(peer, &head.answer);
-    case VBUF_TAG_GOODBYE:
-        return said_goodbye(peer, head.position);
+        return vbuf_emulated_answer(peer, &head.answer);
+    case VBUF_TAG_FIN:
+        return fin_arrived(peer, head.position);
     case VBUF_TAG_STORE:
-        return vbuf_served_store(peer, &head.stretch, bytes, size);
+        return vbuf_emulated_store(peer, &head.range, bytes, size);
     case VBUF_TAG_FETCHED:
-        return vbuf_served_fetched(peer, &head.stretch, bytes, size);
+        return vbuf_emulated_fetched(peer, &head.range, bytes, size);
     case VBUF_TAG_WAKE:
         vbuf_wake_arrived(peer);
         return true;
@@ -104,15 +104,15 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
     return false;
 }
 
-/* The goodbye names the end of our data, so it waits until nothing is queued. */
-void vbuf_goodbye_when_drained(struct vbuf_peer *peer)
+/* The FIN names the end of our data, so it waits until nothing is queued. */
+void vbuf_send_fin_when_drained(struct vbuf_peer *peer)
 {
     if (!peer->context->leaving || peer->fin_sent || !vbuf_peer_is_up(peer) || peer->queued_sends ||
         !vbuf_list_empty(&peer->streams))
         return;
     peer->fin_sent = true;
-    vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_GOODBYE, &peer->out.position, sizeof(uint64_t),
-              NULL, 0);
+    vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_FIN, &peer->out.position, sizeof(uint64_t), NULL,
+              0);
 }
 
 void vbuf_leave(struct vbuf_context *context)
@@ -122,10 +122,10 @@ void vbuf_leave(struct vbuf_context *context)
     vbuf_lock(&context->lock);
     context->leaving = true;
     VBUF_LIST_EACH (node, &context->peers) {
-        struct vbuf_peer *peer = VBUF_OWNER(node, struct vbuf_peer, link);
+        struct vbuf_peer *peer = VBUF_OWNER(node, struct vbuf_peer, node);
         peer->conn.parting = true;
         vbuf_credit_recount(peer);
-        vbuf_goodbye_when_drained(peer);
+        vbuf_send_fin_when_drained(peer);
     }
     vbuf_unlock(&context->lock);
 }
@@ -135,7 +135,7 @@ static bool settled(struct vbuf_peer *peer)
     const struct vbuf_outgoing *out = &peer->out;
     bool has_connected = peer->state >= VBUF_CONN_CONNECTED;
     if (vbuf_peer_has_ended(peer) || (!has_connected && !peer->queued_sends) ||
-        (!vbuf_peer_is_up(peer) && !peer->conn.card))
+        (!vbuf_peer_is_up(peer) && !peer->conn.address))
         return true;
     if (has_connected)
         vbuf_credit_read_mailbox(peer);
@@ -148,7 +148,7 @@ bool vbuf_has_left(struct vbuf_context *context)
     bool left = true;
     vbuf_lock(&context->lock);
     VBUF_LIST_EACH (node, &context->peers)
-        left = left && settled(VBUF_OWNER(node, struct vbuf_peer, link));
+        left = left && settled(VBUF_OWNER(node, struct vbuf_peer, node));
     vbuf_unlock(&context->lock);
     return left;
 }

@@ -18,7 +18,7 @@ void vbuf_credit_owe(struct vbuf_peer *peer)
 void vbuf_credit_pay(struct vbuf_peer *peer)
 {
     struct vbuf_incoming *in = &peer->in;
-    if (!in->owed || !peer->conn.room)
+    if (!in->owed || !peer->conn.send_credits)
         return;
     VBUF_ASSERT(in->told <= in->credit && in->credit <= in->position);
     in->owed = false;
@@ -28,7 +28,7 @@ void vbuf_credit_pay(struct vbuf_peer *peer)
     in->control_told = in->control;
     peer->conn.link->ops->post_credit(&peer->conn, in->credit, in->control,
                                       mailbox_check(in->credit, in->control));
-    if (peer->conn.room < 2)
+    if (peer->conn.send_credits < 2)
         peer->out.limit = 0;
 }
 
@@ -49,7 +49,7 @@ void vbuf_credit_read_mailbox(struct vbuf_peer *peer)
     out->control_acknowledged = vbuf_max(out->control_acknowledged, control);
 }
 
-void vbuf_credit_noticed(struct vbuf_conn *conn, uint32_t position)
+void vbuf_credit_notified(struct vbuf_conn *conn, uint32_t position)
 {
     struct vbuf_peer *peer = VBUF_OWNER(conn, struct vbuf_peer, conn);
     struct vbuf_incoming *in = &peer->in;
@@ -59,11 +59,11 @@ void vbuf_credit_noticed(struct vbuf_conn *conn, uint32_t position)
         return;
     }
     if (in->told >= in->announced)
-        in->untold_notices = 0;
+        in->untold_notifications = 0;
     if (ahead > 0)
         in->announced = in->position + ahead;
-    if (++in->untold_notices >= in->notice_window / 2) {
-        in->untold_notices = 0;
+    if (++in->untold_notifications >= in->notification_window / 2) {
+        in->untold_notifications = 0;
         vbuf_credit_promptly(peer, in->announced);
     }
     vbuf_ring_poll(peer);

@@ -32,21 +32,22 @@ struct vbuf_wait {
 struct vbuf_outgoing {
     uint64_t position;
     uint64_t limit; /* the message port may fill the ring up to here without asking */
-    char *ring;     /* the peer's if the link is mapped, or else our mirror of it */
+    char *ring;     /* the peer's if the link is mapped, or else our shadow of it */
     uint32_t mask;
     uint32_t largest;  /* payload of one record: a slot's, or what was agreed for the ring */
     uint32_t overhead; /* what a ring record needs beyond its payload, before rounding */
     uint64_t acknowledged;
     uint64_t control, control_acknowledged;
-    uint64_t posted;      /* mirror records from here on have not been given to the link */
+    uint64_t posted;      /* shadow ring records from here on have not been given to the link */
     uint64_t ring_origin; /* data before this position went through slots */
     uint64_t ask_at;      /* the position at which to ask for a ring */
     uint32_t asked;       /* the size of ring that we await, or 0 */
     unsigned unposted_flags;
-    uint32_t notice_window, notices;
-    uint64_t stall_told_at;                 /* the end of our last record with VBUF_MAY_STALL */
-    struct vbuf_wait wait;                  /* for credit */
-    uint64_t notice_ends[VBUF_MAX_NOTICES]; /* a notice's credit returns with its data's */
+    uint32_t notification_window, notifications;
+    uint64_t stall_told_at; /* the end of our last record with VBUF_MAY_STALL */
+    struct vbuf_wait wait;  /* for credit */
+    uint64_t notification_ends[VBUF_MAX_NOTIFICATIONS]; /* a notification's credit returns with its
+                                                           data's */
 };
 
 struct vbuf_incoming {
@@ -62,7 +63,7 @@ struct vbuf_incoming {
     uint64_t mark;       /* acknowledge at once on reaching this */
     uint64_t announced;  /* ring records before this position are known to be whole */
     uint64_t control, control_told;
-    uint32_t notice_window, untold_notices;
+    uint32_t notification_window, untold_notifications;
     uint64_t stalls_at;    /* the end of its last record with VBUF_MAY_STALL, or 0 */
     struct vbuf_wait wait; /* for what follows that */
     size_t parked_bytes;
@@ -91,7 +92,7 @@ struct vbuf_peer {
     bool mapped;
     bool self;
     enum vbuf_conn_state state;
-    bool has_our_card;           /* it has called us */
+    bool has_our_address;        /* it has called us */
     bool fin_received, fin_sent; /* each direction ends by itself */
     struct vbuf_outgoing out;
     struct vbuf_incoming in;
@@ -105,20 +106,20 @@ struct vbuf_peer {
     struct vbuf_list streams; /* the peer's gets that we serve by copying */
     size_t pool_bytes;        /* in its outboxes and loans */
     size_t queued_sends, open_transfers;
-    size_t exposed_buffers; /* to it alone */
+    size_t registered_buffers; /* to it alone */
     struct vbuf_backlog backlog;
     uint64_t needless_wake_at; /* the latest that we sent */
     uint32_t needless_wakes;   /* of late; each doubles our patience */
     uint32_t pinned_chunks;    /* under way, each holding a registration */
     bool awaits_chunk;         /* the budget has no room until one of those ends */
 
-    struct vbuf_address *address; /* valid once conn.card is set */
-    uint32_t address_bytes;       /* received so far */
+    struct vbuf_link_address *link_address; /* valid once conn.address is set */
+    uint32_t address_bytes;                 /* received so far */
     char *failure;
     char *quiet_loss;          /* the cause, if it was lost with nothing under way */
     const char *trial_trouble; /* why it was left to another transport */
     _Atomic bool reported;     /* its failure has been taken for the callback */
-    struct vbuf_list link;     /* among all peers */
+    struct vbuf_list node;     /* among all peers */
     struct vbuf_list report;   /* among those whose failure is not reported yet */
     uint64_t last_activity, last_active_at;
 };
@@ -139,7 +140,7 @@ struct vbuf_context {
     bool leaving;
     uint8_t busy_calls;
     bool output_moved;         /* in this round */
-    bool chores;               /* something may be on one of the next four lists */
+    bool has_pending_work;     /* something may be on one of the next four lists */
     struct vbuf_list ready;    /* ports with work, in order of arrival */
     struct vbuf_list sent;     /* buffers that await their callback */
     struct vbuf_list finished; /* transfers that do */
@@ -149,7 +150,7 @@ struct vbuf_context {
     bool own_failure_reported, notice_is_due;
     bool peers_to_close;
     bool has_refused; /* a send, since the backlog was last empty */
-    const _Atomic uint64_t *bells[VBUF_MEDIA];
+    const _Atomic uint64_t *doorbells[VBUF_MEDIA];
     struct vbuf_link *links[VBUF_MEDIA + 1]; /* those in use, then NULL */
     struct vbuf_peer **rings;                /* peers that have a ring here, then NULL */
     struct vbuf_callbacks callbacks;
@@ -162,13 +163,13 @@ struct vbuf_context {
 
     struct vbuf_medium_state media[VBUF_MEDIA];
     struct vbuf_caches caches;
-    struct vbuf_watch *hook_watch;
+    struct vbuf_monitor *hook_monitor;
     struct vbuf_list peers;
     void *peers_by_name; /* a tsearch tree */
     void *verdicts;      /* another, of trials by host */
     struct vbuf_config config;
     struct vbuf_link_host host;
-    struct vbuf_card card;
+    struct vbuf_address address;
 
     pthread_t service_thread;
     uint64_t last_service_at, last_poll_at, next_tidy_at;
@@ -185,7 +186,7 @@ struct vbuf_context {
     uint64_t status_generation;
 
     struct vbuf_handles regions, transfers;
-    struct vbuf_range *windows; /* the regions that are exposed to all peers */
+    struct vbuf_range *windows; /* the regions that are open to all peers */
 };
 
 static inline struct vbuf_medium_state *vbuf_medium_of(const struct vbuf_peer *peer)
@@ -229,7 +230,7 @@ static inline void vbuf_schedule(struct vbuf_peer *peer, enum vbuf_port_id id)
 {
     if (!vbuf_list_linked(&peer->ports[id].ready))
         vbuf_list_append(&peer->context->ready, &peer->ports[id].ready);
-    peer->context->chores = true;
+    peer->context->has_pending_work = true;
 }
 
 static inline void vbuf_deliver(struct vbuf_peer *peer, uint8_t tag, char *bytes, size_t size)
@@ -266,8 +267,8 @@ char *vbuf_record_place(struct vbuf_peer *peer, enum vbuf_port_id port, size_t s
 void vbuf_record_seal(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_kind kind,
                       uint8_t tag, size_t size);
 void vbuf_records_flush(struct vbuf_peer *peer);
-/* Posts again what the peer lacks. False if its greeting is impossible. */
-bool vbuf_records_replay(struct vbuf_peer *peer, struct vbuf_greeting theirs);
+/* Posts again what the peer lacks. False if its resume state is impossible. */
+bool vbuf_records_replay(struct vbuf_peer *peer, struct vbuf_resume_state theirs);
 
 /* send.c */
 /* Sends a message of the engine's own, in two parts, or queues a copy of it. */
@@ -307,7 +308,7 @@ void vbuf_credit_recount(struct vbuf_peer *peer);
 void vbuf_credit_owe(struct vbuf_peer *peer);
 void vbuf_credit_pay(struct vbuf_peer *peer);
 void vbuf_credit_read_mailbox(struct vbuf_peer *peer);
-void vbuf_credit_noticed(struct vbuf_conn *conn, uint32_t position);
+void vbuf_credit_notified(struct vbuf_conn *conn, uint32_t position);
 
 /* A credit from a record's header. An old one is harmless; one for what we never sent is not. */
 static inline bool vbuf_credit_accept(uint64_t *acknowledged, uint64_t sent, uint32_t credit)
@@ -363,7 +364,7 @@ void vbuf_rings_free(struct vbuf_peer *peer);
 /* control.c: acts on a message of the control or copy port. False if it is garbled. */
 bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes, size_t size);
 void vbuf_introduce(struct vbuf_peer *peer);
-void vbuf_goodbye_when_drained(struct vbuf_peer *peer);
+void vbuf_send_fin_when_drained(struct vbuf_peer *peer);
 
 /* transfer.c */
 void vbuf_transfer_queue(struct vbuf_peer *peer, struct vbuf_transfer *transfer);
@@ -371,21 +372,22 @@ int vbuf_transfers_advance(struct vbuf_peer *peer);
 void vbuf_transfer_finish(struct vbuf_transfer *transfer);
 void vbuf_chunk_transferred(struct vbuf_rdma *rdma, enum vbuf_outcome outcome);
 
-/* served.c: transfers that the target's CPU carries out. Those that receive tell if all is well. */
-bool vbuf_served_issue(struct vbuf_transfer *transfer);
+/* emulated.c: transfers that the target's CPU carries out. Those that receive tell if all is well.
+ */
+bool vbuf_emulated_issue(struct vbuf_transfer *transfer);
 int vbuf_streams_advance(struct vbuf_peer *peer);
 void vbuf_streams_discard(struct vbuf_peer *peer);
-bool vbuf_served_atomic(struct vbuf_peer *peer, const struct vbuf_request *request);
-bool vbuf_served_fetch(struct vbuf_peer *peer, const struct vbuf_request *request);
-bool vbuf_served_answer(struct vbuf_peer *peer, const struct vbuf_answer *answer);
-bool vbuf_served_store(struct vbuf_peer *peer, const struct vbuf_stretch *stretch,
-                       const char *bytes, size_t size);
-bool vbuf_served_fetched(struct vbuf_peer *peer, const struct vbuf_stretch *stretch,
+bool vbuf_emulated_atomic(struct vbuf_peer *peer, const struct vbuf_request *request);
+bool vbuf_emulated_fetch(struct vbuf_peer *peer, const struct vbuf_request *request);
+bool vbuf_emulated_answer(struct vbuf_peer *peer, const struct vbuf_answer *answer);
+bool vbuf_emulated_store(struct vbuf_peer *peer, const struct vbuf_rma_range *range,
                          const char *bytes, size_t size);
-void vbuf_served_locally(struct vbuf_transfer *transfer);
+bool vbuf_emulated_fetched(struct vbuf_peer *peer, const struct vbuf_rma_range *range,
+                           const char *bytes, size_t size);
+void vbuf_emulated_locally(struct vbuf_transfer *transfer);
 
 /* region.c */
-/* Exposed memory that a peer asks for. NULL, with the peer failed, if it has no right to it. */
+/* Registered memory that a peer asks for. NULL, with the peer failed, if it has no right to it. */
 void *vbuf_region_reach(struct vbuf_peer *peer, uint32_t region, uint64_t address, uint64_t size,
                         enum vbuf_access access);
 void vbuf_regions_destroy(struct vbuf_context *context);

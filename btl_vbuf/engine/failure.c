@@ -8,7 +8,7 @@ void vbuf_fail(struct vbuf_context *context, const char *message)
 {
     if (!context->own_failure)
         context->own_failure = message;
-    context->chores = true;
+    context->has_pending_work = true;
 }
 
 void vbuf_out_of_memory(struct vbuf_context *context)
@@ -19,14 +19,14 @@ void vbuf_out_of_memory(struct vbuf_context *context)
 /* NULL if memory is exhausted. */
 static char *describe_loss(const struct vbuf_peer *peer, const char *cause, const char *outcome)
 {
-    const struct vbuf_card *card = &peer->context->card;
+    const struct vbuf_address *address = &peer->context->address;
     const struct vbuf_conn *conn = &peer->conn;
     char ours[128], theirs[128], *text;
     conn->link->ops->describe(conn, false, ours, sizeof ours);
     conn->link->ops->describe(conn, true, theirs, sizeof theirs);
     return asprintf(&text, "rank %u on %s (%s) lost rank %u on %s (%s): %s. %s",
-                    (uint32_t)card->name, card->host, ours, (uint32_t)conn->name,
-                    conn->card ? peer->address->host : "an unknown host", theirs, cause,
+                    (uint32_t)address->name, address->host, ours, (uint32_t)conn->name,
+                    conn->address ? peer->link_address->host : "an unknown host", theirs, cause,
                     outcome) < 0
                ? NULL
                : text;
@@ -44,7 +44,7 @@ void vbuf_peer_lose_quietly(struct vbuf_peer *peer, const char *cause)
     context->notice = describe_loss(
         peer, cause, "It belongs to another job and nothing was under way, so this job goes on.");
     context->notice_is_due = context->notice != NULL;
-    context->chores = true;
+    context->has_pending_work = true;
 }
 
 void vbuf_peer_fail(struct vbuf_peer *peer, const char *cause)
@@ -60,7 +60,7 @@ void vbuf_peer_fail(struct vbuf_peer *peer, const char *cause)
         return;
     }
     vbuf_list_append(&context->failures, &peer->report);
-    context->chores = true;
+    context->has_pending_work = true;
 }
 
 void vbuf_peer_garbled(struct vbuf_peer *peer)

@@ -41,7 +41,7 @@ VBUF_INLINE void vbuf_ring_send(struct vbuf_peer *peer, char *payload, uint8_t t
 
 /* ---- A record of one cache line, with no call on the way to a node mate ---- */
 
-enum { VBUF_LINE_PAYLOAD = VBUF_LINE - VBUF_HEADER - VBUF_PROOF };
+enum { VBUF_LINE_PAYLOAD = VBUF_LINE - VBUF_HEADER - VBUF_CHECKSUM };
 
 /* After false the caller has to go on with vbuf_direct_begin, and after true with vbuf_line_send.
  */
@@ -60,8 +60,8 @@ static __attribute__((noinline, unused)) int
 vbuf_line_post(struct vbuf_peer *peer, struct vbuf_header *record, uint64_t word)
 {
     uint64_t position = peer->out.position;
-    vbuf_mirror_append(peer, record, word, VBUF_LINE);
-    vbuf_mirror_post_proven(peer, record, word, position);
+    vbuf_shadow_append(peer, record, word, VBUF_LINE);
+    vbuf_shadow_post_checksummed(peer, record, word, position);
     vbuf_unlock_quickly(&peer->context->lock);
     return 0;
 }

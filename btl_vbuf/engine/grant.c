@@ -8,7 +8,7 @@ enum { ASK_AGAIN_AFTER = 4096 * VBUF_LINE };
 /* What a record can run past the end of the ring. */
 static size_t overhang(size_t largest)
 {
-    return vbuf_round_up(VBUF_HEADER + largest + VBUF_PROOF, VBUF_LINE);
+    return vbuf_round_up(VBUF_HEADER + largest + VBUF_CHECKSUM, VBUF_LINE);
 }
 
 /* With less, a sender could be out of room while the receiver still collects a batch of credit. */
@@ -61,7 +61,7 @@ void vbuf_ring_ask(struct vbuf_peer *peer)
     while (terms.size < vbuf_max(wanted, least_size(terms.largest)))
         terms.size *= 2;
     if (!peer->mapped &&
-        !ring_alloc(peer, &peer->conn.mirror, terms.size + overhang(terms.largest)))
+        !ring_alloc(peer, &peer->conn.shadow, terms.size + overhang(terms.largest)))
         return;
     out->asked = terms.size;
     vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_RING_ASK, &terms, sizeof terms, NULL, 0);
@@ -77,7 +77,8 @@ static bool grant(struct vbuf_peer *peer, const struct vbuf_ring_terms *asked)
     if (rings == context->config.max_rings || context->leaving ||
         !ring_alloc(peer, &in->block, asked->size + overhang(asked->largest)))
         return false;
-    if (!peer->mapped && !(in->notice_window = peer->conn.link->ops->open_notices(&peer->conn))) {
+    if (!peer->mapped &&
+        !(in->notification_window = peer->conn.link->ops->open_notifications(&peer->conn))) {
         ring_free(peer, &in->block);
         return false;
     }
@@ -97,7 +98,7 @@ bool vbuf_ring_asked(struct vbuf_peer *peer, const struct vbuf_ring_terms *terms
     struct vbuf_ring_terms answer = {0};
     if (grant(peer, terms))
         answer = (struct vbuf_ring_terms){peer->in.block.address, terms->size, terms->largest,
-                                          peer->in.notice_window, peer->in.block.key};
+                                          peer->in.notification_window, peer->in.block.key};
     VBUF_LOG(&peer->context->config, VBUF_LOG_DETAIL, "rank %u is %s a ring of %u KiB",
              (uint32_t)peer->conn.name, answer.size ? "granted" : "refused", terms->size / 1024);
     vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_RING_GRANT, &answer, sizeof answer, NULL, 0);
@@ -113,22 +114,23 @@ bool vbuf_ring_granted(struct vbuf_peer *peer, const struct vbuf_ring_terms *ter
         return false;
     out->asked = 0;
     if (!terms->size) {
-        ring_free(peer, &conn->mirror);
+        ring_free(peer, &conn->shadow);
         return true;
     }
-    /* A replay may need two notices. */
-    if (!peer->mapped && (terms->notices < 4 || terms->notices > VBUF_MAX_NOTICES))
+    /* A replay may need two notifications. */
+    if (!peer->mapped &&
+        (terms->notifications < 4 || terms->notifications > VBUF_MAX_NOTIFICATIONS))
         return false;
     out->ring = peer->mapped ? conn->link->ops->map_ring(conn, terms->address,
                                                          size + overhang(largest_payload(peer)))
-                             : conn->mirror.base;
+                             : conn->shadow.base;
     if (!out->ring) {
         out->ask_at = UINT64_MAX; /* with no address space for it, we keep to the slots */
         return errno == ENOMEM;
     }
     conn->ring_address = terms->address;
     conn->ring_key = terms->key;
-    out->notice_window = terms->notices;
+    out->notification_window = terms->notifications;
     out->mask = size - 1;
     out->largest = largest_payload(peer);
     out->ring_origin = out->posted = out->position;
@@ -146,6 +148,6 @@ void vbuf_rings_free(struct vbuf_peer *peer)
         *entry = entry[1];
     peer->context->counters->rings -= peer->in.ring != NULL;
     ring_free(peer, &peer->in.block);
-    ring_free(peer, &peer->conn.mirror);
+    ring_free(peer, &peer->conn.shadow);
     peer->in.ring = peer->out.ring = NULL;
 }

@@ -1,4 +1,4 @@
-/* A peer's life: found by card or by its request, connected, broken, and gone. */
+/* A peer's life: found by address or by its request, connected, broken, and gone. */
 #include "engine/engine.h"
 #include "util/shortage.h"
 
@@ -33,9 +33,9 @@ static struct vbuf_peer *create(struct vbuf_context *context, struct vbuf_link *
     if (!peer)
         return NULL;
     peer->conn = (struct vbuf_conn){.link = link, .name = name};
-    peer->address = calloc(1, sizeof *peer->address);
-    if (!peer->address || !tsearch(&peer->conn.name, &context->peers_by_name, compare_names)) {
-        free(peer->address);
+    peer->link_address = calloc(1, sizeof *peer->link_address);
+    if (!peer->link_address || !tsearch(&peer->conn.name, &context->peers_by_name, compare_names)) {
+        free(peer->link_address);
         free(peer);
         return NULL;
     }
@@ -44,7 +44,7 @@ static struct vbuf_peer *create(struct vbuf_context *context, struct vbuf_link *
     peer->mapped = link->mapped;
     peer->self = name == context->config.name;
     peer->out.largest = VBUF_SLOT_PAYLOAD;
-    peer->out.overhead = VBUF_HEADER + (link->mapped ? 0 : VBUF_PROOF) + VBUF_LINE - 1;
+    peer->out.overhead = VBUF_HEADER + (link->mapped ? 0 : VBUF_CHECKSUM) + VBUF_LINE - 1;
     peer->out.ask_at = context->config.max_rings ? BUSY_AFTER * VBUF_LINE : UINT64_MAX;
     for (enum vbuf_port_id id = 0; id <= VBUF_PORT_CONTROL; id++) {
         peer->ports[id].id = id;
@@ -58,61 +58,63 @@ static struct vbuf_peer *create(struct vbuf_context *context, struct vbuf_link *
     vbuf_list_init(&peer->pulls);
     vbuf_list_init(&peer->atomics);
     vbuf_list_init(&peer->streams);
-    vbuf_list_append(&context->peers, &peer->link);
+    vbuf_list_append(&context->peers, &peer->node);
     return peer;
 }
 
 void vbuf_peer_learn(struct vbuf_peer *peer)
 {
-    peer->address->host[sizeof peer->address->host - 1] = '\0';
-    peer->conn.secret = peer->address->secret;
-    peer->conn.card = peer->address->link;
+    peer->link_address->host[sizeof peer->link_address->host - 1] = '\0';
+    peer->conn.secret = peer->link_address->secret;
+    peer->conn.address = peer->link_address->link;
     if (peer->state == VBUF_CONN_DOWN) /* until now only it could call */
         peer->conn.link->ops->connect(&peer->conn);
 }
 
-static struct vbuf_link *link_to(struct vbuf_context *context, const struct vbuf_card *card)
+static struct vbuf_link *link_to(struct vbuf_context *context, const struct vbuf_address *address)
 {
     for (struct vbuf_link **link = context->links; *link; link++)
-        if (card->links >> (*link)->medium & 1 &&
-            (card->name == context->config.name ||
-             (*link)->ops->reaches(*link, card->link[(*link)->medium])))
+        if (address->links >> (*link)->medium & 1 &&
+            (address->name == context->config.name ||
+             (*link)->ops->reaches(*link, address->link[(*link)->medium])))
             return *link;
     return NULL;
 }
 
-static struct vbuf_peer *add(struct vbuf_context *context, const struct vbuf_card *card, char *why)
+static struct vbuf_peer *add(struct vbuf_context *context, const struct vbuf_address *address,
+                             char *why)
 {
-    struct vbuf_peer *peer = card->links ? find(context, card->name) : NULL;
-    struct vbuf_link *link = peer ? peer->conn.link : link_to(context, card);
+    struct vbuf_peer *peer = address->links ? find(context, address->name) : NULL;
+    struct vbuf_link *link = peer ? peer->conn.link : link_to(context, address);
     if (!link) {
         snprintf(why, VBUF_TEXT_SIZE, "%s",
-                 !(card->links >> VBUF_VERBS & 1)
+                 !(address->links >> VBUF_VERBS & 1)
                      ? "it has no usable RDMA port, or vbuf is not enabled there."
                  : context->media[VBUF_VERBS].link
                      ? "it has no RDMA port on a fabric and network that we can reach."
                      : "we have no usable RDMA port.");
         return NULL;
     }
-    if (!peer && !(peer = create(context, link, card->name))) {
+    if (!peer && !(peer = create(context, link, address->name))) {
         snprintf(why, VBUF_TEXT_SIZE, "we are out of memory.");
         return NULL;
     }
-    if (!peer->conn.card && !vbuf_peer_is_closed(peer)) {
-        peer->address->secret = card->secret;
-        memcpy(peer->address->host, card->host, sizeof card->host);
-        memcpy(peer->address->link, card->link[link->medium], sizeof peer->address->link);
+    if (!peer->conn.address && !vbuf_peer_is_closed(peer)) {
+        peer->link_address->secret = address->secret;
+        memcpy(peer->link_address->host, address->host, sizeof address->host);
+        memcpy(peer->link_address->link, address->link[link->medium],
+               sizeof peer->link_address->link);
         vbuf_peer_learn(peer);
     }
     return peer;
 }
 
-struct vbuf_peer *vbuf_peer_add(struct vbuf_context *context, const void *card, size_t card_size,
-                                char why[VBUF_TEXT_SIZE])
+struct vbuf_peer *vbuf_peer_add(struct vbuf_context *context, const void *address,
+                                size_t address_size, char why[VBUF_TEXT_SIZE])
 {
-    struct vbuf_card theirs = {0};
-    memcpy(&theirs, card, vbuf_min(card_size, sizeof theirs));
-    if (theirs.version != VBUF_WIRE_VERSION || (theirs.links && card_size != sizeof theirs)) {
+    struct vbuf_address theirs = {0};
+    memcpy(&theirs, address, vbuf_min(address_size, sizeof theirs));
+    if (theirs.version != VBUF_WIRE_VERSION || (theirs.links && address_size != sizeof theirs)) {
         snprintf(why, VBUF_TEXT_SIZE,
                  "its vbuf has wire version %u and ours has %d; install one release on all nodes.",
                  theirs.version, VBUF_WIRE_VERSION);
@@ -165,17 +167,17 @@ static struct vbuf_conn *on_accept(struct vbuf_link *link, uint64_t name)
         return NULL;
     if (peer->state == VBUF_CONN_IDLE)
         vbuf_peer_enter(peer, VBUF_CONN_ACCEPTING);
-    peer->has_our_card = true;
+    peer->has_our_address = true;
     return &peer->conn;
 }
 
-static struct vbuf_greeting on_greet(struct vbuf_conn *conn)
+static struct vbuf_resume_state on_resume_state(struct vbuf_conn *conn)
 {
     const struct vbuf_incoming *in = &of_conn(conn)->in;
-    return (struct vbuf_greeting){(uint32_t)in->position, (uint32_t)in->control};
+    return (struct vbuf_resume_state){(uint32_t)in->position, (uint32_t)in->control};
 }
 
-static void on_up(struct vbuf_conn *conn, struct vbuf_greeting theirs)
+static void on_up(struct vbuf_conn *conn, struct vbuf_resume_state theirs)
 {
     struct vbuf_peer *peer = of_conn(conn);
     bool first = peer->state != VBUF_CONN_DOWN;
@@ -184,7 +186,7 @@ static void on_up(struct vbuf_conn *conn, struct vbuf_greeting theirs)
     vbuf_peer_enter(peer, VBUF_CONN_CONNECTED);
     if (!vbuf_records_replay(peer, theirs))
         vbuf_peer_garbled(peer);
-    if (first && !peer->has_our_card)
+    if (first && !peer->has_our_address)
         vbuf_introduce(peer);
     if (!first) {
         /* Whatever we told it last may have been lost. */
@@ -204,7 +206,7 @@ static bool has_all_its_data(const struct vbuf_peer *peer)
 static bool may_be_former_peer(const struct vbuf_peer *peer)
 {
     return vbuf_peer_is_of_another_job(peer) && peer->conn.process_ended &&
-           !peer->exposed_buffers && vbuf_list_empty(&peer->ports[VBUF_PORT_MESSAGE].outbox) &&
+           !peer->registered_buffers && vbuf_list_empty(&peer->ports[VBUF_PORT_MESSAGE].outbox) &&
            vbuf_list_empty(&peer->ports[VBUF_PORT_BULK].outbox);
 }
 
@@ -235,12 +237,12 @@ static void on_lost(struct vbuf_conn *conn, const char *cause)
 
 const struct vbuf_link_events vbuf_peer_events = {
     .accept = on_accept,
-    .greet = on_greet,
+    .resume_state = on_resume_state,
     .up = on_up,
     .down = on_down,
     .lost = on_lost,
     .slot = vbuf_slot_arrived,
-    .noticed = vbuf_credit_noticed,
+    .notified = vbuf_credit_notified,
     .transferred = vbuf_chunk_transferred,
     .unlock = vbuf_service_unlock,
     .relock = vbuf_service_relock,
@@ -255,7 +257,7 @@ void vbuf_peer_close(struct vbuf_peer *peer)
         peer->conn.link->ops->close(&peer->conn);
     vbuf_peer_enter(peer, VBUF_CONN_CLOSED);
     peer->conn = (struct vbuf_conn){
-        .link = peer->conn.link, .name = peer->conn.name, .mirror = peer->conn.mirror};
+        .link = peer->conn.link, .name = peer->conn.name, .shadow = peer->conn.shadow};
     vbuf_rings_free(peer);
     vbuf_list_init(&peer->transfers);
     vbuf_list_init(&peer->pulls);
@@ -266,16 +268,16 @@ void vbuf_peer_close(struct vbuf_peer *peer)
         vbuf_outbox_drain(peer, &peer->ports[id]);
         vbuf_inbox_discard(peer, &peer->ports[id], false);
     }
-    free(peer->address);
-    peer->address = NULL;
+    free(peer->link_address);
+    peer->link_address = NULL;
 }
 
 void vbuf_peers_destroy(struct vbuf_context *context)
 {
     VBUF_LIST_EACH (node, &context->peers)
-        vbuf_peer_close(VBUF_OWNER(node, struct vbuf_peer, link));
+        vbuf_peer_close(VBUF_OWNER(node, struct vbuf_peer, node));
     VBUF_LIST_EACH (node, &context->peers) {
-        struct vbuf_peer *peer = VBUF_OWNER(node, struct vbuf_peer, link);
+        struct vbuf_peer *peer = VBUF_OWNER(node, struct vbuf_peer, node);
         for (enum vbuf_port_id id = 0; id <= VBUF_PORT_CONTROL; id++)
             vbuf_inbox_discard(peer, &peer->ports[id], true);
         tdelete(&peer->conn.name, &context->peers_by_name, compare_names);

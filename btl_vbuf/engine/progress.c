@@ -129,7 +129,7 @@ static int serve_port(struct vbuf_peer *peer, struct vbuf_port *port)
     if (port->id == VBUF_PORT_COPY)
         events += vbuf_streams_advance(peer) + vbuf_transfers_advance(peer);
     peer->context->output_moved |= position != peer->out.position;
-    vbuf_goodbye_when_drained(peer);
+    vbuf_send_fin_when_drained(peer);
     return events;
 }
 
@@ -137,8 +137,8 @@ static int serve_port(struct vbuf_peer *peer, struct vbuf_port *port)
 static int serve_ready_ports(struct vbuf_context *context)
 {
     int events = 0;
-    struct vbuf_list turn, served, *node;
-    vbuf_list_init(&served);
+    struct vbuf_list turn, emulated, *node;
+    vbuf_list_init(&emulated);
     vbuf_list_move(&turn, &context->ready);
     while ((node = vbuf_list_pop(&turn))) {
         struct vbuf_port *port = VBUF_OWNER(node, struct vbuf_port, ready);
@@ -146,11 +146,11 @@ static int serve_ready_ports(struct vbuf_context *context)
         int done = serve_port(peer, port);
         events += done;
         if (!vbuf_list_linked(node) && has_work(peer, port))
-            vbuf_list_append(done ? &served : &context->ready, node);
+            vbuf_list_append(done ? &emulated : &context->ready, node);
     }
-    while ((node = vbuf_list_pop(&served)))
+    while ((node = vbuf_list_pop(&emulated)))
         vbuf_list_append(&context->ready, node);
-    context->chores = context->chores || !vbuf_list_empty(&context->ready);
+    context->has_pending_work = context->has_pending_work || !vbuf_list_empty(&context->ready);
     return events;
 }
 
@@ -188,7 +188,7 @@ static int run_callbacks(struct vbuf_context *context)
     vbuf_list_move(&sent, &context->sent);
     vbuf_list_move(&finished, &context->finished);
     for (; (node = vbuf_list_pop(&sent)); events++) {
-        struct vbuf_buffer *buffer = VBUF_OWNER(node, struct vbuf_buffer, link);
+        struct vbuf_buffer *buffer = VBUF_OWNER(node, struct vbuf_buffer, node);
         vbuf_backlog_remove_send(buffer);
         bool suspended = vbuf_lock_suspend(&context->lock);
         context->callbacks.sent(context->callbacks.user, buffer);
@@ -196,7 +196,7 @@ static int run_callbacks(struct vbuf_context *context)
         context->has_refused = context->has_refused && context->backlog.send_bytes;
     }
     for (; (node = vbuf_list_pop(&finished)); events++) {
-        struct vbuf_transfer *transfer = VBUF_OWNER(node, struct vbuf_transfer, link);
+        struct vbuf_transfer *transfer = VBUF_OWNER(node, struct vbuf_transfer, node);
         vbuf_backlog_remove_transfer(transfer);
         bool suspended = vbuf_lock_suspend(&context->lock);
         transfer->done(transfer);
@@ -215,12 +215,12 @@ static bool can_go_on(const struct vbuf_context *context)
 }
 
 /* A round gives each port and each peer one turn, so a large transfer holds up no other. */
-int vbuf_chores_do(struct vbuf_context *context)
+int vbuf_do_pending_work(struct vbuf_context *context)
 {
     int events = 0;
     vbuf_stalls_note_return(context);
     for (int rounds = MOST_ROUNDS;;) {
-        context->chores = context->output_moved = false;
+        context->has_pending_work = context->output_moved = false;
         events += serve_ready_ports(context);
         events += run_callbacks(context);
         if (!can_go_on(context) || !--rounds)
@@ -261,8 +261,8 @@ int vbuf_progress_slowly(struct vbuf_context *context)
         context->progress_thread = pthread_self();
         context->polled = true;
         events = poll_arrivals(context);
-        if (context->chores)
-            events += vbuf_chores_do(context);
+        if (context->has_pending_work)
+            events += vbuf_do_pending_work(context);
         atomic_store_explicit(&context->progressing, false, memory_order_relaxed);
     }
     vbuf_unlock_exchanged(&context->lock);

@@ -13,16 +13,16 @@ enum { VBUF_VERBS_TURN = 8 };
 int vbuf_progress_slowly(struct vbuf_context *context);
 /* Takes a batch of records of any kind. */
 int vbuf_ring_poll(struct vbuf_peer *peer);
-int vbuf_chores_do(struct vbuf_context *context);
+int vbuf_do_pending_work(struct vbuf_context *context);
 
 VBUF_INLINE int vbuf_link_poll(struct vbuf_context *context, enum vbuf_medium medium)
 {
-    if (!atomic_load_explicit(context->bells[medium], memory_order_relaxed))
+    if (!atomic_load_explicit(context->doorbells[medium], memory_order_relaxed))
         return 0;
     struct vbuf_link *link = context->media[medium].link;
     int events = link->ops->poll(link, context->serving);
     if (events && link->has_more)
-        context->chores = true;
+        context->has_pending_work = true;
     return events;
 }
 
@@ -39,9 +39,9 @@ VBUF_INLINE bool vbuf_ring_landed(const struct vbuf_incoming *in, struct vbuf_he
         return true;
     if (vbuf_word_size(word) > VBUF_TINY_PAYLOAD)
         return false;
-    uint64_t proof;
-    _Atomic uint64_t *stated = vbuf_ring_proof(header, word, in->position, &proof);
-    if (atomic_load_explicit(stated, memory_order_relaxed) != proof)
+    uint64_t checksum;
+    _Atomic uint64_t *stated = vbuf_ring_checksum(header, word, in->position, &checksum);
+    if (atomic_load_explicit(stated, memory_order_relaxed) != checksum)
         return false;
     vbuf_device_read_barrier();
     return true;
@@ -121,8 +121,8 @@ VBUF_INLINE int vbuf_progress_with(struct vbuf_context *context, vbuf_receive_fn
     /* With a lone message delivered the program comes first, and a completion queue can wait. */
     if (events != 1 || VBUF_UNLIKELY(!(++context->busy_calls % VBUF_VERBS_TURN)))
         events += vbuf_link_poll(context, VBUF_VERBS);
-    if (VBUF_UNLIKELY(context->chores))
-        events += vbuf_chores_do(context);
+    if (VBUF_UNLIKELY(context->has_pending_work))
+        events += vbuf_do_pending_work(context);
 
     atomic_store_explicit(&context->progressing, false, memory_order_release);
     vbuf_unlock_quickly(&context->lock);

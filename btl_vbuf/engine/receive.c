@@ -16,7 +16,7 @@ enum {
 };
 
 struct arrival {
-    struct vbuf_list link;
+    struct vbuf_list node;
     uint32_t size, filled;
     uint64_t word;
     struct vbuf_list pull;
@@ -66,7 +66,7 @@ static struct arrival *park(struct vbuf_peer *peer, struct vbuf_port *port, uint
     arrival->filled = 0;
     arrival->word = word;
     vbuf_list_init(&arrival->pull);
-    vbuf_list_append(&port->inbox, &arrival->link);
+    vbuf_list_append(&port->inbox, &arrival->node);
     peer->in.parked_bytes += sizeof *arrival + size;
     peer->context->parked_bytes += sizeof *arrival + size;
     if (has_parked_too_much(peer))
@@ -79,7 +79,7 @@ static void unpark(struct vbuf_peer *peer, struct arrival *arrival)
     peer->in.parked_bytes -= sizeof *arrival + arrival->size;
     peer->context->parked_bytes -= sizeof *arrival + arrival->size;
     vbuf_list_remove(&arrival->pull);
-    vbuf_list_remove(&arrival->link);
+    vbuf_list_remove(&arrival->node);
     free(arrival);
 }
 
@@ -169,10 +169,10 @@ static bool pull_arrived(struct vbuf_peer *peer, struct vbuf_port *port, uint64_
     arrival->position = peer->in.position;
     vbuf_list_append(&peer->in.pulls, &arrival->pull);
     peer->in.withheld = true;
-    arrival->transfer = (struct vbuf_transfer){.verb = VBUF_GET,
+    arrival->transfer = (struct vbuf_transfer){.opcode = VBUF_GET,
                                                .local = &arrival->header,
                                                .remote = pull.address,
-                                               .ticket.key = pull.key,
+                                               .remote_key.key = pull.key,
                                                .size = VBUF_HEADER + pull.size,
                                                .done = pull_landed,
                                                .internal = true};
@@ -195,7 +195,7 @@ static bool piece_arrived(struct vbuf_peer *peer, struct vbuf_port *port, uint64
                       size);
     if (vbuf_list_empty(&port->inbox))
         return false;
-    struct arrival *arrival = VBUF_OWNER(port->inbox.prev, struct arrival, link);
+    struct arrival *arrival = VBUF_OWNER(port->inbox.prev, struct arrival, node);
     return arrival->size == piece.total && arrival->filled == piece.offset &&
            append(peer, port, arrival, payload + sizeof piece, size);
 }
@@ -255,7 +255,7 @@ void vbuf_slot_arrived(struct vbuf_conn *conn, char *bytes, size_t size)
 
 bool vbuf_inbox_has_whole(const struct vbuf_port *port)
 {
-    const struct arrival *first = VBUF_OWNER(port->inbox.next, struct arrival, link);
+    const struct arrival *first = VBUF_OWNER(port->inbox.next, struct arrival, node);
     return !vbuf_list_empty(&port->inbox) && first->filled == first->size;
 }
 
@@ -265,7 +265,7 @@ int vbuf_inbox_deliver(struct vbuf_peer *peer, struct vbuf_port *port)
     for (; delivered < DELIVERY_TURN && vbuf_inbox_has_whole(port) && may_deliver(peer, port);
          delivered++) {
         /* Nothing arrives during a delivery, so nothing can overtake it. */
-        struct arrival *arrival = VBUF_OWNER(vbuf_list_pop(&port->inbox), struct arrival, link);
+        struct arrival *arrival = VBUF_OWNER(vbuf_list_pop(&port->inbox), struct arrival, node);
         if (!deliver(peer, port, vbuf_word_tag(arrival->word), arrival->bytes, arrival->size))
             vbuf_peer_garbled(peer);
         unpark(peer, arrival);
@@ -278,7 +278,7 @@ int vbuf_inbox_deliver(struct vbuf_peer *peer, struct vbuf_port *port)
 void vbuf_inbox_discard(struct vbuf_peer *peer, struct vbuf_port *port, bool all)
 {
     VBUF_LIST_EACH (node, &port->inbox) {
-        struct arrival *arrival = VBUF_OWNER(node, struct arrival, link);
+        struct arrival *arrival = VBUF_OWNER(node, struct arrival, node);
         all = all || arrival->filled < arrival->size;
         if (all)
             unpark(peer, arrival);

@@ -26,14 +26,14 @@ static uint64_t ring_limit(const struct vbuf_outgoing *out)
     return out->acknowledged + out->mask + 1 - VBUF_RING_MARGIN;
 }
 
-/* Whether there is room, and in a ring credit for notices, for that many frames. */
+/* Whether there is room, and in a ring credit for notifications, for that many frames. */
 static bool may_start_frames(const struct vbuf_peer *peer, uint32_t count)
 {
     const struct vbuf_outgoing *out = &peer->out;
-    return peer->conn.room >= count &&
+    return peer->conn.send_credits >= count &&
            (peer->mapped ||
-            out->notice_ends[(out->notices + count - 1 - out->notice_window) % VBUF_MAX_NOTICES] <=
-                out->acknowledged);
+            out->notification_ends[(out->notifications + count - 1 - out->notification_window) %
+                                   VBUF_MAX_NOTIFICATIONS] <= out->acknowledged);
 }
 
 /* Up to here a ring record leaves room for one of any size. */
@@ -46,7 +46,7 @@ static bool leaves_room(const struct vbuf_peer *peer, size_t size)
 {
     const struct vbuf_outgoing *out = &peer->out;
     if (!out->ring)
-        return peer->conn.room > 1 &&
+        return peer->conn.send_credits > 1 &&
                out->position - out->acknowledged < (VBUF_DATA_SLOTS - 1) * VBUF_LINE;
     return out->position + vbuf_ring_span(peer, size) <= easy_limit(peer) &&
            may_start_frames(peer, 2);
@@ -66,10 +66,11 @@ static bool same_lap(const struct vbuf_outgoing *out, uint64_t a, uint64_t b)
     return (a ^ b) <= out->mask;
 }
 
-static void post_with_notice(struct vbuf_peer *peer, uint64_t from, uint64_t to, unsigned flags)
+static void post_with_notification(struct vbuf_peer *peer, uint64_t from, uint64_t to,
+                                   unsigned flags)
 {
     struct vbuf_outgoing *out = &peer->out;
-    out->notice_ends[out->notices++ % VBUF_MAX_NOTICES] = to;
+    out->notification_ends[out->notifications++ % VBUF_MAX_NOTIFICATIONS] = to;
     peer->conn.link->ops->post_ring(&peer->conn, from & out->mask, to - from, (uint32_t)to, flags);
     if (!may_start_frames(peer, 2))
         out->limit = 0;
@@ -78,12 +79,12 @@ static void post_with_notice(struct vbuf_peer *peer, uint64_t from, uint64_t to,
 void vbuf_ring_post(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word)
 {
     uint64_t start = peer->out.position;
-    vbuf_mirror_append(peer, header, word, vbuf_ring_span(peer, vbuf_word_size(word)));
+    vbuf_shadow_append(peer, header, word, vbuf_ring_span(peer, vbuf_word_size(word)));
     peer->out.posted = peer->out.position;
     if (vbuf_word_size(word) <= VBUF_TINY_PAYLOAD)
-        vbuf_mirror_post_proven(peer, header, word, start);
+        vbuf_shadow_post_checksummed(peer, header, word, start);
     else
-        post_with_notice(peer, start, peer->out.position, 0);
+        post_with_notification(peer, start, peer->out.position, 0);
 }
 
 void vbuf_records_flush(struct vbuf_peer *peer)
@@ -96,9 +97,9 @@ void vbuf_records_flush(struct vbuf_peer *peer)
     uint64_t word = atomic_load_explicit(&first->word, memory_order_relaxed);
     bool alone = start + vbuf_ring_span(peer, vbuf_word_size(word)) == out->position;
     if (alone && vbuf_word_size(word) <= VBUF_TINY_PAYLOAD && !out->unposted_flags)
-        vbuf_mirror_post_proven(peer, first, word, start);
+        vbuf_shadow_post_checksummed(peer, first, word, start);
     else
-        post_with_notice(peer, start, out->position, out->unposted_flags);
+        post_with_notification(peer, start, out->position, out->unposted_flags);
     out->posted = out->position;
     out->unposted_flags = 0;
 }
@@ -108,7 +109,7 @@ static struct vbuf_header *place_in_ring(struct vbuf_peer *peer, size_t size)
     struct vbuf_outgoing *out = &peer->out;
     if (out->position + vbuf_ring_span(peer, size) > ring_limit(out))
         return NULL;
-    /* A frame is one stretch of the mirror. */
+    /* A frame is one range of the shadow ring. */
     if (!same_lap(out, out->posted, out->position))
         vbuf_records_flush(peer);
     return may_start_frames(peer, 1) ? vbuf_ring_header(out, out->position) : NULL;
@@ -118,7 +119,7 @@ char *vbuf_record_place(struct vbuf_peer *peer, enum vbuf_port_id port, size_t s
 {
     const struct vbuf_outgoing *out = &peer->out;
     struct vbuf_header *header = NULL;
-    if (!peer->conn.room || size > out->largest)
+    if (!peer->conn.send_credits || size > out->largest)
         return NULL;
     if (port == VBUF_PORT_CONTROL) {
         if (out->control - out->control_acknowledged < VBUF_CONTROL_SLOTS)
@@ -142,7 +143,7 @@ static void post_slot(struct vbuf_peer *peer, unsigned slot)
     }
     peer->conn.link->ops->post_slot(&peer->conn, slot, VBUF_HEADER + vbuf_word_size(word),
                                     urgency(vbuf_word_port(word)));
-    if (peer->conn.room < 2)
+    if (peer->conn.send_credits < 2)
         peer->out.limit = 0;
 }
 
@@ -151,7 +152,8 @@ void vbuf_record_seal(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_
 {
     struct vbuf_outgoing *out = &peer->out;
     uint64_t word = vbuf_word(kind, port, peer->ports[port].sent++, tag, size);
-    VBUF_ASSERT(size <= out->largest && peer->conn.room && out->acknowledged <= out->position);
+    VBUF_ASSERT(size <= out->largest && peer->conn.send_credits &&
+                out->acknowledged <= out->position);
     if (port != VBUF_PORT_CONTROL && may_stall_after(peer, size)) {
         word |= VBUF_MAY_STALL;
         out->stall_told_at = out->position + (out->ring ? vbuf_ring_span(peer, size) : VBUF_LINE);
@@ -172,14 +174,14 @@ void vbuf_record_seal(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_
     } else {
         peer->context->counters->packed_messages += out->posted != out->position;
         out->unposted_flags |= urgency(port);
-        vbuf_mirror_append(peer, vbuf_ring_header(out, out->position), word,
+        vbuf_shadow_append(peer, vbuf_ring_header(out, out->position), word,
                            vbuf_ring_span(peer, size));
     }
 }
 
 char *vbuf_claim(struct vbuf_peer *peer, size_t size)
 {
-    if (!peer->conn.room || !vbuf_list_empty(&peer->ports[VBUF_PORT_MESSAGE].outbox) ||
+    if (!peer->conn.send_credits || !vbuf_list_empty(&peer->ports[VBUF_PORT_MESSAGE].outbox) ||
         (peer->backlog.send_bytes && vbuf_backlog_refuses(peer, VBUF_REFUSE_WHEN_FULL)))
         return NULL;
     char *payload = vbuf_record_place(peer, VBUF_PORT_MESSAGE, size);
@@ -201,26 +203,27 @@ void vbuf_commit(struct vbuf_peer *peer, uint8_t tag, size_t size)
     vbuf_ring_ask(peer);
 }
 
-/* One frame for each lap. A greeting that names no record's start makes the peer fail, not us. */
+/* One frame for each lap. A resume state that names no record's start makes the peer fail, not us.
+ */
 static void replay_ring(struct vbuf_peer *peer, uint64_t from)
 {
     struct vbuf_outgoing *out = &peer->out;
-    memset(out->notice_ends, 0, sizeof out->notice_ends);
+    memset(out->notification_ends, 0, sizeof out->notification_ends);
     peer->conn.link->ops->aim_at_ring(&peer->conn);
     while (from < out->position) {
         uint64_t to = from;
         while (to < out->position && same_lap(out, from, to))
             to += vbuf_ring_span(peer, vbuf_word_size(vbuf_ring_header(out, to)->word));
-        if (to > out->position || (from & out->mask) + (to - from) > peer->conn.mirror.size) {
+        if (to > out->position || (from & out->mask) + (to - from) > peer->conn.shadow.size) {
             vbuf_peer_garbled(peer);
             return;
         }
-        post_with_notice(peer, from, to, VBUF_POST_URGENT);
+        post_with_notification(peer, from, to, VBUF_POST_URGENT);
         from = to;
     }
 }
 
-bool vbuf_records_replay(struct vbuf_peer *peer, struct vbuf_greeting theirs)
+bool vbuf_records_replay(struct vbuf_peer *peer, struct vbuf_resume_state theirs)
 {
     struct vbuf_outgoing *out = &peer->out;
     uint64_t data = out->acknowledged, control = out->control_acknowledged;

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 
 struct region {
-    struct vbuf_ticket ticket;
+    struct vbuf_remote_key remote_key;
     struct vbuf_context *context;
     struct vbuf_range range;
     enum vbuf_access access;
-    struct vbuf_peer *peer; /* NULL for a window, which is exposed to all */
+    struct vbuf_peer *peer; /* NULL for a window, which is open to all */
     struct vbuf_registration *registrations[VBUF_MAX_RAILS];
 };
 
@@ -27,7 +27,7 @@ static unsigned rails_for(struct vbuf_context *context, struct vbuf_peer *peer, 
     return peer->conn.state ? link->ops->rails_to(&peer->conn, size >= VBUF_STRIPE_FROM) : 0;
 }
 
-/* By exchange, since only such a hold can be suspended. Nobody has the ticket yet. */
+/* By exchange, since only such a hold can be suspended. Nobody has the remote key yet. */
 static void pin(struct region *region, unsigned rails)
 {
     struct vbuf_lock *lock = &region->context->lock;
@@ -41,14 +41,14 @@ static void pin(struct region *region, unsigned rails)
         if (!registration)
             continue;
         region->registrations[rail] = registration;
-        region->ticket.key.rails |= 1U << rail;
-        region->ticket.key.rkey[rail] = registration->mr.rkey;
+        region->remote_key.key.rails |= 1U << rail;
+        region->remote_key.key.rkey[rail] = registration->mr.rkey;
     }
     vbuf_unlock_exchanged(lock);
 }
 
-struct vbuf_ticket *vbuf_expose(struct vbuf_context *context, struct vbuf_peer *peer, void *base,
-                                size_t size, enum vbuf_access access)
+struct vbuf_remote_key *vbuf_register(struct vbuf_context *context, struct vbuf_peer *peer,
+                                      void *base, size_t size, enum vbuf_access access)
 {
     struct region *region = malloc(sizeof *region);
     if (!region)
@@ -61,38 +61,38 @@ struct vbuf_ticket *vbuf_expose(struct vbuf_context *context, struct vbuf_peer *
     if (context->host.under_valgrind && access & VBUF_ACCESS_WRITE)
         VBUF_MARK_DEFINED(base, size);
     vbuf_lock(&context->lock);
-    region->ticket.region = vbuf_handles_add(&context->regions, region);
-    if (region->ticket.region && peer)
-        peer->exposed_buffers++;
-    else if (region->ticket.region)
+    region->remote_key.region = vbuf_handles_add(&context->regions, region);
+    if (region->remote_key.region && peer)
+        peer->registered_buffers++;
+    else if (region->remote_key.region)
         vbuf_ranges_insert(&context->windows, &region->range);
     unsigned rails = rails_for(context, peer, size);
     vbuf_unlock(&context->lock);
-    if (!region->ticket.region) {
+    if (!region->remote_key.region) {
         free(region);
         return NULL;
     }
     if (rails)
         pin(region, rails);
-    return &region->ticket;
+    return &region->remote_key;
 }
 
 static void region_free(void *object)
 {
     struct region *region = object;
-    for (unsigned rail = 0; region->ticket.key.rails >> rail; rail++)
+    for (unsigned rail = 0; region->remote_key.key.rails >> rail; rail++)
         if (region->registrations[rail])
             vbuf_cache_release(&region->context->caches, region->registrations[rail]);
     free(region);
 }
 
-void vbuf_conceal(struct vbuf_context *context, struct vbuf_ticket *ticket)
+void vbuf_deregister(struct vbuf_context *context, struct vbuf_remote_key *remote_key)
 {
-    struct region *region = VBUF_OWNER(ticket, struct region, ticket);
+    struct region *region = VBUF_OWNER(remote_key, struct region, remote_key);
     vbuf_lock(&context->lock);
-    vbuf_handles_remove(&context->regions, ticket->region);
+    vbuf_handles_remove(&context->regions, remote_key->region);
     if (region->peer)
-        region->peer->exposed_buffers--;
+        region->peer->registered_buffers--;
     else
         vbuf_ranges_remove(&context->windows, &region->range);
     region_free(region);
@@ -131,19 +131,19 @@ void *vbuf_region_reach(struct vbuf_peer *peer, uint32_t handle, uint64_t addres
 
 void vbuf_memory_released(struct vbuf_context *context, void *base, size_t size)
 {
-    if (context->hook_watch)
-        vbuf_watch_report(context->hook_watch, (uintptr_t)base, (uintptr_t)base + size);
+    if (context->hook_monitor)
+        vbuf_monitor_report(context->hook_monitor, (uintptr_t)base, (uintptr_t)base + size);
 }
 
 bool vbuf_needs_hooks(const struct vbuf_context *context)
 {
-    return context->hook_watch != NULL;
+    return context->hook_monitor != NULL;
 }
 
 void vbuf_trust_hooks(struct vbuf_context *context)
 {
     vbuf_lock(&context->lock);
-    if (context->hook_watch)
-        context->caches.watch = context->hook_watch;
+    if (context->hook_monitor)
+        context->caches.monitor = context->hook_monitor;
     vbuf_unlock(&context->lock);
 }

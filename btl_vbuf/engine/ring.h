@@ -64,24 +64,24 @@ VBUF_INLINE void vbuf_ring_publish(struct vbuf_outgoing *out, struct vbuf_header
 }
 
 /*
- * The bytes of an RDMA write may land in any order, so a tiny record that comes without a notice
- * is followed by this hash of its words and its position. Returns where that goes.
+ * The bytes of an RDMA write may land in any order, so a tiny record that comes without a
+ * notification is followed by this hash of its words and its position. Returns where that goes.
  */
-VBUF_INLINE _Atomic uint64_t *vbuf_ring_proof(struct vbuf_header *header, uint64_t word,
-                                              uint64_t position, uint64_t *proof)
+VBUF_INLINE _Atomic uint64_t *vbuf_ring_checksum(struct vbuf_header *header, uint64_t word,
+                                                 uint64_t position, uint64_t *checksum)
 {
     _Atomic uint64_t *at = &header->word + 1;
     uint64_t hash = vbuf_mix(~position, word);
 #pragma GCC unroll 4
-    for (size_t i = 0; i < 1 + VBUF_LEAST_PROVEN / 8; i++)
+    for (size_t i = 0; i < 1 + VBUF_LEAST_CHECKSUMMED / 8; i++)
         hash = vbuf_mix(hash, atomic_load_explicit(at++, memory_order_relaxed));
-    for (size_t covered = VBUF_LEAST_PROVEN; covered < vbuf_word_size(word); covered += 8)
+    for (size_t covered = VBUF_LEAST_CHECKSUMMED; covered < vbuf_word_size(word); covered += 8)
         hash = vbuf_mix(hash, atomic_load_explicit(at++, memory_order_relaxed));
-    *proof = hash;
+    *checksum = hash;
     return at;
 }
 
-VBUF_INLINE void vbuf_mirror_append(struct vbuf_peer *peer, struct vbuf_header *header,
+VBUF_INLINE void vbuf_shadow_append(struct vbuf_peer *peer, struct vbuf_header *header,
                                     uint64_t word, uint64_t span)
 {
     atomic_store_explicit(&header->word, word, memory_order_relaxed);
@@ -89,20 +89,20 @@ VBUF_INLINE void vbuf_mirror_append(struct vbuf_peer *peer, struct vbuf_header *
     peer->out.position += span;
 }
 
-VBUF_INLINE void vbuf_mirror_post_proven(struct vbuf_peer *peer, struct vbuf_header *header,
-                                         uint64_t word, uint64_t position)
+VBUF_INLINE void vbuf_shadow_post_checksummed(struct vbuf_peer *peer, struct vbuf_header *header,
+                                              uint64_t word, uint64_t position)
 {
-    uint64_t proof;
-    _Atomic uint64_t *end = vbuf_ring_proof(header, word, position, &proof);
-    atomic_store_explicit(end, proof, memory_order_relaxed);
+    uint64_t checksum;
+    _Atomic uint64_t *end = vbuf_ring_checksum(header, word, position, &checksum);
+    atomic_store_explicit(end, checksum, memory_order_relaxed);
     peer->out.posted = peer->out.position;
-    if (peer->conn.room <= 2)
+    if (peer->conn.send_credits <= 2)
         peer->out.limit = 0;
     peer->conn.link->ops->post_quietly(&peer->conn, (char *)header,
                                        (char *)(end + 1) - (char *)header);
 }
 
-/* Posts the mirror's newest record, which is the only one not posted yet. */
+/* Posts the shadow ring's newest record, which is the only one not posted yet. */
 void vbuf_ring_post(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word);
 
 /* Counts a message that takes the ring, and returns its word. */

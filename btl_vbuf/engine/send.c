@@ -199,7 +199,7 @@ static void enqueue(struct vbuf_peer *peer, struct vbuf_port *port, struct vbuf_
     peer->context->counters->credit_stalls +=
         vbuf_peer_is_up(peer) && vbuf_list_empty(&port->outbox);
     buffer->mark = peer->context->host.now;
-    vbuf_list_append(&port->outbox, &buffer->link);
+    vbuf_list_append(&port->outbox, &buffer->node);
     peer->pool_bytes += pool_share(buffer);
     peer->queued_sends++;
     if (!buffer->internal)
@@ -241,8 +241,8 @@ bool vbuf_send(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag,
     /* When a send ends at once, ob1 starts the next one that it holds, a level deeper each time. */
     if (VBUF_UNLIKELY(peer->context->has_refused) && gone) {
         vbuf_backlog_add_send(peer, buffer);
-        vbuf_list_append(&peer->context->sent, &buffer->link);
-        peer->context->chores = true;
+        vbuf_list_append(&peer->context->sent, &buffer->node);
+        peer->context->has_pending_work = true;
         gone = false;
     }
     vbuf_unlock(&peer->context->lock);
@@ -286,7 +286,7 @@ int vbuf_outbox_drain(struct vbuf_peer *peer, struct vbuf_port *port)
     struct vbuf_context *context = peer->context;
     int sent = 0, turn = port->id == VBUF_PORT_BULK ? BULK_TURN : MESSAGE_TURN;
     VBUF_LIST_EACH (node, &port->outbox) {
-        struct vbuf_buffer *buffer = VBUF_OWNER(node, struct vbuf_buffer, link);
+        struct vbuf_buffer *buffer = VBUF_OWNER(node, struct vbuf_buffer, node);
         if ((sent == turn && !vbuf_peer_is_closed(peer)) || !try_send(peer, port->id, buffer))
             break;
         vbuf_list_remove(node);
@@ -297,7 +297,7 @@ int vbuf_outbox_drain(struct vbuf_peer *peer, struct vbuf_port *port)
             vbuf_buffer_put(context, buffer);
         } else {
             vbuf_list_append(&context->sent, node);
-            context->chores = true;
+            context->has_pending_work = true;
         }
     }
     vbuf_records_flush(peer);

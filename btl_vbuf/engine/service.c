@@ -33,7 +33,7 @@ static void close_failed_peers(struct vbuf_context *context)
 {
     context->peers_to_close = false;
     VBUF_LIST_EACH (node, &context->peers) {
-        struct vbuf_peer *peer = VBUF_OWNER(node, struct vbuf_peer, link);
+        struct vbuf_peer *peer = VBUF_OWNER(node, struct vbuf_peer, node);
         /* Closing tells the peer, whose report of that could hide ours of the cause. */
         if (peer->state != VBUF_CONN_FAILED)
             continue;

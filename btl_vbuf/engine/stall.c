@@ -96,9 +96,9 @@ static void wait_on(struct vbuf_peer *peer, struct vbuf_wait *wait, uint64_t mar
 static bool needs_credit(const struct vbuf_peer *peer, const struct vbuf_port *port)
 {
     const struct vbuf_transfer *first =
-        VBUF_OWNER(peer->transfers.next, struct vbuf_transfer, link);
+        VBUF_OWNER(peer->transfers.next, struct vbuf_transfer, node);
     return !vbuf_list_empty(&port->outbox) || !vbuf_list_empty(&peer->streams) ||
-           (!vbuf_list_empty(&peer->transfers) && first->served);
+           (!vbuf_list_empty(&peer->transfers) && first->emulated);
 }
 
 void vbuf_stalls_watch(struct vbuf_context *context)

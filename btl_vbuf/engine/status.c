@@ -21,7 +21,7 @@ static uint64_t oldest_send(const struct vbuf_peer *peer, uint64_t now)
     for (const struct vbuf_port *port = peer->ports; port < peer->ports + VBUF_PORTS; port++)
         if (!vbuf_list_empty(&port->outbox))
             oldest =
-                vbuf_min(oldest, VBUF_OWNER(port->outbox.next, struct vbuf_buffer, link)->mark);
+                vbuf_min(oldest, VBUF_OWNER(port->outbox.next, struct vbuf_buffer, node)->mark);
     return now - oldest;
 }
 
@@ -51,7 +51,8 @@ static void describe(struct vbuf_peer *peer, struct vbuf_peer_status *status)
         .oldest_send_ms = oldest_send(peer, now),
         .last_progress_ms = now - peer->last_active_at,
     };
-    snprintf(status->host, sizeof status->host, "%s", peer->conn.card ? peer->address->host : "");
+    snprintf(status->host, sizeof status->host, "%s",
+             peer->conn.address ? peer->link_address->host : "");
     peer->conn.link->ops->describe(&peer->conn, false, status->device, sizeof status->device);
 }
 
@@ -71,7 +72,7 @@ static void count_sends_as_polls(struct vbuf_context *context)
         context->last_poll_at = context->host.now;
     context->sends_at_status = sends;
     VBUF_LIST_EACH (node, &context->peers)
-        if (VBUF_OWNER(node, struct vbuf_peer, link)->queued_sends)
+        if (VBUF_OWNER(node, struct vbuf_peer, node)->queued_sends)
             context->sends_at_status = UINT64_MAX;
 }
 
@@ -82,17 +83,17 @@ void vbuf_status_publish(struct vbuf_context *context)
         context->status_fd = memfd_create(VBUF_STATUS_NAME, MFD_CLOEXEC);
     struct vbuf_status head = {.version = VBUF_STATUS_VERSION,
                                .generation = ++context->status_generation,
-                               .name = context->card.name,
+                               .name = context->address.name,
                                .written_ms = vbuf_clock_ms(),
                                .last_poll_ms = context->host.now - context->last_poll_at,
                                .pinned_bytes = context->counters->pinned_bytes,
                                .shared_bytes = context->counters->shared_bytes};
     VBUF_LIST_EACH (node, &context->peers)
-        head.peers += is_shown(VBUF_OWNER(node, struct vbuf_peer, link));
+        head.peers += is_shown(VBUF_OWNER(node, struct vbuf_peer, node));
     struct vbuf_peer_status *peers = calloc(head.peers + 1, sizeof *peers), *next = peers;
     VBUF_LIST_EACH (node, &context->peers)
-        if (peers && is_shown(VBUF_OWNER(node, struct vbuf_peer, link)))
-            describe(VBUF_OWNER(node, struct vbuf_peer, link), next++);
+        if (peers && is_shown(VBUF_OWNER(node, struct vbuf_peer, node)))
+            describe(VBUF_OWNER(node, struct vbuf_peer, node), next++);
 
     /* After a failed write the generation stays odd, which tells a reader not to trust it. */
     bool written = peers && pwrite(context->status_fd, &head, sizeof head, 0) > 0 &&

@@ -52,15 +52,15 @@ static bool back_with_bounce(struct chunk *chunk)
     return true;
 }
 
-static enum vbuf_way_state find_way(struct vbuf_transfer *transfer, struct vbuf_way *way)
+static enum vbuf_lane_state find_lane(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
 {
     struct vbuf_conn *conn = &transfer->peer->conn;
     bool stripe = transfer->size >= VBUF_STRIPE_FROM && !transfer->internal;
-    return conn->link->ops->find_way(conn, &transfer->ticket.key, stripe, way);
+    return conn->link->ops->find_lane(conn, &transfer->remote_key.key, stripe, lane);
 }
 
 /* Other threads may run meanwhile. False if that has spoilt the way or moved the transfer. */
-static bool register_chunk(struct chunk *chunk, struct vbuf_way *way)
+static bool register_chunk(struct chunk *chunk, struct vbuf_lane *lane)
 {
     struct vbuf_transfer *transfer = chunk->transfer;
     struct vbuf_context *context = transfer->peer->context;
@@ -75,8 +75,8 @@ static bool register_chunk(struct chunk *chunk, struct vbuf_way *way)
                                              true, may_suspend ? &context->lock : NULL);
     transfer->registering = false;
     if (!may_suspend || (vbuf_peer_is_up(transfer->peer) && transfer->issued == chunk->offset &&
-                         !transfer->served && find_way(transfer, way) == VBUF_WAY_OPEN &&
-                         way->rail == chunk->rail && way->most >= rdma->size))
+                         !transfer->emulated && find_lane(transfer, lane) == VBUF_LANE_OPEN &&
+                         lane->rail == chunk->rail && lane->most >= rdma->size))
         return true;
     if (chunk->registration)
         vbuf_cache_release(&context->caches, chunk->registration);
@@ -84,13 +84,13 @@ static bool register_chunk(struct chunk *chunk, struct vbuf_way *way)
 }
 
 /* Gives a chunk memory that the device can use, and may shorten it. False: try again later. */
-static bool back(struct chunk *chunk, struct vbuf_way *way)
+static bool back(struct chunk *chunk, struct vbuf_lane *lane)
 {
     struct vbuf_transfer *transfer = chunk->transfer;
     struct vbuf_rdma *rdma = &chunk->rdma;
     if (transfer->internal || transfer->size <= BOUNCE_UP_TO || transfer->bounced)
         return back_with_bounce(chunk);
-    if (!register_chunk(chunk, way))
+    if (!register_chunk(chunk, lane))
         return false;
     if (chunk->registration) {
         rdma->size = vbuf_min(rdma->size, chunk->registration->range.end - (uintptr_t)rdma->local);
@@ -106,33 +106,33 @@ static bool back(struct chunk *chunk, struct vbuf_way *way)
     return back_with_bounce(chunk);
 }
 
-static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_way *way)
+static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
 {
     struct vbuf_peer *peer = transfer->peer;
     struct vbuf_link *link = peer->conn.link;
-    size_t most = way->most;
-    if (way->striped)
+    size_t most = lane->most;
+    if (lane->striped)
         most = vbuf_min(most, vbuf_max(transfer->size / STRIPES, LEAST_STRIPE));
     struct chunk *chunk = malloc(sizeof *chunk);
     if (!chunk)
         return false;
-    *chunk = (struct chunk){.rdma = {.write = transfer->verb == VBUF_PUT,
+    *chunk = (struct chunk){.rdma = {.write = transfer->opcode == VBUF_PUT,
                                      .local = (char *)transfer->local + transfer->issued,
                                      .remote = transfer->remote + transfer->issued,
-                                     .key = &transfer->ticket.key,
+                                     .key = &transfer->remote_key.key,
                                      .size = vbuf_min(transfer->size - transfer->issued, most)},
                             .transfer = transfer,
                             .offset = transfer->issued,
-                            .rail = way->rail};
-    if (link->rails && !back(chunk, way)) {
+                            .rail = lane->rail};
+    if (link->rails && !back(chunk, lane)) {
         free(chunk);
         return false;
     }
     transfer->issued += chunk->rdma.size;
     transfer->chunks++;
     peer->pinned_chunks += chunk->registration != NULL;
-    link->ops->transfer(&peer->conn, way, &chunk->rdma);
-    peer->context->chores |= link->has_more;
+    link->ops->transfer(&peer->conn, lane, &chunk->rdma);
+    peer->context->has_pending_work |= link->has_more;
     return true;
 }
 
@@ -142,19 +142,19 @@ static bool issue(struct vbuf_transfer *transfer)
     struct vbuf_peer *peer = transfer->peer;
     if (transfer->registering)
         return false;
-    while (!transfer->served && transfer->issued < transfer->size) {
-        struct vbuf_way way;
-        enum vbuf_way_state state = find_way(transfer, &way);
-        if (state == VBUF_WAY_NONE)
-            transfer->served = true;
-        else if (state == VBUF_WAY_BUSY || peer->awaits_chunk || !issue_chunk(transfer, &way))
+    while (!transfer->emulated && transfer->issued < transfer->size) {
+        struct vbuf_lane lane;
+        enum vbuf_lane_state state = find_lane(transfer, &lane);
+        if (state == VBUF_LANE_NONE)
+            transfer->emulated = true;
+        else if (state == VBUF_LANE_BUSY || peer->awaits_chunk || !issue_chunk(transfer, &lane))
             return false;
     }
-    if (transfer->served && transfer->internal) {
+    if (transfer->emulated && transfer->internal) {
         vbuf_peer_garbled(peer); /* a pull must be within reach */
         return false;
     }
-    return !transfer->served || (!transfer->chunks && vbuf_served_issue(transfer));
+    return !transfer->emulated || (!transfer->chunks && vbuf_emulated_issue(transfer));
 }
 
 static struct vbuf_list *queue_of(const struct vbuf_transfer *transfer)
@@ -162,7 +162,7 @@ static struct vbuf_list *queue_of(const struct vbuf_transfer *transfer)
     struct vbuf_peer *peer = transfer->peer;
     if (transfer->internal)
         return &peer->pulls;
-    return transfer->verb > VBUF_PUT ? &peer->atomics : &peer->transfers;
+    return transfer->opcode > VBUF_PUT ? &peer->atomics : &peer->transfers;
 }
 
 static int advance(const struct vbuf_peer *peer, struct vbuf_list *queue)
@@ -170,7 +170,7 @@ static int advance(const struct vbuf_peer *peer, struct vbuf_list *queue)
     int issued = 0;
     for (; vbuf_peer_is_up(peer) && !vbuf_list_empty(queue); issued++) {
         struct vbuf_list *first = queue->next;
-        if (!issue(VBUF_OWNER(first, struct vbuf_transfer, link)))
+        if (!issue(VBUF_OWNER(first, struct vbuf_transfer, node)))
             break;
         vbuf_list_remove(first);
     }
@@ -191,14 +191,14 @@ void vbuf_transfer_finish(struct vbuf_transfer *transfer)
         transfer->done(transfer);
         return;
     }
-    if (transfer->verb <= VBUF_PUT && !peer->self) {
-        enum vbuf_route direct = transfer->verb == VBUF_GET ? VBUF_ROUTE_GET : VBUF_ROUTE_PUT;
-        vbuf_count(peer, transfer->served || transfer->bounced ? VBUF_ROUTE_COPY : direct,
+    if (transfer->opcode <= VBUF_PUT && !peer->self) {
+        enum vbuf_route direct = transfer->opcode == VBUF_GET ? VBUF_ROUTE_GET : VBUF_ROUTE_PUT;
+        vbuf_count(peer, transfer->emulated || transfer->bounced ? VBUF_ROUTE_COPY : direct,
                    transfer->size);
     }
     peer->open_transfers--;
-    vbuf_list_append(&peer->context->finished, &transfer->link);
-    peer->context->chores = true;
+    vbuf_list_append(&peer->context->finished, &transfer->node);
+    peer->context->has_pending_work = true;
 }
 
 static void chunk_free(struct chunk *chunk)
@@ -225,9 +225,9 @@ void vbuf_chunk_transferred(struct vbuf_rdma *rdma, enum vbuf_outcome outcome)
     if (outcome != VBUF_DONE) {
         /* Repeating a read or a write does no harm. */
         transfer->issued = vbuf_min(transfer->issued, chunk->offset);
-        transfer->served = transfer->served || outcome == VBUF_REFUSED;
-        if (!vbuf_list_linked(&transfer->link))
-            vbuf_list_prepend(queue_of(transfer), &transfer->link);
+        transfer->emulated = transfer->emulated || outcome == VBUF_REFUSED;
+        if (!vbuf_list_linked(&transfer->node))
+            vbuf_list_prepend(queue_of(transfer), &transfer->node);
         vbuf_schedule(peer, VBUF_PORT_COPY);
     } else if (chunk->bounce && !rdma->write) {
         memcpy((char *)transfer->local + chunk->offset, rdma->local, rdma->size);
@@ -237,7 +237,7 @@ void vbuf_chunk_transferred(struct vbuf_rdma *rdma, enum vbuf_outcome outcome)
     if (outcome == VBUF_DONE && !rdma->write && peer->context->host.under_valgrind)
         VBUF_MARK_DEFINED((char *)transfer->local + chunk->offset, rdma->size);
     chunk_free(chunk);
-    if (!--transfer->chunks && !vbuf_list_linked(&transfer->link))
+    if (!--transfer->chunks && !vbuf_list_linked(&transfer->node))
         vbuf_transfer_finish(transfer);
 }
 
@@ -245,7 +245,7 @@ void vbuf_transfer_queue(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
 {
     transfer->peer = peer;
     struct vbuf_list *queue = queue_of(transfer);
-    vbuf_list_append(queue, &transfer->link);
+    vbuf_list_append(queue, &transfer->node);
     advance(peer, queue);
     if (!vbuf_list_empty(queue))
         vbuf_schedule(peer, VBUF_PORT_COPY);
@@ -257,16 +257,16 @@ void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
     transfer->issued = transfer->copy_received = 0;
     transfer->chunks = transfer->handle = 0;
     transfer->internal = transfer->bounced = transfer->registering = false;
-    transfer->served = transfer->verb > VBUF_PUT;
+    transfer->emulated = transfer->opcode > VBUF_PUT;
 
     vbuf_lock(&peer->context->lock);
     peer->open_transfers++;
     vbuf_backlog_add_transfer(transfer);
-    peer->context->counters->atomics += transfer->served;
-    if (!transfer->served && !transfer->size) {
+    peer->context->counters->atomics += transfer->emulated;
+    if (!transfer->emulated && !transfer->size) {
         vbuf_transfer_finish(transfer);
     } else if (peer->self) {
-        vbuf_served_locally(transfer);
+        vbuf_emulated_locally(transfer);
     } else if (vbuf_peer_is_closed(peer)) {
         vbuf_peer_left_early(peer);
     } else {

@@ -13,7 +13,7 @@
 enum { NAP_US = 100, STUCK_MS = 1000 };
 
 struct verdict {
-    char host[sizeof((struct vbuf_address *)0)->host];
+    char host[sizeof((struct vbuf_link_address *)0)->host];
     char trouble[]; /* empty if it answered */
 };
 
@@ -24,7 +24,8 @@ static int compare_hosts(const void *a, const void *b)
 
 static const struct verdict *find_verdict(const struct vbuf_peer *peer)
 {
-    struct verdict **found = tfind(peer->address->host, &peer->context->verdicts, compare_hosts);
+    struct verdict **found =
+        tfind(peer->link_address->host, &peer->context->verdicts, compare_hosts);
     return found ? *found : NULL;
 }
 
@@ -33,7 +34,7 @@ static void keep_verdict(struct vbuf_peer *peer, const char *trouble)
     struct verdict *verdict = malloc(sizeof *verdict + strlen(trouble) + 1);
     if (!verdict)
         return;
-    memcpy(verdict->host, peer->address->host, sizeof verdict->host);
+    memcpy(verdict->host, peer->link_address->host, sizeof verdict->host);
     memcpy(verdict->trouble, trouble, strlen(trouble) + 1);
     if (!tsearch(verdict, &peer->context->verdicts, compare_hosts))
         free(verdict);
@@ -43,7 +44,7 @@ static void keep_verdict(struct vbuf_peer *peer, const char *trouble)
 void vbuf_trial_end(struct vbuf_peer *peer, const char *trouble)
 {
     bool refused = trouble && peer->conn.host_answers;
-    VBUF_LOG(&peer->context->config, VBUF_LOG_PEERS, "trial of %s: %s", peer->address->host,
+    VBUF_LOG(&peer->context->config, VBUF_LOG_PEERS, "trial of %s: %s", peer->link_address->host,
              trouble ? trouble : "passed");
     peer->conn.on_trial = false;
     if (!refused && !find_verdict(peer))

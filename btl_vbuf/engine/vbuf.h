@@ -16,13 +16,13 @@ struct vbuf_peer;
 enum vbuf_port_id { VBUF_PORT_MESSAGE, VBUF_PORT_BULK, VBUF_PORT_COPY, VBUF_PORT_CONTROL };
 
 /* What a process publishes so that others can reach it. */
-struct vbuf_card {
+struct vbuf_address {
     uint32_t version; /* always first */
     uint32_t links;   /* a bit for each enum vbuf_medium */
     uint64_t name;
     uint64_t secret;
     char host[64];
-    _Alignas(8) char link[VBUF_MEDIA][VBUF_LINK_CARD_SIZE];
+    _Alignas(8) char link[VBUF_MEDIA][VBUF_LINK_ADDRESS_SIZE];
 };
 
 /* The bytes are 8-byte aligned, and the engine's again on return. */
@@ -46,13 +46,13 @@ struct vbuf_callbacks {
 };
 
 /*
- * Fills in the card, also when no link can be opened and the result is NULL. The counters must
+ * Fills in the address, also when no link can be opened and the result is NULL. The counters must
  * outlive the context.
  */
 struct vbuf_context *vbuf_open(const struct vbuf_config *config,
                                const struct vbuf_callbacks *callbacks,
-                               struct vbuf_counters *counters, struct vbuf_card *card);
-/* Says goodbye to all peers. From here on there are no callbacks, and nothing new is started. */
+                               struct vbuf_counters *counters, struct vbuf_address *address);
+/* Sends a FIN to all peers. From here on there are no callbacks, and nothing new is started. */
 void vbuf_leave(struct vbuf_context *context);
 /* Whether every peer has acknowledged all that we sent, or is gone. */
 bool vbuf_has_left(struct vbuf_context *context);
@@ -60,7 +60,7 @@ bool vbuf_has_left(struct vbuf_context *context);
 void vbuf_drain(struct vbuf_context *context);
 void vbuf_close(struct vbuf_context *context);
 /* What vbuf_open filled in. */
-const struct vbuf_card *vbuf_own_card(const struct vbuf_context *context);
+const struct vbuf_address *vbuf_own_address(const struct vbuf_context *context);
 
 /* Returns the number of events handled. While a callback runs, other calls return 0 at once. */
 int vbuf_progress(struct vbuf_context *context);
@@ -71,11 +71,11 @@ int vbuf_progress(struct vbuf_context *context);
 unsigned vbuf_service(struct vbuf_context *context, uint64_t now_ms);
 
 /*
- * The peer with that card, the same one if it has connected to us already; our own card gives a
- * peer too. NULL, with the reason, if no link reaches it. Peers last until vbuf_close.
+ * The peer with that address, the same one if it has connected to us already; our own address gives
+ * a peer too. NULL, with the reason, if no link reaches it. Peers last until vbuf_close.
  */
-struct vbuf_peer *vbuf_peer_add(struct vbuf_context *context, const void *card, size_t card_size,
-                                char why[VBUF_TEXT_SIZE]);
+struct vbuf_peer *vbuf_peer_add(struct vbuf_context *context, const void *address,
+                                size_t address_size, char why[VBUF_TEXT_SIZE]);
 uint64_t vbuf_peer_name(const struct vbuf_peer *peer);
 
 enum vbuf_trial { VBUF_TRIAL_RUNS, VBUF_TRIAL_PASSED, VBUF_TRIAL_FAILED };
@@ -110,19 +110,19 @@ void vbuf_buffer_release(struct vbuf_context *context, struct vbuf_buffer *buffe
 bool vbuf_send(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag,
                struct vbuf_buffer *buffer);
 
-/* What a peer needs to reach exposed memory. Without any rail, its transfers are copied. */
-struct vbuf_ticket {
+/* What a peer needs to reach registered memory. Without any rail, its transfers are copied. */
+struct vbuf_remote_key {
     uint32_t region;
     struct vbuf_key key;
 };
 
 /*
  * Lets one peer, or all if that is NULL, reach some memory. Fails only if the heap is exhausted.
- * The ticket itself is the token for vbuf_conceal.
+ * The remote key itself is the token for vbuf_deregister.
  */
-struct vbuf_ticket *vbuf_expose(struct vbuf_context *context, struct vbuf_peer *peer, void *base,
-                                size_t size, enum vbuf_access access);
-void vbuf_conceal(struct vbuf_context *context, struct vbuf_ticket *ticket);
+struct vbuf_remote_key *vbuf_register(struct vbuf_context *context, struct vbuf_peer *peer,
+                                      void *base, size_t size, enum vbuf_access access);
+void vbuf_deregister(struct vbuf_context *context, struct vbuf_remote_key *remote_key);
 /* With btl_vbuf_cache=hooks: these pages are being released. Safe from anywhere, even malloc. */
 void vbuf_memory_released(struct vbuf_context *context, void *base, size_t size);
 /* Whether the cache is to be fed by the caller's hooks. */
@@ -130,7 +130,7 @@ bool vbuf_needs_hooks(const struct vbuf_context *context);
 /* With btl_vbuf_cache=hooks: the caller has seen the hooks work, so caching may start. */
 void vbuf_trust_hooks(struct vbuf_context *context);
 
-enum vbuf_verb {
+enum vbuf_opcode {
     VBUF_GET,
     VBUF_PUT,
     /* Atomics on an aligned 64-bit word. The old value is stored at `local`. */
@@ -144,20 +144,20 @@ enum vbuf_verb {
 
 /* The caller fills in the first part, and keeps the whole in place until `done`. */
 struct vbuf_transfer {
-    enum vbuf_verb verb;
+    enum vbuf_opcode opcode;
     void *local; /* needs no registration */
     uint64_t remote;
-    struct vbuf_ticket ticket;
+    struct vbuf_remote_key remote_key;
     size_t size;
     uint64_t operand, compare;
     void (*done)(struct vbuf_transfer *transfer); /* a put's data is then at the target */
 
-    struct vbuf_list link;
+    struct vbuf_list node;
     struct vbuf_peer *peer;
     size_t issued, copy_received;
     uint32_t chunks; /* with the link */
     uint32_t handle; /* while the peer is to answer */
-    bool internal, served, bounced;
+    bool internal, emulated, bounced;
     bool registering; /* a thread does so for its next chunk, perhaps without the lock */
 };
 
@@ -165,7 +165,7 @@ struct vbuf_transfer {
  * Whether the caller should make progress before it starts another transfer: too many are open, or
  * it says that they hold too much. Never in a callback, where it could not.
  */
-bool vbuf_one_sided_must_wait(struct vbuf_peer *peer, enum vbuf_verb verb, bool holds_too_much);
+bool vbuf_one_sided_must_wait(struct vbuf_peer *peer, enum vbuf_opcode opcode, bool holds_too_much);
 /* For a caller that cannot wait, but can have a message sent instead of getting it. */
 bool vbuf_has_too_many_gets(struct vbuf_context *context);
 /* Never refuses. */

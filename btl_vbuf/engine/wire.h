@@ -19,9 +19,9 @@ struct vbuf_header {
 enum {
     VBUF_HEADER = sizeof(struct vbuf_header),
     VBUF_SLOT_PAYLOAD = VBUF_SLOT_SIZE - VBUF_HEADER,
-    VBUF_PROOF = 8,                                     /* a hash behind a tiny ring record */
-    VBUF_TINY_PAYLOAD = 128 - VBUF_HEADER - VBUF_PROOF, /* the most that carries one */
-    VBUF_LEAST_PROVEN = 24,                             /* a shorter payload is padded to this */
+    VBUF_CHECKSUM = 8,                                     /* a hash behind a tiny ring record */
+    VBUF_TINY_PAYLOAD = 128 - VBUF_HEADER - VBUF_CHECKSUM, /* the most that carries one */
+    VBUF_LEAST_CHECKSUMMED = 24,                           /* a shorter payload is padded to this */
     VBUF_RING_MARGIN = 2 * VBUF_LINE, /* kept free, so that coming headers can be cleared */
 };
 
@@ -80,31 +80,31 @@ struct vbuf_piece {
 
 /* The tags of the control port, and of the copy port. */
 enum vbuf_tag {
-    VBUF_TAG_ADDRESS,    /* vbuf_piece and a part of our vbuf_address */
+    VBUF_TAG_ADDRESS,    /* vbuf_piece and a part of our vbuf_link_address */
     VBUF_TAG_RING_ASK,   /* vbuf_ring_terms */
     VBUF_TAG_RING_GRANT, /* vbuf_ring_terms; refused if the size is 0 */
     VBUF_TAG_ATOMIC,     /* vbuf_request */
     VBUF_TAG_FETCH,      /* vbuf_request */
     VBUF_TAG_ANSWER,     /* vbuf_answer: an atomic is applied, or a put is stored */
-    VBUF_TAG_GOODBYE,    /* uint64_t: the position at which our data ends */
-    VBUF_TAG_STORE,      /* vbuf_stretch and bytes of a put */
-    VBUF_TAG_FETCHED,    /* vbuf_stretch and bytes of a get */
+    VBUF_TAG_FIN,        /* uint64_t: the position at which our data ends */
+    VBUF_TAG_STORE,      /* vbuf_rma_range and bytes of a put */
+    VBUF_TAG_FETCHED,    /* vbuf_rma_range and bytes of a get */
     VBUF_TAG_WAKE,       /* nothing: we wait for the peer, whose program seems to be outside MPI */
     VBUF_TAG_AWAKE,      /* nothing: ours was inside MPI, so the peer should be more patient */
 };
 
-/* The part of a card that matters once the link is chosen. */
-struct vbuf_address {
+/* The part of an address that matters once the link is chosen. */
+struct vbuf_link_address {
     uint64_t secret;
     char host[64];
-    _Alignas(8) char link[VBUF_LINK_CARD_SIZE];
+    _Alignas(8) char link[VBUF_LINK_ADDRESS_SIZE];
 };
 
 struct vbuf_ring_terms {
     uint64_t address;
     uint32_t size;
     uint32_t largest; /* payload; a record that starts near the end runs past it */
-    uint32_t notices;
+    uint32_t notifications;
     struct vbuf_key key;
 };
 
@@ -113,7 +113,7 @@ struct vbuf_request {
     uint64_t operand; /* or the size of a fetch */
     uint64_t compare;
     uint32_t region, transfer;
-    uint64_t verb;
+    uint64_t opcode;
 };
 
 struct vbuf_answer {
@@ -121,18 +121,18 @@ struct vbuf_answer {
     uint64_t transfer;
 };
 
-struct vbuf_stretch {
+struct vbuf_rma_range {
     uint64_t address;
     uint32_t region;
-    uint32_t transfer; /* of a put, in the last stretch only */
+    uint32_t transfer; /* of a put, in the last range only */
 };
 
 _Static_assert(sizeof(struct vbuf_header) == VBUF_HEADER_RESERVE, "wire format");
 _Static_assert(sizeof(struct vbuf_pull) == 32, "wire format");
-_Static_assert(sizeof(struct vbuf_address) == 504, "wire format");
+_Static_assert(sizeof(struct vbuf_link_address) == 504, "wire format");
 _Static_assert(sizeof(struct vbuf_ring_terms) == 40, "wire format");
 _Static_assert(sizeof(struct vbuf_request) == 40, "wire format");
-_Static_assert(sizeof(struct vbuf_stretch) == 16, "wire format");
-_Static_assert(sizeof(struct vbuf_ticket) == 24, "wire format");
+_Static_assert(sizeof(struct vbuf_rma_range) == 16, "wire format");
+_Static_assert(sizeof(struct vbuf_remote_key) == 24, "wire format");
 
 #endif

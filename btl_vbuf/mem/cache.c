@@ -63,14 +63,14 @@ static void invalidate(void *owner, uintptr_t start, uintptr_t end)
 
 void vbuf_caches_refresh(struct vbuf_caches *caches)
 {
-    if (caches->watch)
-        vbuf_watch_collect(caches->watch, invalidate, caches);
+    if (caches->monitor)
+        vbuf_monitor_collect(caches->monitor, invalidate, caches);
 }
 
-void vbuf_caches_init(struct vbuf_caches *caches, struct vbuf_link *link, bool wants_watch)
+void vbuf_caches_init(struct vbuf_caches *caches, struct vbuf_link *link, bool wants_monitor)
 {
     *caches = (struct vbuf_caches){
-        .link = link, .wants_watch = wants_watch, .page = (size_t)sysconf(_SC_PAGESIZE)};
+        .link = link, .wants_monitor = wants_monitor, .page = (size_t)sysconf(_SC_PAGESIZE)};
     vbuf_list_init(&caches->idle);
     link->budget.reclaim = evict;
     link->budget.owner = caches;
@@ -80,9 +80,9 @@ void vbuf_caches_destroy(struct vbuf_caches *caches)
 {
     VBUF_LIST_EACH (node, &caches->idle)
         forget(caches, VBUF_OWNER(node, struct vbuf_registration, idle));
-    if (caches->watch)
-        vbuf_watch_close(caches->watch);
-    caches->watch = NULL;
+    if (caches->monitor)
+        vbuf_monitor_close(caches->monitor);
+    caches->monitor = NULL;
 }
 
 /* A registration with these rights that holds [start, end). */
@@ -151,14 +151,14 @@ static struct vbuf_registration *miss(struct vbuf_caches *caches, unsigned rail,
                                       struct vbuf_lock *lock)
 {
     const char *why;
-    if (caches->wants_watch) {
-        caches->wants_watch = false;
-        caches->watch = vbuf_watch_open(&why);
+    if (caches->wants_monitor) {
+        caches->wants_monitor = false;
+        caches->monitor = vbuf_monitor_open(&why);
     }
     /* Watch before pinning, so that no release can fall between the two. */
-    struct vbuf_watch *watch = caches->watch;
+    struct vbuf_monitor *monitor = caches->monitor;
     bool suspended = lock && vbuf_lock_suspend(lock);
-    bool watched = watch && vbuf_watch_add(watch, start, end);
+    bool watched = monitor && vbuf_monitor_add(monitor, start, end);
     vbuf_lock_resume(lock, suspended);
     vbuf_caches_refresh(caches);
     /*
@@ -168,7 +168,7 @@ static struct vbuf_registration *miss(struct vbuf_caches *caches, unsigned rail,
     for (unsigned other = 0; watched && other < caches->link->rails; other++) {
         const struct vbuf_registration *twin = find(caches, other, start, end, access);
         if (twin && extent(twin) <= room(caches) &&
-            vbuf_watch_covers(caches->watch, twin->range.start, twin->range.end)) {
+            vbuf_monitor_covers(caches->monitor, twin->range.start, twin->range.end)) {
             start = twin->range.start;
             end = twin->range.end;
         }
@@ -193,7 +193,7 @@ struct vbuf_registration *vbuf_cache_acquire(struct vbuf_caches *caches, unsigne
     struct vbuf_counters *counters = caches->link->host->counters;
     counters->cache_operations++;
 
-    bool watched = caches->watch && vbuf_watch_covers(caches->watch, start, end);
+    bool watched = caches->monitor && vbuf_monitor_covers(caches->monitor, start, end);
     vbuf_caches_refresh(caches);
     struct vbuf_registration *registration =
         watched ? find(caches, rail, start, end, access) : NULL;

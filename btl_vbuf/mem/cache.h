@@ -1,6 +1,6 @@
 /*
  * The registration caches, one for each rail's protection domain. They share a budget, an order of
- * eviction and the watch that tells them of released pages. Unwatched memory is never cached.
+ * eviction and the monitor that tells them of released pages. Unwatched memory is never cached.
  */
 #ifndef VBUF_CACHE_H
 #define VBUF_CACHE_H
@@ -21,8 +21,8 @@ struct vbuf_registration {
 
 struct vbuf_caches {
     struct vbuf_link *link;
-    struct vbuf_watch *watch;                                  /* NULL: nothing is cached */
-    bool wants_watch;                                          /* open one at the first lookup */
+    struct vbuf_monitor *monitor;                              /* NULL: nothing is cached */
+    bool wants_monitor;                                        /* open one at the first lookup */
     struct vbuf_range *trees[VBUF_MAX_RAILS][VBUF_ACCESS_ALL]; /* by rail, and access less one */
     struct vbuf_list idle;                                     /* least recently used first */
     size_t idle_bytes;
@@ -30,8 +30,8 @@ struct vbuf_caches {
 };
 
 /* Also makes the link's budget evict from these caches. */
-void vbuf_caches_init(struct vbuf_caches *caches, struct vbuf_link *link, bool wants_watch);
-/* Deregisters everything, and closes the watch. Nothing may be in use. */
+void vbuf_caches_init(struct vbuf_caches *caches, struct vbuf_link *link, bool wants_monitor);
+/* Deregisters everything, and closes the monitor. Nothing may be in use. */
 void vbuf_caches_destroy(struct vbuf_caches *caches);
 /* Drops the registrations of pages that have been released. Lookups do so too. */
 void vbuf_caches_refresh(struct vbuf_caches *caches);

@@ -29,8 +29,8 @@ struct refusal {
     unsigned uses_left;
 };
 
-struct vbuf_watch {
-    int fd; /* -1 in a trusting watch */
+struct vbuf_monitor {
+    int fd; /* -1 in a trusting monitor */
     int stop_fd;
     size_t page;
     pthread_t reader;
@@ -43,33 +43,33 @@ struct vbuf_watch {
     unsigned next_refusal;
 };
 
-void vbuf_watch_report(struct vbuf_watch *watch, uintptr_t start, uintptr_t end)
+void vbuf_monitor_report(struct vbuf_monitor *monitor, uintptr_t start, uintptr_t end)
 {
     if (end <= start)
         return;
-    struct report *report = watch->reports;
-    for (; report < watch->reports + REPORTS; report++)
+    struct report *report = monitor->reports;
+    for (; report < monitor->reports + REPORTS; report++)
         if (report->state == EMPTY &&
             atomic_compare_exchange_strong(&report->state, &(enum report_state){EMPTY}, FILLING))
             break;
-    if (report == watch->reports + REPORTS) {
-        watch->overflowed = true;
+    if (report == monitor->reports + REPORTS) {
+        monitor->overflowed = true;
     } else {
         report->start = start;
         report->end = end;
         report->state = FULL;
     }
-    watch->pending = true;
+    monitor->pending = true;
 }
 
-void vbuf_watch_collect(struct vbuf_watch *watch, vbuf_release_fn *released, void *user)
+void vbuf_monitor_collect(struct vbuf_monitor *monitor, vbuf_release_fn *released, void *user)
 {
-    if (!watch->pending)
+    if (!monitor->pending)
         return;
-    watch->pending = false;
-    if (atomic_exchange(&watch->overflowed, false))
+    monitor->pending = false;
+    if (atomic_exchange(&monitor->overflowed, false))
         released(user, 0, UINTPTR_MAX);
-    for (struct report *report = watch->reports; report < watch->reports + REPORTS; report++)
+    for (struct report *report = monitor->reports; report < monitor->reports + REPORTS; report++)
         if (report->state == FULL) {
             released(user, report->start, report->end);
             report->state = EMPTY;
@@ -79,35 +79,36 @@ void vbuf_watch_collect(struct vbuf_watch *watch, vbuf_release_fn *released, voi
 /* The releasing thread waits for us, perhaps inside free(): never allocate or lock here. */
 static void *read_events(void *argument)
 {
-    struct vbuf_watch *watch = argument;
-    struct pollfd waits[] = {{watch->fd, POLLIN, 0}, {watch->stop_fd, POLLIN, 0}};
+    struct vbuf_monitor *monitor = argument;
+    struct pollfd waits[] = {{monitor->fd, POLLIN, 0}, {monitor->stop_fd, POLLIN, 0}};
     struct uffd_msg event;
     while (poll(waits, 2, -1) < 0 || !waits[1].revents) {
-        watch->reading = true; /* first, since that thread resumes as soon as we have read */
-        bool got = read(watch->fd, &event, sizeof event) == sizeof event;
+        monitor->reading = true; /* first, since that thread resumes as soon as we have read */
+        bool got = read(monitor->fd, &event, sizeof event) == sizeof event;
         if (got && event.event == UFFD_EVENT_REMAP) {
             uintptr_t from = event.arg.remap.from, to = event.arg.remap.to;
-            vbuf_watch_report(watch, from, from + event.arg.remap.len);
-            vbuf_watch_report(watch, to, to + event.arg.remap.len);
+            vbuf_monitor_report(monitor, from, from + event.arg.remap.len);
+            vbuf_monitor_report(monitor, to, to + event.arg.remap.len);
         } else if (got) {
-            vbuf_watch_report(watch, event.arg.remove.start, event.arg.remove.end);
+            vbuf_monitor_report(monitor, event.arg.remove.start, event.arg.remove.end);
         }
-        watch->reading = false;
+        monitor->reading = false;
     }
     /* This ends all watching, before our own stack is released. */
-    close(watch->fd);
+    close(monitor->fd);
     return NULL;
 }
 
 /*
  * UFFDIO_CONTINUE does nothing to anonymous memory, but how it fails tells all: EAGAIN while an
  * event is pending, ENOENT unless one watched mapping holds the range, and otherwise EINVAL. So it
- * also notices shmat(SHM_REMAP), which raises no event.
+ * also notifications shmat(SHM_REMAP), which raises no event.
  */
-static bool in_one_watched_mapping(const struct vbuf_watch *watch, uintptr_t start, uintptr_t end)
+static bool in_one_watched_mapping(const struct vbuf_monitor *monitor, uintptr_t start,
+                                   uintptr_t end)
 {
     struct uffdio_continue probe = {.range = {start, end - start}};
-    while (ioctl(watch->fd, UFFDIO_CONTINUE, &probe) != 0) {
+    while (ioctl(monitor->fd, UFFDIO_CONTINUE, &probe) != 0) {
         if (errno != EAGAIN)
             return errno == EINVAL;
         sched_yield();
@@ -115,29 +116,29 @@ static bool in_one_watched_mapping(const struct vbuf_watch *watch, uintptr_t sta
     return false;
 }
 
-static bool in_watched_mappings(const struct vbuf_watch *watch, uintptr_t start, uintptr_t end)
+static bool in_watched_mappings(const struct vbuf_monitor *monitor, uintptr_t start, uintptr_t end)
 {
-    if (in_one_watched_mapping(watch, start, end))
+    if (in_one_watched_mapping(monitor, start, end))
         return true;
-    uintptr_t middle = start + ((end - start) / 2 & ~(watch->page - 1));
-    return middle > start && in_one_watched_mapping(watch, start, start + watch->page) &&
-           in_watched_mappings(watch, start, middle) && in_watched_mappings(watch, middle, end);
+    uintptr_t middle = start + ((end - start) / 2 & ~(monitor->page - 1));
+    return middle > start && in_one_watched_mapping(monitor, start, start + monitor->page) &&
+           in_watched_mappings(monitor, start, middle) && in_watched_mappings(monitor, middle, end);
 }
 
-bool vbuf_watch_covers(struct vbuf_watch *watch, uintptr_t start, uintptr_t end)
+bool vbuf_monitor_covers(struct vbuf_monitor *monitor, uintptr_t start, uintptr_t end)
 {
-    bool covered = watch->fd < 0 || in_watched_mappings(watch, start, end);
-    while (watch->reading)
+    bool covered = monitor->fd < 0 || in_watched_mappings(monitor, start, end);
+    while (monitor->reading)
         sched_yield();
     return covered;
 }
 
 /* Changes nothing where we watch already, and fails where the program's own userfaultfd does. */
-static bool subscribe(const struct vbuf_watch *watch, uintptr_t start, uintptr_t end)
+static bool subscribe(const struct vbuf_monitor *monitor, uintptr_t start, uintptr_t end)
 {
     struct uffdio_register request = {.range = {start, end - start},
                                       .mode = UFFDIO_REGISTER_MODE_WP};
-    return ioctl(watch->fd, UFFDIO_REGISTER, &request) == 0;
+    return ioctl(monitor->fd, UFFDIO_REGISTER, &request) == 0;
 }
 
 struct mapping {
@@ -156,7 +157,7 @@ static bool next_mapping(FILE *maps, struct mapping *mapping)
 }
 
 /* Whole mappings, since mremap cannot grow one that is partly watched. */
-static bool subscribe_mappings(struct vbuf_watch *watch, uintptr_t start, uintptr_t end)
+static bool subscribe_mappings(struct vbuf_monitor *monitor, uintptr_t start, uintptr_t end)
 {
     struct mapping mapping;
     FILE *maps = fopen("/proc/self/maps", "re");
@@ -167,11 +168,11 @@ static bool subscribe_mappings(struct vbuf_watch *watch, uintptr_t start, uintpt
          * Whatever was cached here belongs to a mapping that left without an event. That is
          * reported first, since another thread trusts the cache as soon as the mapping is watched.
          */
-        if (mapping.anonymous && !in_one_watched_mapping(watch, start, start + watch->page))
-            vbuf_watch_report(watch, mapping.start, mapping.end);
+        if (mapping.anonymous && !in_one_watched_mapping(monitor, start, start + monitor->page))
+            vbuf_monitor_report(monitor, mapping.start, mapping.end);
         if (mapping.start > start || !mapping.anonymous ||
-            !subscribe(watch, mapping.start, mapping.end)) {
-            watch->refusals[watch->next_refusal++ % REFUSALS] =
+            !subscribe(monitor, mapping.start, mapping.end)) {
+            monitor->refusals[monitor->next_refusal++ % REFUSALS] =
                 (struct refusal){mapping.start, mapping.end, REFUSAL_USES};
             break;
         }
@@ -182,9 +183,10 @@ static bool subscribe_mappings(struct vbuf_watch *watch, uintptr_t start, uintpt
     return start >= end;
 }
 
-static bool was_refused(struct vbuf_watch *watch, uintptr_t start, uintptr_t end)
+static bool was_refused(struct vbuf_monitor *monitor, uintptr_t start, uintptr_t end)
 {
-    for (struct refusal *refusal = watch->refusals; refusal < watch->refusals + REFUSALS; refusal++)
+    for (struct refusal *refusal = monitor->refusals; refusal < monitor->refusals + REFUSALS;
+         refusal++)
         if (refusal->uses_left && start < refusal->end && end > refusal->start) {
             refusal->uses_left--;
             return true;
@@ -192,15 +194,15 @@ static bool was_refused(struct vbuf_watch *watch, uintptr_t start, uintptr_t end
     return false;
 }
 
-bool vbuf_watch_add(struct vbuf_watch *watch, uintptr_t start, uintptr_t end)
+bool vbuf_monitor_add(struct vbuf_monitor *monitor, uintptr_t start, uintptr_t end)
 {
-    if (watch->fd < 0)
+    if (monitor->fd < 0)
         return true;
-    if (vbuf_watch_covers(watch, start, end))
-        return subscribe(watch, start, end);
-    pthread_mutex_lock(&watch->adding);
-    bool added = !was_refused(watch, start, end) && subscribe_mappings(watch, start, end);
-    pthread_mutex_unlock(&watch->adding);
+    if (vbuf_monitor_covers(monitor, start, end))
+        return subscribe(monitor, start, end);
+    pthread_mutex_lock(&monitor->adding);
+    bool added = !was_refused(monitor, start, end) && subscribe_mappings(monitor, start, end);
+    pthread_mutex_unlock(&monitor->adding);
     return added;
 }
 
@@ -209,83 +211,84 @@ static void note_release(void *seen, uintptr_t start, uintptr_t end)
     *(bool *)seen = end > start;
 }
 
-static bool passes_self_test(struct vbuf_watch *watch)
+static bool passes_self_test(struct vbuf_monitor *monitor)
 {
     void *page =
-        mmap(NULL, watch->page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        mmap(NULL, monitor->page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED)
         return false;
-    uintptr_t start = (uintptr_t)page, end = start + watch->page;
-    bool seen = false, works = !vbuf_watch_covers(watch, start, end) &&
-                               subscribe(watch, start, end) && vbuf_watch_covers(watch, start, end);
-    munmap(page, watch->page);
-    works = works && !vbuf_watch_covers(watch, start, end);
-    vbuf_watch_collect(watch, note_release, &seen);
+    uintptr_t start = (uintptr_t)page, end = start + monitor->page;
+    bool seen = false, works = !vbuf_monitor_covers(monitor, start, end) &&
+                               subscribe(monitor, start, end) &&
+                               vbuf_monitor_covers(monitor, start, end);
+    munmap(page, monitor->page);
+    works = works && !vbuf_monitor_covers(monitor, start, end);
+    vbuf_monitor_collect(monitor, note_release, &seen);
     return works && seen;
 }
 
-struct vbuf_watch *vbuf_watch_open_trusting(void)
+struct vbuf_monitor *vbuf_monitor_open_trusting(void)
 {
-    struct vbuf_watch *watch = calloc(1, sizeof *watch);
-    if (watch)
-        *watch = (struct vbuf_watch){.fd = -1, .adding = PTHREAD_MUTEX_INITIALIZER};
-    return watch;
+    struct vbuf_monitor *monitor = calloc(1, sizeof *monitor);
+    if (monitor)
+        *monitor = (struct vbuf_monitor){.fd = -1, .adding = PTHREAD_MUTEX_INITIALIZER};
+    return monitor;
 }
 
-struct vbuf_watch *vbuf_watch_open(const char **why)
+struct vbuf_monitor *vbuf_monitor_open(const char **why)
 {
     struct uffdio_api api = {.api = UFFD_API,
                              .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
                                          UFFD_FEATURE_EVENT_REMAP};
     *why =
         "userfaultfd is forbidden or missing; it needs Linux 5.13 and no seccomp rule against it";
-    struct vbuf_watch *watch = vbuf_watch_open_trusting();
-    if (!watch)
+    struct vbuf_monitor *monitor = vbuf_monitor_open_trusting();
+    if (!monitor)
         return NULL;
-    watch->page = (size_t)sysconf(_SC_PAGESIZE);
-    watch->stop_fd = eventfd(0, EFD_CLOEXEC);
-    watch->fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
-    bool started = watch->stop_fd >= 0 && watch->fd >= 0 &&
-                   ioctl(watch->fd, UFFDIO_API, &api) == 0 &&
-                   vbuf_thread_start(&watch->reader, "vbuf-watch", read_events, watch);
+    monitor->page = (size_t)sysconf(_SC_PAGESIZE);
+    monitor->stop_fd = eventfd(0, EFD_CLOEXEC);
+    monitor->fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
+    bool started = monitor->stop_fd >= 0 && monitor->fd >= 0 &&
+                   ioctl(monitor->fd, UFFDIO_API, &api) == 0 &&
+                   vbuf_thread_start(&monitor->reader, "vbuf-watch", read_events, monitor);
     if (!started) {
-        if (watch->fd >= 0)
-            close(watch->fd);
-        if (watch->stop_fd >= 0)
-            close(watch->stop_fd);
-        free(watch);
+        if (monitor->fd >= 0)
+            close(monitor->fd);
+        if (monitor->stop_fd >= 0)
+            close(monitor->stop_fd);
+        free(monitor);
         return NULL;
     }
-    vbuf_close_in_children(&watch->unshared, watch->fd);
-    if (passes_self_test(watch))
-        return watch;
+    vbuf_close_in_children(&monitor->unshared, monitor->fd);
+    if (passes_self_test(monitor))
+        return monitor;
     *why = "this kernel's userfaultfd cannot watch anonymous memory in write-protect mode";
-    vbuf_watch_close(watch);
+    vbuf_monitor_close(monitor);
     return NULL;
 }
 
 /* Closing is not enough if a child that was not made by fork() has the descriptor too. */
-static void unsubscribe_all(const struct vbuf_watch *watch)
+static void unsubscribe_all(const struct vbuf_monitor *monitor)
 {
     struct mapping mapping;
     FILE *maps = fopen("/proc/self/maps", "re");
     while (next_mapping(maps, &mapping))
-        if (mapping.anonymous && in_one_watched_mapping(watch, mapping.start, mapping.end) &&
-            subscribe(watch, mapping.start, mapping.end))
-            ioctl(watch->fd, UFFDIO_UNREGISTER,
+        if (mapping.anonymous && in_one_watched_mapping(monitor, mapping.start, mapping.end) &&
+            subscribe(monitor, mapping.start, mapping.end))
+            ioctl(monitor->fd, UFFDIO_UNREGISTER,
                   &(struct uffdio_range){mapping.start, mapping.end - mapping.start});
     if (maps)
         fclose(maps);
 }
 
-void vbuf_watch_close(struct vbuf_watch *watch)
+void vbuf_monitor_close(struct vbuf_monitor *monitor)
 {
-    if (watch->fd >= 0) {
-        unsubscribe_all(watch);
-        vbuf_stop_closing_in_children(&watch->unshared);
-        eventfd_write(watch->stop_fd, 1);
-        pthread_join(watch->reader, NULL);
-        close(watch->stop_fd);
+    if (monitor->fd >= 0) {
+        unsubscribe_all(monitor);
+        vbuf_stop_closing_in_children(&monitor->unshared);
+        eventfd_write(monitor->stop_fd, 1);
+        pthread_join(monitor->reader, NULL);
+        close(monitor->stop_fd);
     }
-    free(watch);
+    free(monitor);
 }

@@ -52,7 +52,7 @@ struct vbuf_buffer *vbuf_class_take(struct vbuf_class *class)
     struct vbuf_list *node = vbuf_list_pop(&class->ready);
     if (!node)
         return NULL;
-    struct vbuf_buffer *buffer = VBUF_OWNER(node, struct vbuf_buffer, link);
+    struct vbuf_buffer *buffer = VBUF_OWNER(node, struct vbuf_buffer, node);
     buffer->holders = 1;
     buffer->reused = buffer->internal = false;
     buffer->slab->in_use++;
@@ -84,9 +84,9 @@ bool vbuf_class_replenish(struct vbuf_class *class, enum vbuf_need need)
         buffer->data = slab->block.base + i * class->stride + VBUF_HEADER_RESERVE;
         buffer->capacity = class->capacity;
         set_guard(buffer);
-        vbuf_list_append(&class->ready, &buffer->link);
+        vbuf_list_append(&class->ready, &buffer->node);
     }
-    vbuf_list_append(&class->slabs, &slab->link);
+    vbuf_list_append(&class->slabs, &slab->node);
     pool->bytes += slab->block.size;
     pool->link->host->counters->pool_bytes += slab->block.size;
     return true;
@@ -99,7 +99,7 @@ static void slab_free(struct vbuf_slab *slab)
     pool->link->host->counters->pool_bytes -= slab->block.size;
     pool->link->host->counters->pool_buffers -= slab->in_use;
     pool->link->ops->free(pool->link, &slab->block);
-    vbuf_list_remove(&slab->link);
+    vbuf_list_remove(&slab->node);
     free(slab);
 }
 
@@ -107,14 +107,14 @@ void vbuf_pool_trim(struct vbuf_pool *pool)
 {
     for (struct vbuf_class *class = pool->classes; class < pool->classes + VBUF_CLASSES; class ++) {
         VBUF_LIST_EACH (node, &class->slabs) {
-            struct vbuf_slab *slab = VBUF_OWNER(node, struct vbuf_slab, link);
+            struct vbuf_slab *slab = VBUF_OWNER(node, struct vbuf_slab, node);
             bool kept = node == class->slabs.next || slab->block.need == VBUF_ESSENTIAL;
             if (kept || slab->used || slab->in_use) {
                 slab->used = false;
                 continue;
             }
             for (size_t i = 0; i < slab->count; i++)
-                vbuf_list_remove(&slab_buffer(slab, i)->link);
+                vbuf_list_remove(&slab_buffer(slab, i)->node);
             slab_free(slab);
         }
     }
@@ -124,7 +124,7 @@ void vbuf_pool_destroy(struct vbuf_pool *pool)
 {
     for (size_t i = 0; i < VBUF_CLASSES; i++)
         VBUF_LIST_EACH (node, &pool->classes[i].slabs)
-            slab_free(VBUF_OWNER(node, struct vbuf_slab, link));
+            slab_free(VBUF_OWNER(node, struct vbuf_slab, node));
 }
 
 struct vbuf_buffer *vbuf_buffer_from_heap(size_t size, size_t extra)
@@ -134,7 +134,7 @@ struct vbuf_buffer *vbuf_buffer_from_heap(size_t size, size_t extra)
     if (!buffer)
         return NULL;
     memset(buffer, 0, front);
-    vbuf_list_init(&buffer->link);
+    vbuf_list_init(&buffer->node);
     buffer->data = (char *)buffer + front + VBUF_HEADER_RESERVE;
     buffer->capacity = size;
     buffer->holders = 1;
@@ -155,6 +155,6 @@ bool vbuf_buffer_drop(struct vbuf_buffer *buffer)
     }
     slab->in_use--;
     slab->class->pool->link->host->counters->pool_buffers--;
-    vbuf_list_prepend(&slab->class->ready, &buffer->link);
+    vbuf_list_prepend(&slab->class->ready, &buffer->node);
     return intact;
 }

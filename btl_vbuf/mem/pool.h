@@ -10,7 +10,7 @@
 enum { VBUF_HEADER_RESERVE = 16, VBUF_CLASSES = 4 };
 
 struct vbuf_slab {
-    struct vbuf_list link;
+    struct vbuf_list node;
     struct vbuf_class *class;
     struct vbuf_block block;
     uint32_t count, in_use;
@@ -18,7 +18,7 @@ struct vbuf_slab {
 };
 
 struct vbuf_buffer {
-    struct vbuf_list link;  /* in its class while ready, in a port or with the done while active */
+    struct vbuf_list node;  /* in its class while ready, in a port or with the done while active */
     char *data;             /* VBUF_HEADER_RESERVE bytes before it are the engine's */
     struct vbuf_slab *slab; /* NULL on the heap */
     uint32_t capacity;      /* of the payload alone */

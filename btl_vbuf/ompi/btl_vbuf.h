@@ -65,7 +65,7 @@ bool btl_vbuf_read_params(void);
 
 /* procs.c */
 void btl_vbuf_describe_job(struct vbuf_config *config);
-void btl_vbuf_publish(const struct vbuf_card *card);
+void btl_vbuf_publish(const struct vbuf_address *address);
 int btl_vbuf_add_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **procs,
                        struct mca_btl_base_endpoint_t **endpoints, opal_bitmap_t *reachable);
 

@@ -16,7 +16,7 @@ struct btl_vbuf_state btl_vbuf;
 static int del_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **procs,
                      struct mca_btl_base_endpoint_t **endpoints)
 {
-    /* A peer may still call or be owed a goodbye, and costs little while unconnected. */
+    /* A peer may still call or be owed a FIN, and costs little while unconnected. */
     (void)module, (void)count, (void)procs, (void)endpoints;
     return OPAL_SUCCESS;
 }
@@ -115,17 +115,17 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool thre
                                                     .topology = topology,
                                                     .buffer_extra =
                                                         sizeof(struct btl_vbuf_descriptor)};
-    struct vbuf_card card = {.version = VBUF_WIRE_VERSION};
+    struct vbuf_address address = {.version = VBUF_WIRE_VERSION};
     mca_btl_base_module_t **modules =
         btl_vbuf_is_wanted() ? malloc(sizeof(mca_btl_base_module_t *)) : NULL;
     (void)progress_threads;
     if (modules && btl_vbuf_read_params()) {
         btl_vbuf_describe_job(&btl_vbuf_config);
         btl_vbuf_config.threads = threads || opal_using_threads();
-        btl_vbuf.context = vbuf_open(&btl_vbuf_config, &callbacks, &btl_vbuf_counters, &card);
+        btl_vbuf.context = vbuf_open(&btl_vbuf_config, &callbacks, &btl_vbuf_counters, &address);
         btl_vbuf_outrank_shared_memory();
     }
-    btl_vbuf_publish(&card);
+    btl_vbuf_publish(&address);
     /* Even with no link the module stays, to explain or forbid each fallback. */
     *count = modules != NULL;
     if (modules)

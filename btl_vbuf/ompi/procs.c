@@ -1,4 +1,4 @@
-/* Cards travel through Open MPI's modex. A peer that no link reaches is left to another BTL. */
+/* Addresses travel through the modex. A peer that no link reaches is left to another BTL. */
 #include "ompi/btl_vbuf.h"
 #include "transport/verbs/ports.h"
 
@@ -14,12 +14,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Not Open MPI's key for a component, which changes with its version. */
-#define CARD_KEY "btl.vbuf.card"
+/* Not Open MPI's key for a component, which changes with its version. Releases share it. */
+#define ADDRESS_KEY "btl.vbuf.card"
 
 /*
- * PMIx may answer with the first value that a key ever had, which after a restart is the card of an
- * ended MPI session. The ranks of a job restart together, so among them each start has its own key.
+ * PMIx may answer with the first value that a key ever had, which after a restart is the address of
+ * an ended MPI session. The ranks of a job restart together, so among them each start has its own
+ * key.
  */
 static unsigned starts;
 static char key_within_job[32];
@@ -27,11 +28,11 @@ static char key_within_job[32];
 static const char *key_for(const opal_proc_t *proc)
 {
     return starts > 1 && proc->proc_name.jobid == OPAL_PROC_MY_NAME.jobid ? key_within_job
-                                                                          : CARD_KEY;
+                                                                          : ADDRESS_KEY;
 }
 
 /* A launcher that serves a large job may take far longer than a fabric does. */
-static uint64_t card_patience_s(void)
+static uint64_t address_patience_s(void)
 {
     return 5 * btl_vbuf_config.recovery_timeout;
 }
@@ -78,27 +79,27 @@ static bool has_published(opal_proc_t *proc, const char *key)
 }
 
 /*
- * A rank's keys arrive together, so with tcp's here a card is not on its way. That holds for the
- * first start only: what has arrived may be from an ended session.
+ * A rank's keys arrive together, so with tcp's here an address is not on its way. That holds for
+ * the first start only: what has arrived may be from an ended session.
  */
 static bool has_sent_all_it_has(opal_proc_t *proc)
 {
     char tcp_key[32];
     snprintf(tcp_key, sizeof tcp_key, "btl.tcp.%d.%d", OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION);
     return has_published(proc, tcp_key) &&
-           (strcmp(key_for(proc), CARD_KEY) == 0 || !has_published(proc, CARD_KEY));
+           (strcmp(key_for(proc), ADDRESS_KEY) == 0 || !has_published(proc, ADDRESS_KEY));
 }
 
 /* Asking for what a rank on another node never published blocks, just as for what is late. */
-static void *fetch_card(opal_proc_t *proc, size_t *size, bool *late)
+static void *fetch_address(opal_proc_t *proc, size_t *size, bool *late)
 {
-    uint64_t deadline = vbuf_clock_ms() + card_patience_s() * 1000;
+    uint64_t deadline = vbuf_clock_ms() + address_patience_s() * 1000;
     bool is_complete = false;
     for (int seconds = 1;; seconds = is_complete ? 1 : vbuf_min(2 * seconds, LONGEST_STEP_S)) {
-        void *card = fetch(proc, key_for(proc), seconds, size, late);
+        void *address = fetch(proc, key_for(proc), seconds, size, late);
         *late = *late && !is_complete;
         if (!*late || vbuf_clock_ms() >= deadline)
-            return card;
+            return address;
         is_complete = has_sent_all_it_has(proc);
     }
 }
@@ -119,13 +120,13 @@ static uint32_t job_size(void)
     return result == OPAL_SUCCESS ? size : 1;
 }
 
-static void *fetch_card(opal_proc_t *proc, size_t *size, bool *late)
+static void *fetch_address(opal_proc_t *proc, size_t *size, bool *late)
 {
-    uint8_t *card = NULL;
+    uint8_t *address = NULL;
     int result;
     *late = false;
-    OPAL_MODEX_RECV_STRING(result, key_for(proc), &proc->proc_name, &card, size);
-    return result == OPAL_SUCCESS ? card : NULL;
+    OPAL_MODEX_RECV_STRING(result, key_for(proc), &proc->proc_name, &address, size);
+    return result == OPAL_SUCCESS ? address : NULL;
 }
 
 static char *host_of(opal_proc_t *proc)
@@ -143,21 +144,21 @@ void btl_vbuf_describe_job(struct vbuf_config *config)
     config->local_rank = opal_process_info.my_local_rank;
 }
 
-/* Also without a link, and then briefly: a peer must not be left to wait for our card. */
-static void publish(const char *key, const struct vbuf_card *card)
+/* Also without a link, and then briefly: a peer must not be left to wait for our address. */
+static void publish(const char *key, const struct vbuf_address *address)
 {
     int result;
-    OPAL_MODEX_SEND_STRING(result, GLOBAL_SCOPE, (char *)key, (void *)card,
-                           card->links ? sizeof *card : offsetof(struct vbuf_card, name));
+    OPAL_MODEX_SEND_STRING(result, GLOBAL_SCOPE, (char *)key, (void *)address,
+                           address->links ? sizeof *address : offsetof(struct vbuf_address, name));
     (void)result;
 }
 
-void btl_vbuf_publish(const struct vbuf_card *card)
+void btl_vbuf_publish(const struct vbuf_address *address)
 {
-    publish(CARD_KEY, card);
-    snprintf(key_within_job, sizeof key_within_job, CARD_KEY ".%u", ++starts);
+    publish(ADDRESS_KEY, address);
+    snprintf(key_within_job, sizeof key_within_job, ADDRESS_KEY ".%u", ++starts);
     if (starts > 1)
-        publish(key_within_job, card);
+        publish(key_within_job, address);
 }
 
 static bool allows_verbs(void)
@@ -185,7 +186,7 @@ static bool has_active_port(void)
 static bool is_tcp_a_surprise(void)
 {
     if (*btl_vbuf.warning ||
-        (btl_vbuf.context && vbuf_own_card(btl_vbuf.context)->links >> VBUF_VERBS & 1))
+        (btl_vbuf.context && vbuf_own_address(btl_vbuf.context)->links >> VBUF_VERBS & 1))
         return true;
     return (allows_verbs() || !btl_vbuf_job_asks_for_tcp()) && has_active_port();
 }
@@ -245,22 +246,23 @@ static struct vbuf_peer *add_proc(opal_proc_t *proc)
     char why[VBUF_TEXT_SIZE] =
         "it has published no address, so vbuf is likely not installed there.";
     if (proc == opal_proc_local_get())
-        return context
-                   ? vbuf_peer_add(context, vbuf_own_card(context), sizeof(struct vbuf_card), why)
-                   : NULL;
+        return context ? vbuf_peer_add(context, vbuf_own_address(context),
+                                       sizeof(struct vbuf_address), why)
+                       : NULL;
 
     size_t size = 0;
     bool late = false;
-    struct vbuf_card *card = context ? fetch_card(proc, &size, &late) : NULL;
-    struct vbuf_peer *peer = card ? vbuf_peer_add(context, card, size, why) : NULL;
-    bool other_version = card && size >= sizeof card->version && card->version != VBUF_WIRE_VERSION;
+    struct vbuf_address *address = context ? fetch_address(proc, &size, &late) : NULL;
+    struct vbuf_peer *peer = address ? vbuf_peer_add(context, address, size, why) : NULL;
+    bool other_version =
+        address && size >= sizeof address->version && address->version != VBUF_WIRE_VERSION;
     if (late)
         snprintf(why, sizeof why,
                  "the launcher has not delivered its address in %" PRIu64 " s. Either that rank or "
                  "the launcher is stuck, or the rank has neither vbuf nor tcp.",
-                 card_patience_s());
+                 address_patience_s());
     bool unconnected = peer && needs_trial(proc) && !vbuf_peer_connects(peer, why);
-    free(card);
+    free(address);
     if (peer && !unconnected)
         return peer;
     step_aside(proc, why, late || other_version || unconnected);

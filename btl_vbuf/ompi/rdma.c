@@ -1,4 +1,4 @@
-/* Registrations, gets, puts and atomics. A registration handle is the engine's ticket. */
+/* Registrations, gets, puts and atomics. A registration handle is the engine's remote key. */
 #include "ompi/btl_vbuf.h"
 
 #include "ompi/gpu.h"
@@ -28,7 +28,7 @@ struct operation {
  * The engine registers our side of a transfer by itself, as it goes. Only ob1 asks for a local
  * handle, so these two also tell its transfers from those of osc/rdma.
  */
-static struct vbuf_ticket put_source, get_landing;
+static struct vbuf_remote_key put_source, get_landing;
 
 enum { MOST_STAGED = 16 * 1024 * 1024 };
 static _Atomic size_t staged_bytes; /* copies of GPU memory */
@@ -53,7 +53,7 @@ static handle_t *register_mem(mca_btl_base_module_t *module, endpoint_t *endpoin
         size = vbuf_round_up(lead + size, sizeof(uint64_t));
     }
     btl_vbuf_follow_thread_level(btl_vbuf.context);
-    return (handle_t *)vbuf_expose(
+    return (handle_t *)vbuf_register(
         btl_vbuf.context, endpoint == MCA_BTL_ENDPOINT_ANY ? NULL : btl_vbuf_peer(endpoint), base,
         size, access);
 }
@@ -62,7 +62,7 @@ static int deregister_mem(mca_btl_base_module_t *module, handle_t *handle)
 {
     (void)module;
     if (handle != (handle_t *)&put_source && handle != (handle_t *)&get_landing)
-        vbuf_conceal(btl_vbuf.context, (struct vbuf_ticket *)handle);
+        vbuf_deregister(btl_vbuf.context, (struct vbuf_remote_key *)handle);
     return OPAL_SUCCESS;
 }
 
@@ -84,14 +84,14 @@ static void done(struct vbuf_transfer *transfer)
 }
 
 /* osc/rdma makes progress and asks again. ob1 has a refused get copied, and mishandles a put. */
-static bool must_refuse(struct vbuf_peer *peer, const handle_t *local_handle, enum vbuf_verb verb,
-                        bool on_gpu)
+static bool must_refuse(struct vbuf_peer *peer, const handle_t *local_handle,
+                        enum vbuf_opcode opcode, bool on_gpu)
 {
     if (local_handle == (handle_t *)&put_source)
         return false;
     if (local_handle == (handle_t *)&get_landing)
         return vbuf_has_too_many_gets(btl_vbuf.context);
-    return vbuf_one_sided_must_wait(peer, verb, on_gpu && staged_bytes > MOST_STAGED);
+    return vbuf_one_sided_must_wait(peer, opcode, on_gpu && staged_bytes > MOST_STAGED);
 }
 
 /* Always calls back later: ob1 misreads an operation that is finished on return. */
@@ -101,14 +101,14 @@ static int start(endpoint_t *endpoint, const handle_t *remote_handle,
     bool on_gpu = wanted->size && btl_vbuf_on_gpu(wanted->local);
     size_t staged = on_gpu ? wanted->size : 0;
     btl_vbuf_follow_thread_level(btl_vbuf.context);
-    if (must_refuse(btl_vbuf_peer(endpoint), completion.local_handle, wanted->verb, on_gpu))
+    if (must_refuse(btl_vbuf_peer(endpoint), completion.local_handle, wanted->opcode, on_gpu))
         return OPAL_ERR_OUT_OF_RESOURCE;
     struct operation *operation = malloc(sizeof *operation + vbuf_max(staged, sizeof(uint64_t)));
     if (!operation)
         return OPAL_ERR_OUT_OF_RESOURCE;
     struct vbuf_transfer *transfer = &operation->transfer;
     *operation =
-        (struct operation){*wanted, completion, wanted->local, staged, wanted->verb == VBUF_GET};
+        (struct operation){*wanted, completion, wanted->local, staged, wanted->opcode == VBUF_GET};
     transfer->done = done;
     if (on_gpu || !wanted->local)
         transfer->local = operation->staging;
@@ -117,7 +117,7 @@ static int start(endpoint_t *endpoint, const handle_t *remote_handle,
         *(uint64_t *)transfer->local = 0;
         transfer->local = operation->staging;
     }
-    if (on_gpu && wanted->verb == VBUF_PUT &&
+    if (on_gpu && wanted->opcode == VBUF_PUT &&
         btl_vbuf_gpu_copy(transfer->local, wanted->local, wanted->size) != OPAL_SUCCESS) {
         free(operation);
         return OPAL_ERROR;
@@ -126,11 +126,11 @@ static int start(endpoint_t *endpoint, const handle_t *remote_handle,
         staged_bytes += staged;
 
     if (remote_handle) {
-        memcpy(&transfer->ticket, remote_handle, sizeof transfer->ticket);
+        memcpy(&transfer->remote_key, remote_handle, sizeof transfer->remote_key);
     } else {
         /* osc/rdma names a node mate's window that it has mapped by an address of our own. */
         vbuf_transfer_locally(transfer, (void *)(uintptr_t)wanted->remote);
-        transfer->verb = VBUF_PUT; /* an empty one, for its callback */
+        transfer->opcode = VBUF_PUT; /* an empty one, for its callback */
         transfer->size = 0;
     }
     vbuf_transfer_start(btl_vbuf_peer(endpoint), transfer);
@@ -144,7 +144,7 @@ static int get(mca_btl_base_module_t *module, endpoint_t *endpoint, void *local,
     (void)module, (void)flags, (void)order;
     return start(
         endpoint, remote_handle,
-        &(struct vbuf_transfer){.verb = VBUF_GET, .local = local, .remote = remote, .size = size},
+        &(struct vbuf_transfer){.opcode = VBUF_GET, .local = local, .remote = remote, .size = size},
         (struct completion){local_handle, callback, context, data});
 }
 
@@ -155,7 +155,7 @@ static int put(mca_btl_base_module_t *module, endpoint_t *endpoint, void *local,
     (void)module, (void)flags, (void)order;
     return start(
         endpoint, remote_handle,
-        &(struct vbuf_transfer){.verb = VBUF_PUT, .local = local, .remote = remote, .size = size},
+        &(struct vbuf_transfer){.opcode = VBUF_PUT, .local = local, .remote = remote, .size = size},
         (struct completion){local_handle, callback, context, data});
 }
 
@@ -170,7 +170,7 @@ static int fetch_and_op(mca_btl_base_module_t *module, endpoint_t *endpoint, voi
                         mca_btl_base_atomic_op_t op, uint64_t operand, int flags, int order,
                         mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
 {
-    static const enum vbuf_verb verbs[MCA_BTL_ATOMIC_LAST] = {
+    static const enum vbuf_opcode verbs[MCA_BTL_ATOMIC_LAST] = {
         [MCA_BTL_ATOMIC_ADD] = VBUF_FETCH_ADD, [MCA_BTL_ATOMIC_AND] = VBUF_FETCH_AND,
         [MCA_BTL_ATOMIC_OR] = VBUF_FETCH_OR,   [MCA_BTL_ATOMIC_XOR] = VBUF_FETCH_XOR,
         [MCA_BTL_ATOMIC_SWAP] = VBUF_SWAP,
@@ -180,7 +180,7 @@ static int fetch_and_op(mca_btl_base_module_t *module, endpoint_t *endpoint, voi
         return OPAL_ERR_NOT_SUPPORTED;
     return start(endpoint, remote_handle,
                  &(struct vbuf_transfer){
-                     .verb = verbs[op], .local = local, .remote = remote, .operand = operand},
+                     .opcode = verbs[op], .local = local, .remote = remote, .operand = operand},
                  (struct completion){local_handle, callback, context, data});
 }
 
@@ -203,7 +203,7 @@ static int compare_and_swap(mca_btl_base_module_t *module, endpoint_t *endpoint,
     if (!is_plain_word(remote, flags))
         return OPAL_ERR_NOT_SUPPORTED;
     return start(endpoint, remote_handle,
-                 &(struct vbuf_transfer){.verb = VBUF_COMPARE_SWAP,
+                 &(struct vbuf_transfer){.opcode = VBUF_COMPARE_SWAP,
                                          .local = local,
                                          .remote = remote,
                                          .operand = value,
@@ -218,7 +218,7 @@ void btl_vbuf_offer_rdma(mca_btl_base_module_t *module)
     module->btl_atomic_flags = MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_AND |
                                MCA_BTL_ATOMIC_SUPPORTS_OR | MCA_BTL_ATOMIC_SUPPORTS_XOR |
                                MCA_BTL_ATOMIC_SUPPORTS_SWAP | MCA_BTL_ATOMIC_SUPPORTS_CSWAP;
-    module->btl_registration_handle_size = sizeof(struct vbuf_ticket);
+    module->btl_registration_handle_size = sizeof(struct vbuf_remote_key);
     module->btl_get_local_registration_threshold = SIZE_MAX;
     module->btl_put_local_registration_threshold = SIZE_MAX;
     module->btl_register_mem = register_mem;

@@ -5,7 +5,7 @@
  *
  * A program's own atomics must never be taken for these steps. The read tells them apart: both its
  * buffer and its callback's context are on the stack. The only such read of a program's word is
- * followed by a compare-and-swap, which ends the watch.
+ * followed by a compare-and-swap, which ends the monitor.
  */
 #include "ompi/btl_vbuf.h"
 
@@ -41,7 +41,7 @@ static bool is_in_callers_frame(const void *object)
 bool btl_vbuf_retakes_regions_lock(const struct vbuf_transfer *request, const void *remote_handle,
                                    const void *callback_context)
 {
-    if (request->verb == VBUF_COMPARE_SWAP) {
+    if (request->opcode == VBUF_COMPARE_SWAP) {
         bool takes_lock = request->compare == 0 && request->operand == EXCLUSIVE;
         lock.handle = takes_lock && open_mpi_deadlocks() ? remote_handle : NULL;
         lock.address = request->remote;
@@ -51,7 +51,7 @@ bool btl_vbuf_retakes_regions_lock(const struct vbuf_transfer *request, const vo
     /* Callbacks may start other requests between the steps. */
     if (!lock.handle || remote_handle != lock.handle)
         return false;
-    if (request->verb == VBUF_GET && request->remote == lock.address + COUNT_OFFSET) {
+    if (request->opcode == VBUF_GET && request->remote == lock.address + COUNT_OFFSET) {
         lock.count_read = request->size == sizeof(uint64_t) &&
                           is_in_callers_frame(request->local) &&
                           is_in_callers_frame(callback_context);
@@ -60,5 +60,5 @@ bool btl_vbuf_retakes_regions_lock(const struct vbuf_transfer *request, const vo
     if (request->remote != lock.address)
         return false;
     lock.handle = NULL;
-    return lock.count_read && request->verb == VBUF_FETCH_ADD && request->operand == 1;
+    return lock.count_read && request->opcode == VBUF_FETCH_ADD && request->operand == 1;
 }

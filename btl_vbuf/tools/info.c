@@ -148,10 +148,10 @@ static void survey_memory(struct survey *survey)
              "cross-memory attach is forbidden, so large messages in this node are copied twice",
              "set kernel.yama.ptrace_scope to 0 or 1; in a container, allow process_vm_readv");
     const char *why = "";
-    struct vbuf_watch *watch = vbuf_watch_open(&why);
+    struct vbuf_monitor *watch = vbuf_monitor_open(&why);
     survey->can_watch = watch != NULL;
     if (watch)
-        vbuf_watch_close(watch);
+        vbuf_monitor_close(watch);
     else
         note(survey, WARNING, "no_memory_watch",
              format("memory cannot be watched (%s), so each large RDMA transfer has to register "

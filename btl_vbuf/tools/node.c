@@ -62,21 +62,21 @@ struct port_trial node_try_port(struct vbuf_config config, const char *port_name
     struct port_trial trial = {.refusal = "vbuf cannot open it"};
     struct vbuf_callbacks callbacks = {.warn = note_refusal, .user = &trial};
     struct vbuf_counters counters = {0};
-    struct vbuf_card card;
+    struct vbuf_address address;
     node_select_port(&config, port_name);
     config.service_thread = false;
     config.max_pinned = 0; /* a budget that was chosen on purpose is no fault */
-    struct vbuf_context *context = vbuf_open(&config, &callbacks, &counters, &card);
+    struct vbuf_context *context = vbuf_open(&config, &callbacks, &counters, &address);
     if (!context) {
         trial.short_of_memlock = strstr(trial.refusal, "memlock") != NULL;
         return trial;
     }
-    struct vbuf_ticket *ticket =
-        vbuf_expose(context, NULL, messages, sizeof messages, VBUF_ACCESS_ALL);
-    if (!ticket)
+    struct vbuf_remote_key *remote_key =
+        vbuf_register(context, NULL, messages, sizeof messages, VBUF_ACCESS_ALL);
+    if (!remote_key)
         die("out of memory");
-    bool pinned = ticket->key.rails != 0;
-    vbuf_conceal(context, ticket);
+    bool pinned = remote_key->key.rails != 0;
+    vbuf_deregister(context, remote_key);
     vbuf_close(context);
     if (!pinned && node_memlock_limit() == UINT64_MAX)
         return (struct port_trial){.refusal = "the device refuses to register memory"};

@@ -18,8 +18,8 @@ enum {
     VBUF_DATA_SLOTS = 8,    /* slots 0 to 7, used in turn */
     VBUF_CONTROL_SLOTS = 4, /* the rest, likewise */
     VBUF_SLOTS = VBUF_DATA_SLOTS + VBUF_CONTROL_SLOTS,
-    VBUF_MAX_NOTICES = 32,
-    VBUF_LINK_CARD_SIZE = 432,
+    VBUF_MAX_NOTIFICATIONS = 32,
+    VBUF_LINK_ADDRESS_SIZE = 432,
     VBUF_GRACE_MS = 3000, /* before a dead peer is reported: the launcher may know better why */
     VBUF_NEVER = 1000000, /* milliseconds: no timer is running */
 };
@@ -65,43 +65,43 @@ struct vbuf_mailbox {
 };
 
 /* How much has arrived from the other side, exchanged with every (re)connection. */
-struct vbuf_greeting {
+struct vbuf_resume_state {
     uint32_t data, control;
 };
 
 /* What the engine and the link both know of a peer. */
 struct vbuf_conn {
-    uint32_t room; /* frames that can be posted now; 0 while the connection is down */
+    uint32_t send_credits; /* frames that can be posted now; 0 while the connection is down */
     struct vbuf_link *link;
     void *state; /* the link's, from connect or accept until close */
     uint64_t name;
-    uint64_t secret;    /* with the card: proves to the peer that we belong to its job */
-    const void *card;   /* the link's part of the peer's card; NULL until known */
-    bool parting;       /* one side has said goodbye: do not try hard to reconnect */
-    bool on_trial;      /* give up once every way has failed */
-    bool host_answers;  /* the link has heard from its host, whether or not it has connected */
-    bool process_ended; /* for certain, unlike after an outage */
-    char *slots;        /* once up: where outgoing slots are built, and stay until acknowledged */
+    uint64_t secret;     /* with the address: proves to the peer that we belong to its job */
+    const void *address; /* the link's part of the peer's address; NULL until known */
+    bool parting;        /* one side has sent a FIN: do not try hard to reconnect */
+    bool on_trial;       /* give up once every way has failed */
+    bool host_answers;   /* the link has heard from its host, whether or not it has connected */
+    bool process_ended;  /* for certain, unlike after an outage */
+    char *slots;         /* once up: where outgoing slots are built, and stay until acknowledged */
     struct vbuf_mailbox *mailbox;
-    struct vbuf_block mirror; /* our copy of the ring that the peer granted, unless mapped */
+    struct vbuf_block shadow; /* our copy of the ring that the peer granted, unless mapped */
     uint64_t ring_address;
     struct vbuf_key ring_key;
 };
 
 /* A way to the peer's memory, good until the link is next polled or serviced. */
-struct vbuf_way {
-    void *channel;
+struct vbuf_lane {
+    void *qp;
     unsigned rail;
     size_t most;  /* bytes in one transfer */
     bool striped; /* there are others beside it */
 };
 
-enum vbuf_way_state { VBUF_WAY_OPEN, VBUF_WAY_BUSY, VBUF_WAY_NONE };
+enum vbuf_lane_state { VBUF_LANE_OPEN, VBUF_LANE_BUSY, VBUF_LANE_NONE };
 enum vbuf_outcome { VBUF_DONE, VBUF_INTERRUPTED, VBUF_REFUSED };
 
 /* One read or write of a peer's memory. The link owns it until `transferred`. */
 struct vbuf_rdma {
-    struct vbuf_list link;
+    struct vbuf_list node;
     bool write;
     char *local;
     uint32_t lkey;
@@ -116,14 +116,14 @@ enum { VBUF_POST_URGENT = 1 };
 struct vbuf_link_events {
     /* A process with our secret wants to connect. NULL refuses it. */
     struct vbuf_conn *(*accept)(struct vbuf_link *link, uint64_t name);
-    struct vbuf_greeting (*greet)(struct vbuf_conn *conn);
-    void (*up)(struct vbuf_conn *conn, struct vbuf_greeting theirs);
+    struct vbuf_resume_state (*resume_state)(struct vbuf_conn *conn);
+    void (*up)(struct vbuf_conn *conn, struct vbuf_resume_state theirs);
     /* Nothing more arrives until `up`. False: the peer has left in good order; `lost` is next. */
     bool (*down)(struct vbuf_conn *conn);
     /* The link has given up. The engine calls `close` before it returns. */
     void (*lost)(struct vbuf_conn *conn, const char *cause);
     void (*slot)(struct vbuf_conn *conn, char *bytes, size_t size);
-    void (*noticed)(struct vbuf_conn *conn, uint32_t position);
+    void (*notified)(struct vbuf_conn *conn, uint32_t position);
     void (*transferred)(struct vbuf_rdma *rdma, enum vbuf_outcome outcome);
     /* Around a slow call inside `service`. In between, other threads may do all but service. */
     void (*unlock)(struct vbuf_link *link);
@@ -147,8 +147,8 @@ struct vbuf_link_host {
 
 struct vbuf_link_ops {
     void (*destroy)(struct vbuf_link *link);
-    /* Judged from the card alone, without traffic. */
-    bool (*reaches)(struct vbuf_link *link, const void *card);
+    /* Judged from the address alone, without traffic. */
+    bool (*reaches)(struct vbuf_link *link, const void *address);
     /* Starts to connect, or keeps trying if the peer has. False when out of memory. */
     bool (*connect)(struct vbuf_conn *conn);
     /* Ends all access to our memory. Transfers come back as interrupted. */
@@ -163,19 +163,19 @@ struct vbuf_link_ops {
                        enum vbuf_need need);
     void (*free)(struct vbuf_link *link, struct vbuf_block *block);
 
-    /* Each post takes one of conn->room. None fails: a fault shows as `down`, later. */
+    /* Each post takes one of conn->send_credits. None fails: a fault shows as `down`, later. */
     void (*post_slot)(struct vbuf_conn *conn, unsigned slot, size_t size, unsigned flags);
     void (*post_credit)(struct vbuf_conn *conn, uint64_t data, uint64_t control, uint64_t check);
     /*
-     * Sends a part of the mirror, which ends at `position`, and then a notice, which uses a notice
-     * credit. A mapped link only heeds the flags.
+     * Sends a part of the shadow ring, which ends at `position`, and then a notification, which
+     * uses a notification credit. A mapped link only heeds the flags.
      */
     void (*post_ring)(struct vbuf_conn *conn, size_t offset, size_t size, uint32_t position,
                       unsigned flags);
 
-    enum vbuf_way_state (*find_way)(struct vbuf_conn *conn, const struct vbuf_key *key, bool stripe,
-                                    struct vbuf_way *way);
-    void (*transfer)(struct vbuf_conn *conn, const struct vbuf_way *way, struct vbuf_rdma *rdma);
+    enum vbuf_lane_state (*find_lane)(struct vbuf_conn *conn, const struct vbuf_key *key,
+                                      bool stripe, struct vbuf_lane *lane);
+    void (*transfer)(struct vbuf_conn *conn, const struct vbuf_lane *lane, struct vbuf_rdma *rdma);
 
     /* Reports arrivals and completions, and returns how many. `all` looks everywhere at once. */
     int (*poll)(struct vbuf_link *link, bool all);
@@ -192,12 +192,12 @@ struct vbuf_link_ops {
     char *(*map_buffer)(struct vbuf_conn *conn, uint64_t address, size_t size);
 
     /* Other links only. */
-    /* Before the first post from the mirror, and again after each `up`. */
+    /* Before the first post from the shadow ring, and again after each `up`. */
     void (*aim_at_ring)(struct vbuf_conn *conn);
-    /* Sends a part of the mirror with no notice. */
+    /* Sends a part of the shadow ring with no notification. */
     void (*post_quietly)(struct vbuf_conn *conn, const char *bytes, size_t size);
-    /* Posts receives for notices, and returns how many the peer may have under way, or 0. */
-    unsigned (*open_notices)(struct vbuf_conn *conn);
+    /* Posts receives for notifications, and returns how many the peer may have under way, or 0. */
+    unsigned (*open_notifications)(struct vbuf_conn *conn);
     /* The rails on which the peer may come for a buffer, large enough to stripe or not. */
     unsigned (*rails_to)(struct vbuf_conn *conn, bool stripe);
     /* Needs no lock. */
@@ -207,7 +207,7 @@ struct vbuf_link_ops {
 };
 
 struct vbuf_link {
-    const _Atomic uint64_t *bell; /* polling is pointless while this is 0 */
+    const _Atomic uint64_t *doorbell; /* polling is pointless while this is 0 */
     const struct vbuf_link_ops *ops;
     struct vbuf_link_host *host;
     enum vbuf_medium medium;
@@ -220,11 +220,12 @@ struct vbuf_link {
 };
 
 /*
- * Each fills in its part of our card. On NULL, `why` is empty if the medium is simply absent, and
- * otherwise has a message for the user.
+ * Each fills in its part of our address. On NULL, `why` is empty if the medium is simply absent,
+ * and otherwise has a message for the user.
  */
-struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *card, char why[VBUF_TEXT_SIZE]);
-struct vbuf_link *vbuf_verbs_open(struct vbuf_link_host *host, void *card,
+struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *address,
+                                char why[VBUF_TEXT_SIZE]);
+struct vbuf_link *vbuf_verbs_open(struct vbuf_link_host *host, void *address,
                                   char why[VBUF_TEXT_SIZE]);
 
 /* Makes the service thread wake when a descriptor is readable. It becomes non-blocking. */

@@ -19,7 +19,7 @@ static void unlock(void)
 static void close_all(void)
 {
     for (struct vbuf_list *node; (node = vbuf_list_pop(&entries));)
-        close(VBUF_OWNER(node, struct vbuf_unshared, link)->fd);
+        close(VBUF_OWNER(node, struct vbuf_unshared, node)->fd);
     unlock();
 }
 
@@ -34,14 +34,14 @@ void vbuf_close_in_children(struct vbuf_unshared *entry, int fd)
     pthread_once(&once, prepare_for_forks);
     entry->fd = fd;
     lock();
-    vbuf_list_append(&entries, &entry->link);
+    vbuf_list_append(&entries, &entry->node);
     unlock();
 }
 
 void vbuf_stop_closing_in_children(struct vbuf_unshared *entry)
 {
     lock();
-    if (entry->link.next)
-        vbuf_list_remove(&entry->link);
+    if (entry->node.next)
+        vbuf_list_remove(&entry->node);
     unlock();
 }

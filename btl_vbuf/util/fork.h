@@ -8,7 +8,7 @@
 #include "util/list.h"
 
 struct vbuf_unshared {
-    struct vbuf_list link;
+    struct vbuf_list node;
     int fd;
 };
 

@@ -297,11 +297,12 @@ void scenario_connected_job_lost(uint64_t seed)
     static char message[64 * KIB];
     start_two_jobs(seed);
     struct rank *server = &job.ranks[0], *client = &job.ranks[1];
-    struct vbuf_ticket *ticket = NULL;
+    struct vbuf_remote_key *remote_key = NULL;
     greet(server, client, 1);
     if (seed % 2) {
         struct vbuf_peer *peer = peer_of(server, client);
-        ticket = vbuf_expose(server->context, peer, message, sizeof message, VBUF_ACCESS_READ);
+        remote_key =
+            vbuf_register(server->context, peer, message, sizeof message, VBUF_ACCESS_READ);
         sim_kill(client->node);
     } else {
         client->node->ports[0].cut = true;
@@ -309,8 +310,8 @@ void scenario_connected_job_lost(uint64_t seed)
     server->may_lose_peers = client->may_lose_peers = true;
     job_run_for(2 * server->config.recovery_timeout * SECONDS);
     SIM_REQUIRE(server->failures == 1 && !server->notices, "the loss was taken lightly");
-    if (ticket)
-        vbuf_conceal(rank_enter(server), ticket);
+    if (remote_key)
+        vbuf_deregister(rank_enter(server), remote_key);
     job_destroy();
 }
 
@@ -407,17 +408,18 @@ void scenario_strangers(uint64_t seed)
     struct rank *a = &job.ranks[0], *b = &job.ranks[1];
     struct rank *stranger = &job.ranks[2], *newer = &job.ranks[3];
     char why[VBUF_TEXT_SIZE];
-    struct vbuf_card card = a->card;
-    card.version++;
-    SIM_REQUIRE(!vbuf_peer_add(rank_enter(b), &card, sizeof card, why) && strstr(why, "version"),
+    struct vbuf_address address = a->address;
+    address.version++;
+    SIM_REQUIRE(!vbuf_peer_add(rank_enter(b), &address, sizeof address, why) &&
+                    strstr(why, "version"),
                 "a card of another wire version was taken");
 
     /* The stranger knows where to call, but not the secret. */
-    const uint64_t secret = a->card.secret;
-    a->card.secret ^= UINT64_C(1) << sim_random(64);
+    const uint64_t secret = a->address.secret;
+    a->address.secret ^= UINT64_C(1) << sim_random(64);
     stranger->may_lose_peers = true;
     send_message(stranger, a, VBUF_PORT_MESSAGE, 8);
-    a->card.secret = secret;
+    a->address.secret = secret;
     job_run_for(SECONDS);
     uint64_t refused = a->counters.refused_connections;
     SIM_REQUIRE(refused > 0, "a wrong secret was not refused");

@@ -20,7 +20,7 @@ struct edit {
 struct side {
     struct vbuf_peer *peer;
     char *window, *local; /* on the heap, where AddressSanitizer guards them */
-    struct vbuf_ticket *pinned, unpinned;
+    struct vbuf_remote_key *pinned, unpinned;
     struct vbuf_transfer transfers[ROUNDS][5];
 };
 
@@ -68,15 +68,15 @@ static void open_side(struct side *side, struct rank *rank, int profile)
     rank->config.recovery_timeout = 1;
     rank_open(rank);
     *side = (struct side){.window = sim_alloc(WINDOW), .local = sim_alloc(WINDOW)};
-    side->pinned = vbuf_expose(rank->context, NULL, side->window, WINDOW, VBUF_ACCESS_ALL);
-    side->unpinned = (struct vbuf_ticket){.region = side->pinned->region};
+    side->pinned = vbuf_register(rank->context, NULL, side->window, WINDOW, VBUF_ACCESS_ALL);
+    side->unpinned = (struct vbuf_remote_key){.region = side->pinned->region};
 }
 
 /* Every route, and every kind of control message. */
 static void play_round(struct rank *rank, struct side *side, const struct side *other, int round)
 {
     static const size_t sizes[] = {0, 8, 104, 304, 305, LARGEST_MESSAGE, LARGEST_MESSAGE + 100};
-    static const enum vbuf_verb verbs[] = {VBUF_GET, VBUF_PUT, VBUF_GET, VBUF_PUT, VBUF_SWAP};
+    static const enum vbuf_opcode verbs[] = {VBUF_GET, VBUF_PUT, VBUF_GET, VBUF_PUT, VBUF_SWAP};
     rank_enter(rank);
     for (size_t i = 0; side->peer && i < VBUF_COUNT(sizes); i++) {
         struct vbuf_buffer *buffer = vbuf_buffer_take(side->peer, sizes[i]);
@@ -86,10 +86,10 @@ static void play_round(struct rank *rank, struct side *side, const struct side *
     }
     for (size_t i = 0; side->peer && i < VBUF_COUNT(verbs); i++) {
         struct vbuf_transfer *transfer = &side->transfers[round][i];
-        *transfer = (struct vbuf_transfer){.verb = verbs[i],
+        *transfer = (struct vbuf_transfer){.opcode = verbs[i],
                                            .local = side->local,
                                            .remote = (uintptr_t)other->window,
-                                           .ticket = i < 2 ? *other->pinned : other->unpinned,
+                                           .remote_key = i < 2 ? *other->pinned : other->unpinned,
                                            .size = verbs[i] == VBUF_SWAP ? 8 : WINDOW,
                                            .done = ignore_transfer};
         vbuf_transfer_start(side->peer, transfer);
@@ -114,7 +114,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     open_side(&sides[0], honest, data[0] % SIM_PROFILES);
     open_side(&sides[1], liar, data[0] % SIM_PROFILES);
 
-    struct vbuf_card card = liar->card;
+    struct vbuf_address address = liar->address;
     if (!strcmp(target, "frame")) {
         most_skipped = 128;
         liar->node->tamper = tamper;
@@ -123,14 +123,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         liar->node->tamper_with_greeting = tamper;
     } else {
         most_skipped = 1;
-        tamper(&card, sizeof card);
+        tamper(&address, sizeof address);
     }
     char why[VBUF_TEXT_SIZE];
-    sides[1].peer = vbuf_peer_add(rank_enter(liar), &honest->card, sizeof card, why);
+    sides[1].peer = vbuf_peer_add(rank_enter(liar), &honest->address, sizeof address, why);
 
     for (int round = 0; round < ROUNDS; round++) {
         if (round == data[0] / 128) /* it calls at once, or is called and introduced first */
-            sides[0].peer = vbuf_peer_add(rank_enter(honest), &card, sizeof card, why);
+            sides[0].peer = vbuf_peer_add(rank_enter(honest), &address, sizeof address, why);
         EACH_RANK (rank)
             play_round(rank, &sides[rank->index], &sides[!rank->index], round);
         for (int turn = 0; turn < 3 * round; turn++) {

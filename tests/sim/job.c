@@ -102,7 +102,7 @@ bool rank_try_open(struct rank *rank)
 {
     SIM_REQUIRE(vbuf_config_finish(&rank->config, rank->message), "%s", rank->message);
     rank_enter(rank);
-    rank->context = vbuf_open(&rank->config, &rank->callbacks, &rank->counters, &rank->card);
+    rank->context = vbuf_open(&rank->config, &rank->callbacks, &rank->counters, &rank->address);
     if (!rank->context)
         return false;
     if (rank->config.cache == VBUF_CACHE_HOOKS)

@@ -13,7 +13,7 @@ struct rank {
     struct vbuf_config config;
     struct vbuf_callbacks callbacks;
     struct vbuf_counters counters;
-    struct vbuf_card card;
+    struct vbuf_address address;
     struct vbuf_context *context; /* NULL before it opens and after it closes */
     char host[16];
 
@@ -86,7 +86,7 @@ void traffic_print_outstanding(void);
 struct vbuf_peer *peer_of(struct rank *rank, const struct rank *other);
 void send_message(struct rank *from, struct rank *to, enum vbuf_port_id port, size_t size);
 /* A get, a put, or an atomic on a word of its own. */
-void start_transfer(struct rank *from, struct rank *to, enum vbuf_verb verb, size_t size);
+void start_transfer(struct rank *from, struct rank *to, enum vbuf_opcode opcode, size_t size);
 /* Adds 1 to the word that all ranks share at `to`. No two may fetch the same value. */
 void add_to_tally(struct rank *from, struct rank *to);
 void start_any_operation(struct rank *from, struct rank *to);

@@ -21,7 +21,7 @@ struct worker {
 
 struct process {
     struct rank *rank;
-    struct vbuf_ticket *ticket;
+    struct vbuf_remote_key *remote_key;
     struct {
         uint64_t tally;
         char block[BLOCK];
@@ -73,14 +73,14 @@ static void make_progress(struct process *process)
         sched_yield();
 }
 
-static void transfer(struct worker *worker, struct vbuf_peer *peer, enum vbuf_verb verb,
+static void transfer(struct worker *worker, struct vbuf_peer *peer, enum vbuf_opcode opcode,
                      const void *remote, size_t size)
 {
     worker->transferred = false;
-    worker->transfer = (struct vbuf_transfer){.verb = verb,
+    worker->transfer = (struct vbuf_transfer){.opcode = opcode,
                                               .local = worker->block,
                                               .remote = (uintptr_t)remote,
-                                              .ticket = *worker->other->ticket,
+                                              .remote_key = *worker->other->remote_key,
                                               .size = size,
                                               .operand = 1,
                                               .done = on_transferred};
@@ -95,8 +95,8 @@ static void *work(void *argument)
     struct process *process = worker->process, *other = worker->other;
     char why[VBUF_TEXT_SIZE];
     pthread_barrier_wait(&start_line);
-    struct vbuf_peer *peer =
-        vbuf_peer_add(rank_enter(process->rank), &other->rank->card, sizeof(struct vbuf_card), why);
+    struct vbuf_peer *peer = vbuf_peer_add(rank_enter(process->rank), &other->rank->address,
+                                           sizeof(struct vbuf_address), why);
     SIM_REQUIRE(peer, "%s", why);
     for (uint32_t round = 0; round < ROUNDS; round++) {
         struct vbuf_buffer *buffer = vbuf_buffer_take(peer, size_of_round(round));
@@ -156,8 +156,8 @@ static void open_process(struct process *process, struct rank *rank, enum vbuf_m
     rank->config.service_thread = true;
     rank_open(rank);
     memset(process->window.block, 1 + rank->index, BLOCK);
-    process->ticket =
-        vbuf_expose(rank->context, NULL, &process->window, sizeof process->window, VBUF_ACCESS_ALL);
+    process->remote_key = vbuf_register(rank->context, NULL, &process->window,
+                                        sizeof process->window, VBUF_ACCESS_ALL);
 }
 
 /* With an odd seed each rank has one thread, and only the service thread competes with it. */
@@ -183,7 +183,7 @@ static void run_threads(enum vbuf_medium medium, uint64_t seed)
         pthread_join(processes[i % RANKS].workers[i / RANKS].thread, NULL);
     pthread_barrier_destroy(&start_line);
     for (struct process *process = processes; process < processes + RANKS; process++) {
-        vbuf_conceal(rank_enter(process->rank), process->ticket);
+        vbuf_deregister(rank_enter(process->rank), process->remote_key);
         SIM_REQUIRE(process->rank->counters.traffic[medium][VBUF_ROUTE_RING].messages > 0,
                     "no message took the link's ring");
         SIM_REQUIRE(process->window.tally == (uint64_t)threads * ROUNDS / 10, "atomics were lost");

@@ -36,7 +36,7 @@ struct slot {
 
 struct tally {
     uint64_t word, started;
-    struct vbuf_ticket *ticket;
+    struct vbuf_remote_key *remote_key;
     bool fetched[MAX_TALLY];
 };
 
@@ -44,7 +44,7 @@ struct operation {
     struct vbuf_transfer transfer;
     struct rank *from, *to;
     struct slot *local_slot, *remote_slot; /* NULL for the tally */
-    struct vbuf_ticket *ticket;
+    struct vbuf_remote_key *remote_key;
     char *local, *remote;
     const char *bytes;
     size_t size;
@@ -99,7 +99,7 @@ struct vbuf_peer *peer_of(struct rank *rank, const struct rank *other)
     struct vbuf_context *context = rank_enter(rank);
     struct flow *flow = flow_of(rank->index, other->index);
     if (!flow->peer)
-        flow->peer = vbuf_peer_add(context, &other->card, sizeof other->card, why);
+        flow->peer = vbuf_peer_add(context, &other->address, sizeof other->address, why);
     SIM_REQUIRE(flow->peer, "rank %d does not reach rank %d: %s", rank->index, other->index, why);
     return flow->peer;
 }
@@ -239,7 +239,7 @@ static uint64_t word_at(const void *bytes)
 
 static uint64_t applied(const struct vbuf_transfer *transfer, uint64_t old)
 {
-    switch (transfer->verb) {
+    switch (transfer->opcode) {
     case VBUF_FETCH_ADD:
         return old + transfer->operand;
     case VBUF_FETCH_AND:
@@ -258,7 +258,7 @@ static uint64_t applied(const struct vbuf_transfer *transfer, uint64_t old)
 static void retire(struct operation *operation)
 {
     sim_trace("rank %d: verb %d of %zu bytes at rank %d is done", operation->from->index,
-              operation->transfer.verb, operation->transfer.size, operation->to->index);
+              operation->transfer.opcode, operation->transfer.size, operation->to->index);
     count_awaited(operation->from, -1);
     count_awaited(operation->to, -1);
     LIST_REMOVE(operation, link);
@@ -271,11 +271,11 @@ static void on_transfer_done(struct vbuf_transfer *transfer)
     void *local = operation->local, *remote = operation->remote;
     size_t size = operation->size;
     uint64_t result = applied(transfer, word_at(operation->bytes));
-    const void *due = transfer->verb > VBUF_PUT ? (const void *)&result : operation->bytes;
+    const void *due = transfer->opcode > VBUF_PUT ? (const void *)&result : operation->bytes;
     SIM_REQUIRE(!memcmp(local, operation->bytes, size) && !memcmp(remote, due, size),
                 "rank %d: wrong bytes after verb %d of %zu bytes at rank %d",
-                operation->from->index, transfer->verb, size, operation->to->index);
-    vbuf_conceal(rank_enter(operation->to), operation->ticket);
+                operation->from->index, transfer->opcode, size, operation->to->index);
+    vbuf_deregister(rank_enter(operation->to), operation->remote_key);
     give_slot(operation->to, operation->remote_slot, remote, size);
     give_slot(operation->from, operation->local_slot, local, size);
     rank_enter(operation->from);
@@ -293,32 +293,33 @@ static struct operation *create_operation(struct rank *from, struct rank *to)
     return operation;
 }
 
-void start_transfer(struct rank *from, struct rank *to, enum vbuf_verb verb, size_t size)
+void start_transfer(struct rank *from, struct rank *to, enum vbuf_opcode opcode, size_t size)
 {
-    sim_trace("rank %d starts verb %d of %zu bytes at rank %d", from->index, verb, size, to->index);
+    sim_trace("rank %d starts verb %d of %zu bytes at rank %d", from->index, opcode, size,
+              to->index);
     struct operation *operation = create_operation(from, to);
     const char *bytes = operation->bytes = some_noise(size + 1), *other = bytes + 1;
-    size_t alignment = verb > VBUF_PUT ? sizeof(uint64_t) : 1;
+    size_t alignment = opcode > VBUF_PUT ? sizeof(uint64_t) : 1;
     operation->size = size;
     operation->local_slot = take_slot(from);
     operation->remote_slot = take_slot(to);
     operation->local =
-        lay_out(operation->local_slot, verb == VBUF_PUT ? bytes : other, size, alignment);
+        lay_out(operation->local_slot, opcode == VBUF_PUT ? bytes : other, size, alignment);
     operation->remote =
-        lay_out(operation->remote_slot, verb == VBUF_PUT ? other : bytes, size, alignment);
+        lay_out(operation->remote_slot, opcode == VBUF_PUT ? other : bytes, size, alignment);
 
     if (job.read_only_sources) {
-        struct sim_node *source = verb == VBUF_GET ? to->node : from->node;
-        source->read_only = verb == VBUF_GET ? operation->remote : operation->local;
+        struct sim_node *source = opcode == VBUF_GET ? to->node : from->node;
+        source->read_only = opcode == VBUF_GET ? operation->remote : operation->local;
         source->read_only_length = size;
     }
-    enum vbuf_access access = verb == VBUF_GET ? VBUF_ACCESS_READ : VBUF_ACCESS_ALL;
+    enum vbuf_access access = opcode == VBUF_GET ? VBUF_ACCESS_READ : VBUF_ACCESS_ALL;
     struct vbuf_peer *visitor = sim_chance(70) ? peer_of(to, from) : NULL;
-    operation->ticket = vbuf_expose(rank_enter(to), visitor, operation->remote, size, access);
-    operation->transfer = (struct vbuf_transfer){.verb = verb,
+    operation->remote_key = vbuf_register(rank_enter(to), visitor, operation->remote, size, access);
+    operation->transfer = (struct vbuf_transfer){.opcode = opcode,
                                                  .local = operation->local,
                                                  .remote = (uintptr_t)operation->remote,
-                                                 .ticket = *operation->ticket,
+                                                 .remote_key = *operation->remote_key,
                                                  .size = size,
                                                  .operand = sim_random(UINT64_MAX),
                                                  .compare = word_at(sim_chance(50) ? bytes : other),
@@ -341,16 +342,16 @@ void add_to_tally(struct rank *from, struct rank *to)
 {
     if (!to->tally) {
         to->tally = sim_alloc(sizeof *to->tally);
-        to->tally->ticket = vbuf_expose(rank_enter(to), NULL, &to->tally->word,
-                                        sizeof to->tally->word, VBUF_ACCESS_ALL);
+        to->tally->remote_key = vbuf_register(rank_enter(to), NULL, &to->tally->word,
+                                              sizeof to->tally->word, VBUF_ACCESS_ALL);
     }
     SIM_REQUIRE(to->tally->started++ < MAX_TALLY, "the test's tally is full");
     sim_trace("rank %d adds to the tally at rank %d", from->index, to->index);
     struct operation *operation = create_operation(from, to);
-    operation->transfer = (struct vbuf_transfer){.verb = VBUF_FETCH_ADD,
+    operation->transfer = (struct vbuf_transfer){.opcode = VBUF_FETCH_ADD,
                                                  .local = &operation->fetched,
                                                  .remote = (uintptr_t)&to->tally->word,
-                                                 .ticket = *to->tally->ticket,
+                                                 .remote_key = *to->tally->remote_key,
                                                  .size = sizeof(uint64_t),
                                                  .operand = 1,
                                                  .done = on_tally_done};
@@ -415,7 +416,7 @@ void traffic_close(struct rank *rank)
     SIM_REQUIRE(tally->word == tally->started || rank->awaited > 0,
                 "rank %d: %" PRIu64 " atomics added up to %" PRIu64, rank->index, tally->started,
                 tally->word);
-    vbuf_conceal(rank_enter(rank), tally->ticket);
+    vbuf_deregister(rank_enter(rank), tally->remote_key);
     free(tally);
     rank->tally = NULL;
 }
@@ -427,9 +428,9 @@ static void print_streams(const struct flow *flow)
         fprintf(stderr,
                 "rank %d to %d: %s, room %u, %zu queued; sent %" PRIu64 ", acknowledged %" PRIu64
                 "; received %" PRIu64 ", told %" PRIu64 "\n",
-                flow->from, flow->to, vbuf_peer_is_up(peer) ? "up" : "down", peer->conn.room,
-                peer->queued_sends, peer->out.position, peer->out.acknowledged, peer->in.position,
-                peer->in.told);
+                flow->from, flow->to, vbuf_peer_is_up(peer) ? "up" : "down",
+                peer->conn.send_credits, peer->queued_sends, peer->out.position,
+                peer->out.acknowledged, peer->in.position, peer->in.told);
 }
 
 void traffic_print_outstanding(void)
@@ -444,7 +445,7 @@ void traffic_print_outstanding(void)
     const struct operation *operation;
     LIST_FOREACH (operation, &operations, link)
         fprintf(stderr, "rank %d waits for verb %d of %zu bytes at rank %d\n",
-                operation->from->index, operation->transfer.verb, operation->transfer.size,
+                operation->from->index, operation->transfer.opcode, operation->transfer.size,
                 operation->to->index);
     for (const struct flow *flow = flows; flow; flow = flow->next)
         print_streams(flow);

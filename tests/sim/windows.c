@@ -24,20 +24,20 @@ void scenario_wrong_handle(uint64_t seed)
     job_start(2, &port, 1);
     struct rank *origin = &job.ranks[0], *target = &job.ranks[1];
     memset(pages, 0, sizeof pages);
-    struct vbuf_ticket *tickets[] = {
-        vbuf_expose(rank_enter(target), NULL, pages[0], 8, VBUF_ACCESS_ALL),
-        vbuf_expose(rank_enter(target), NULL, pages[1], 8, VBUF_ACCESS_ALL),
-        vbuf_expose(rank_enter(target), peer_of(target, origin), pages[2], 8, VBUF_ACCESS_ALL)};
+    struct vbuf_remote_key *remote_keys[] = {
+        vbuf_register(rank_enter(target), NULL, pages[0], 8, VBUF_ACCESS_ALL),
+        vbuf_register(rank_enter(target), NULL, pages[1], 8, VBUF_ACCESS_ALL),
+        vbuf_register(rank_enter(target), peer_of(target, origin), pages[2], 8, VBUF_ACCESS_ALL)};
     uint64_t value = 40;
-    struct vbuf_transfer transfer = {.verb = VBUF_PUT,
+    struct vbuf_transfer transfer = {.opcode = VBUF_PUT,
                                      .local = &value,
                                      .remote = (uintptr_t)pages[1],
-                                     .ticket = *tickets[0],
+                                     .remote_key = *remote_keys[0],
                                      .size = sizeof value,
                                      .operand = 2};
     sim.has_liar = true;
     SIM_REQUIRE(carry_out(origin, target, &transfer) && pages[1][0] == 40, "the put was lost");
-    transfer.verb = VBUF_FETCH_ADD;
+    transfer.opcode = VBUF_FETCH_ADD;
     SIM_REQUIRE(carry_out(origin, target, &transfer) && pages[1][0] == 42, "the atomic was lost");
 
     /* Just past a window, or in memory that is no window. */
@@ -47,8 +47,8 @@ void scenario_wrong_handle(uint64_t seed)
     SIM_REQUIRE(!carry_out(origin, target, &transfer) && !*stray &&
                     strstr(target->message, "not exposed"),
                 "a stray access was not refused");
-    for (size_t i = 0; i < VBUF_COUNT(tickets); i++)
-        vbuf_conceal(rank_enter(target), tickets[i]);
+    for (size_t i = 0; i < VBUF_COUNT(remote_keys); i++)
+        vbuf_deregister(rank_enter(target), remote_keys[i]);
     job_destroy();
 }
 

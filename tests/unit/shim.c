@@ -90,26 +90,26 @@ uintptr_t shim_ranges_next_start(struct vbuf_range *root, uintptr_t address)
     return range ? range->start : 0;
 }
 
-struct vbuf_watch *shim_watch_open(const char **why)
+struct vbuf_monitor *shim_watch_open(const char **why)
 {
-    return vbuf_watch_open(why);
+    return vbuf_monitor_open(why);
 }
 
-void shim_watch_close(struct vbuf_watch *watch)
+void shim_watch_close(struct vbuf_monitor *watch)
 {
-    vbuf_watch_close(watch);
+    vbuf_monitor_close(watch);
 }
 
-bool shim_watch_add(struct vbuf_watch *watch, const char *base, size_t size)
+bool shim_watch_add(struct vbuf_monitor *watch, const char *base, size_t size)
 {
-    bool added = vbuf_watch_add(watch, (uintptr_t)base, (uintptr_t)base + size);
+    bool added = vbuf_monitor_add(watch, (uintptr_t)base, (uintptr_t)base + size);
     shim_watch_saw_release(watch, base, size);
     return added;
 }
 
-bool shim_watch_covers(struct vbuf_watch *watch, const char *base, size_t size)
+bool shim_watch_covers(struct vbuf_monitor *watch, const char *base, size_t size)
 {
-    return vbuf_watch_covers(watch, (uintptr_t)base, (uintptr_t)base + size);
+    return vbuf_monitor_covers(watch, (uintptr_t)base, (uintptr_t)base + size);
 }
 
 static void empty_if_touched(void *user, uintptr_t start, uintptr_t end)
@@ -119,11 +119,11 @@ static void empty_if_touched(void *user, uintptr_t start, uintptr_t end)
         range->end = 0;
 }
 
-bool shim_watch_saw_release(struct vbuf_watch *watch, const char *base, size_t size)
+bool shim_watch_saw_release(struct vbuf_monitor *watch, const char *base, size_t size)
 {
     struct vbuf_range range = {.start = (uintptr_t)base, .end = (uintptr_t)base + size};
-    vbuf_watch_covers(watch, range.start, range.end);
-    vbuf_watch_collect(watch, empty_if_touched, &range);
+    vbuf_monitor_covers(watch, range.start, range.end);
+    vbuf_monitor_collect(watch, empty_if_touched, &range);
     return range.end == 0;
 }
 

@@ -73,12 +73,12 @@ void shim_cache_unmap(struct shim_cache *cache, uintptr_t start, uintptr_t end);
 struct shim_cache_counts shim_cache_state(const struct shim_cache *cache);
 
 /* ---- The memory watch ---- */
-struct vbuf_watch *shim_watch_open(const char **why);
-void shim_watch_close(struct vbuf_watch *watch);
-bool shim_watch_add(struct vbuf_watch *watch, const char *base, size_t size);
-bool shim_watch_covers(struct vbuf_watch *watch, const char *base, size_t size);
+struct vbuf_monitor *shim_watch_open(const char **why);
+void shim_watch_close(struct vbuf_monitor *watch);
+bool shim_watch_add(struct vbuf_monitor *watch, const char *base, size_t size);
+bool shim_watch_covers(struct vbuf_monitor *watch, const char *base, size_t size);
 /* Collects all reports, and tells whether one of them touches the range. */
-bool shim_watch_saw_release(struct vbuf_watch *watch, const char *base, size_t size);
+bool shim_watch_saw_release(struct vbuf_monitor *watch, const char *base, size_t size);
 
 /* ---- The lock ---- */
 struct vbuf_lock *shim_lock_create(bool threads);

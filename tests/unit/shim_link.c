@@ -79,9 +79,9 @@ static void destroy(struct vbuf_link *link)
     (void)link;
 }
 
-static bool reaches(struct vbuf_link *link, const void *card)
+static bool reaches(struct vbuf_link *link, const void *address)
 {
-    return link && card;
+    return link && address;
 }
 
 static void bring_up(struct vbuf_conn *conn)
@@ -90,8 +90,8 @@ static void bring_up(struct vbuf_conn *conn)
     link->conn = conn;
     conn->slots = link->slots;
     conn->mailbox = &link->mailbox;
-    conn->room = MOST_FRAMES;
-    conn->link->host->events->up(conn, (struct vbuf_greeting){0});
+    conn->send_credits = MOST_FRAMES;
+    conn->link->host->events->up(conn, (struct vbuf_resume_state){0});
 }
 
 static bool connect_now(struct vbuf_conn *conn)
@@ -143,7 +143,7 @@ static void link_init(struct test_link *link, size_t budget)
                                              .pin = pin,
                                              .unpin = unpin};
     link->own_host.counters = &link->counters;
-    link->link = (struct vbuf_link){.bell = &ringing,
+    link->link = (struct vbuf_link){.doorbell = &ringing,
                                     .ops = &ops,
                                     .host = &link->own_host,
                                     .medium = VBUF_VERBS,
@@ -218,7 +218,7 @@ struct shim_cache *shim_cache_create(size_t budget, bool watched)
     struct shim_cache *cache = calloc(1, sizeof *cache);
     link_init(&cache->link, budget);
     vbuf_caches_init(&cache->caches, &cache->link.link, false);
-    cache->caches.watch = watched ? vbuf_watch_open_trusting() : NULL;
+    cache->caches.monitor = watched ? vbuf_monitor_open_trusting() : NULL;
     return cache;
 }
 
@@ -248,7 +248,7 @@ void shim_cache_release(struct shim_cache *cache, struct vbuf_registration *regi
 
 void shim_cache_unmap(struct shim_cache *cache, uintptr_t start, uintptr_t end)
 {
-    vbuf_watch_report(cache->caches.watch, start, end);
+    vbuf_monitor_report(cache->caches.monitor, start, end);
 }
 
 static unsigned depth(const struct vbuf_range *node)
@@ -280,10 +280,10 @@ struct shim_pair {
 };
 
 /* The linker puts this in the place of the verbs link. */
-struct vbuf_link *__wrap_vbuf_verbs_open(struct vbuf_link_host *host, void *card, char *why);
-struct vbuf_link *__wrap_vbuf_verbs_open(struct vbuf_link_host *host, void *card, char *why)
+struct vbuf_link *__wrap_vbuf_verbs_open(struct vbuf_link_host *host, void *address, char *why);
+struct vbuf_link *__wrap_vbuf_verbs_open(struct vbuf_link_host *host, void *address, char *why)
 {
-    (void)card, (void)why;
+    (void)address, (void)why;
     struct test_link *link = VBUF_OWNER(host->counters, struct test_link, counters);
     link->link.host = host;
     return &link->link;
@@ -306,7 +306,7 @@ struct shim_pair *shim_pair_create(shim_receive_fn *receive, void *user)
     _Static_assert((int)SHIM_DATA_SLOTS == VBUF_DATA_SLOTS, "the model has the wrong window");
     struct shim_pair *pair = calloc(1, sizeof *pair);
     const struct vbuf_callbacks callbacks = {.receive = on_receive, .sent = on_sent, .user = pair};
-    struct vbuf_card card;
+    struct vbuf_address address;
     struct vbuf_config config;
     char why[VBUF_TEXT_SIZE];
     vbuf_config_init(&config);
@@ -319,9 +319,10 @@ struct shim_pair *shim_pair_create(shim_receive_fn *receive, void *user)
         link_init(&pair->links[side], SIZE_MAX);
         pair->links[side].other = &pair->links[!side];
         config.name = side;
-        pair->contexts[side] = vbuf_open(&config, &callbacks, &pair->links[side].counters, &card);
+        pair->contexts[side] =
+            vbuf_open(&config, &callbacks, &pair->links[side].counters, &address);
     }
-    pair->peer = vbuf_peer_add(pair->contexts[SENDER], &card, sizeof card, why);
+    pair->peer = vbuf_peer_add(pair->contexts[SENDER], &address, sizeof address, why);
     vbuf_peer_contact(pair->peer);
     return pair;
 }

@@ -36,7 +36,7 @@ class Watch : public testing::Test
         munmap(memory, size);
     }
 
-    vbuf_watch *watch = nullptr;
+    vbuf_monitor *watch = nullptr;
     char *memory = map(nullptr, size);
 };
 

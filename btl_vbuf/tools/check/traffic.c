@@ -18,9 +18,9 @@ enum {
 /* What each end tells the other before the traffic starts. */
 struct introduction {
     bool is_open;
-    struct vbuf_card card;
-    struct vbuf_ticket ticket;
-    uint64_t address;
+    struct vbuf_address address;
+    struct vbuf_remote_key remote_key;
+    uint64_t buffer;
 };
 
 struct test {
@@ -124,10 +124,10 @@ static double time_round_trip(struct test *test, int repeat)
 static double time_get(struct test *test, int repeat)
 {
     memset(fetched, repeat, sizeof fetched);
-    test->get = (struct vbuf_transfer){.verb = VBUF_GET,
+    test->get = (struct vbuf_transfer){.opcode = VBUF_GET,
                                        .local = fetched,
-                                       .remote = test->partner.address,
-                                       .ticket = test->partner.ticket,
+                                       .remote = test->partner.buffer,
+                                       .remote_key = test->partner.remote_key,
                                        .size = sizeof fetched,
                                        .done = finish_get};
     double start = clock_seconds();
@@ -190,30 +190,30 @@ struct result traffic_test(struct vbuf_config config, int self, int partner, swa
                                        .warn = note_reason,
                                        .user = &test};
     struct vbuf_counters counters = {0};
-    struct vbuf_ticket *ticket = NULL;
+    struct vbuf_remote_key *remote_key = NULL;
     struct result result = {.outcome = FAILED};
     for (size_t i = 0; i < WORDS; i++)
         offered[i] = vbuf_mix((uint64_t)(self + 1) << 32, i);
 
     config.name = (uint64_t)self;
     config.recovery_timeout = config.probe_timeout;
-    test.context = vbuf_open(&config, &callbacks, &counters, &test.partner.card);
+    test.context = vbuf_open(&config, &callbacks, &counters, &test.partner.address);
     if (test.context)
-        ticket = vbuf_expose(test.context, NULL, offered, sizeof offered, VBUF_ACCESS_READ);
-    if (ticket) {
+        remote_key = vbuf_register(test.context, NULL, offered, sizeof offered, VBUF_ACCESS_READ);
+    if (remote_key) {
         test.partner.is_open = true;
-        test.partner.ticket = *ticket;
-        test.partner.address = (uintptr_t)offered;
+        test.partner.remote_key = *remote_key;
+        test.partner.buffer = (uintptr_t)offered;
     }
     swap(partner, &test.partner, sizeof test.partner);
-    if (ticket && test.partner.is_open)
-        test.peer =
-            vbuf_peer_add(test.context, &test.partner.card, sizeof test.partner.card, test.reason);
+    if (remote_key && test.partner.is_open)
+        test.peer = vbuf_peer_add(test.context, &test.partner.address, sizeof test.partner.address,
+                                  test.reason);
     if (test.peer)
         result = measure(&test, self < partner);
 
-    if (ticket)
-        vbuf_conceal(test.context, ticket);
+    if (remote_key)
+        vbuf_deregister(test.context, remote_key);
     if (test.context)
         vbuf_close(test.context);
     if (result.outcome == FAILED && !*failure)

@@ -26,37 +26,37 @@ static bool copy(struct shm_peer *peer, bool write, uint64_t here, uint64_t ther
     return (size_t)copied == size;
 }
 
-void shm_attach_probe(struct shm_peer *peer, pid_t pid, const struct shm_hello *hello)
+void shm_attach_probe(struct shm_peer *peer, pid_t pid, const struct shm_connect_data *connect_data)
 {
     uint64_t token = 0;
-    peer->pid = hello->token_address ? pid : 0;
-    if (!copy(peer, false, (uintptr_t)&token, hello->token_address, sizeof token) ||
-        token != hello->token)
+    peer->pid = connect_data->token_address ? pid : 0;
+    if (!copy(peer, false, (uintptr_t)&token, connect_data->token_address, sizeof token) ||
+        token != connect_data->token)
         peer->pid = 0;
 }
 
-enum vbuf_way_state shm_find_way(struct vbuf_conn *conn, const struct vbuf_key *key, bool stripe,
-                                 struct vbuf_way *way)
+enum vbuf_lane_state shm_find_lane(struct vbuf_conn *conn, const struct vbuf_key *key, bool stripe,
+                                   struct vbuf_lane *lane)
 {
     const struct shm_peer *peer = conn->state;
     (void)key, (void)stripe;
-    *way = (struct vbuf_way){.most = LARGEST_TRANSFER};
-    return peer->pid ? VBUF_WAY_OPEN : VBUF_WAY_NONE;
+    *lane = (struct vbuf_lane){.most = LARGEST_TRANSFER};
+    return peer->pid ? VBUF_LANE_OPEN : VBUF_LANE_NONE;
 }
 
 static void start_copying(struct shm_link *shm, struct shm_peer *peer)
 {
     if (vbuf_list_empty(&shm->copying))
-        atomic_fetch_or_explicit(&shm->head->summary, SHM_OWN_BELL, memory_order_relaxed);
+        atomic_fetch_or_explicit(&shm->head->summary, SHM_OWN_DOORBELL, memory_order_relaxed);
     if (!vbuf_list_linked(&peer->copying))
         vbuf_list_append(&shm->copying, &peer->copying);
 }
 
-void shm_transfer(struct vbuf_conn *conn, const struct vbuf_way *way, struct vbuf_rdma *rdma)
+void shm_transfer(struct vbuf_conn *conn, const struct vbuf_lane *lane, struct vbuf_rdma *rdma)
 {
     struct shm_peer *peer = conn->state;
-    (void)way;
-    vbuf_list_append(&peer->waiting, &rdma->link);
+    (void)lane;
+    vbuf_list_append(&peer->waiting, &rdma->node);
     start_copying(shm_link_of(conn->link), peer);
     conn->link->has_more = true;
 }
@@ -126,7 +126,7 @@ static int post_jobs(struct shm_link *shm, struct shm_peer *peer)
     for (unsigned index = 0; index < SHM_JOBS && !vbuf_list_empty(&peer->waiting); index++) {
         if (peer->jobs[index].rdma)
             continue;
-        struct vbuf_rdma *rdma = VBUF_OWNER(vbuf_list_pop(&peer->waiting), struct vbuf_rdma, link);
+        struct vbuf_rdma *rdma = VBUF_OWNER(vbuf_list_pop(&peer->waiting), struct vbuf_rdma, node);
         if (rdma->size < SHARE_FROM) {
             finish(peer, rdma, copy_own(peer, rdma, 0, rdma->size));
             finished++;
@@ -136,7 +136,7 @@ static int post_jobs(struct shm_link *shm, struct shm_peer *peer)
         }
     }
     if (posted)
-        shm_ring_bell(peer->head, peer->remote_index);
+        shm_ring_doorbell(peer->head, peer->remote_index);
     return finished;
 }
 
@@ -222,7 +222,7 @@ int shm_copy(struct shm_link *shm, bool may_help)
             vbuf_list_remove(node);
     }
     if (vbuf_list_empty(&shm->copying))
-        atomic_fetch_and_explicit(&shm->head->summary, ~SHM_OWN_BELL, memory_order_relaxed);
+        atomic_fetch_and_explicit(&shm->head->summary, ~SHM_OWN_DOORBELL, memory_order_relaxed);
     return events;
 }
 
@@ -235,6 +235,6 @@ void shm_cancel_transfers(struct shm_peer *peer)
             events->transferred(peer->jobs[index].rdma, VBUF_INTERRUPTED);
         }
     for (struct vbuf_list *node; (node = vbuf_list_pop(&peer->waiting));)
-        events->transferred(VBUF_OWNER(node, struct vbuf_rdma, link), VBUF_INTERRUPTED);
+        events->transferred(VBUF_OWNER(node, struct vbuf_rdma, node), VBUF_INTERRUPTED);
     vbuf_list_remove(&peer->copying);
 }

@@ -1,6 +1,6 @@
 /*
- * How node mates meet. Each sends the other one hello with its segment, as a call or as the answer
- * to one. Calls that cross need no answer and no tie-break.
+ * How node mates meet. Each sends the other one connect request with its segment, as a call or as
+ * the answer to one. Calls that cross need no answer and no tie-break.
  */
 #include "transport/shm/shm.h"
 #include "util/shortage.h"
@@ -16,7 +16,7 @@ enum {
 };
 
 static struct shm_peer *peer_create(struct shm_link *shm, struct vbuf_conn *conn, uint64_t socket,
-                                    enum shm_hello_kind our_hello)
+                                    enum shm_connect_kind our_kind)
 {
     uint32_t index = 0;
     while (index < SHM_MAX_PEERS && shm->peers[index])
@@ -34,11 +34,11 @@ static struct shm_peer *peer_create(struct shm_link *shm, struct vbuf_conn *conn
     peer->index = index;
     peer->inlet = (struct shm_inlet *)peer->block.base;
     peer->socket = socket;
-    peer->our_hello = our_hello;
-    peer->greet_from = shm->link.host->now;
+    peer->our_kind = our_kind;
+    peer->tried_since = shm->link.host->now;
     vbuf_list_init(&peer->copying);
     vbuf_list_init(&peer->waiting);
-    vbuf_list_append(&shm->known, &peer->link);
+    vbuf_list_append(&shm->known, &peer->node);
     conn->mailbox = &peer->inlet->mailbox;
     return conn->state = shm->peers[index] = peer;
 }
@@ -49,32 +49,32 @@ static bool has_lasted_too_long(const struct shm_link *shm, uint64_t since)
 }
 
 /* Returns whether it has to be tried again. */
-static bool greet(struct shm_link *shm, struct shm_peer *peer)
+static bool offer_segment(struct shm_link *shm, struct shm_peer *peer)
 {
     const struct vbuf_link_host *host = shm->link.host;
-    if (peer->greeted || peer->cause)
+    if (peer->request_sent || peer->cause)
         return false;
     if (!shm->holds_alive) /* the peer would take us for dead */
         return true;
-    struct shm_hello hello = {
+    struct shm_connect_data connect_data = {
         .version = VBUF_WIRE_VERSION,
-        .kind = peer->our_hello,
+        .kind = peer->our_kind,
         .index = peer->index,
         .caller_index = peer->remote_index,
-        .secret = peer->our_hello == SHM_CALL ? peer->conn->secret : host->secret,
+        .secret = peer->our_kind == SHM_CALL ? peer->conn->secret : host->secret,
         .name = host->config->name,
-        .socket = shm->card.socket,
+        .socket = shm->address.socket,
         .inlet = peer->block.address,
         .token = shm->token,
         .token_address = host->config->single_copy ? (uintptr_t)&shm->token : 0};
-    int error = shm_send_hello(shm, peer->socket, &hello);
-    peer->greeted = !error;
+    int error = shm_send_connect_data(shm, peer->socket, &connect_data);
+    peer->request_sent = !error;
     /* A full backlog, or too many descriptors in flight, passes once the peers run again. */
     if (error == EAGAIN || error == ETOOMANYREFS)
-        peer->greet_from = host->now;
+        peer->tried_since = host->now;
     if (error == ECONNREFUSED)
         shm_end(peer, SHM_UNANSWERED);
-    else if (error && has_lasted_too_long(shm, peer->greet_from))
+    else if (error && has_lasted_too_long(shm, peer->tried_since))
         shm_end(peer, vbuf_shortage_text(error));
     return error && !peer->cause;
 }
@@ -85,34 +85,34 @@ bool shm_connect(struct vbuf_conn *conn)
     if (conn->state)
         return true;
     struct shm_peer *peer =
-        peer_create(shm, conn, ((const struct shm_card *)conn->card)->socket, SHM_CALL);
-    if (peer && greet(shm, peer))
+        peer_create(shm, conn, ((const struct shm_address *)conn->address)->socket, SHM_CALL);
+    if (peer && offer_segment(shm, peer))
         vbuf_link_wake(conn->link->host);
     return peer != NULL;
 }
 
-static void bring_up(struct shm_link *shm, struct shm_peer *peer, const struct shm_hello *hello,
-                     int segment_fd, pid_t pid)
+static void bring_up(struct shm_link *shm, struct shm_peer *peer,
+                     const struct shm_connect_data *connect_data, int segment_fd, pid_t pid)
 {
     struct vbuf_conn *conn = peer->conn;
     if (peer->head || peer->cause)
         return;
-    peer->remote_index = hello->index;
-    if (!shm_view_open(peer, segment_fd, hello->inlet)) {
+    peer->remote_index = connect_data->index;
+    if (!shm_view_open(peer, segment_fd, connect_data->inlet)) {
         shm_end(peer, vbuf_shortage_text(errno));
         return;
     }
     if (shm->link.host->config->single_copy)
-        shm_attach_probe(peer, pid, hello);
+        shm_attach_probe(peer, pid, connect_data);
     conn->slots = peer->outlet->slots[0];
-    conn->room = UINT32_MAX;
-    shm->link.host->events->up(conn, (struct vbuf_greeting){0, 0});
+    conn->send_credits = UINT32_MAX;
+    shm->link.host->events->up(conn, (struct vbuf_resume_state){0, 0});
     /* It may have rung before we could listen. */
-    shm_ring_bell(shm->head, peer->index);
+    shm_ring_doorbell(shm->head, peer->index);
 }
 
 /* If a refusal cannot be sent, the caller finds out when we end. */
-static struct shm_peer *admit(struct shm_link *shm, const struct shm_hello *call)
+static struct shm_peer *admit(struct shm_link *shm, const struct shm_connect_data *call)
 {
     struct vbuf_link_host *host = shm->link.host;
     struct vbuf_conn *conn = NULL;
@@ -122,16 +122,16 @@ static struct shm_peer *admit(struct shm_link *shm, const struct shm_hello *call
         host->counters->refused_connections++;
     if (conn && (conn->state || peer_create(shm, conn, call->socket, SHM_ANSWER)))
         return conn->state;
-    shm_send_hello(shm, call->socket,
-                   &(struct shm_hello){.version = VBUF_WIRE_VERSION,
-                                       .kind = SHM_REFUSAL,
-                                       .caller_index = call->index,
-                                       .secret = call->secret,
-                                       .name = host->config->name});
+    shm_send_connect_data(shm, call->socket,
+                          &(struct shm_connect_data){.version = VBUF_WIRE_VERSION,
+                                                     .kind = SHM_REFUSAL,
+                                                     .caller_index = call->index,
+                                                     .secret = call->secret,
+                                                     .name = host->config->name});
     return NULL;
 }
 
-static struct shm_peer *callee(const struct shm_link *shm, const struct shm_hello *reply)
+static struct shm_peer *callee(const struct shm_link *shm, const struct shm_connect_data *reply)
 {
     struct shm_peer *peer =
         reply->caller_index < SHM_MAX_PEERS ? shm->peers[reply->caller_index] : NULL;
@@ -139,26 +139,28 @@ static struct shm_peer *callee(const struct shm_link *shm, const struct shm_hell
                                                                                           : NULL;
 }
 
-static void on_hello(struct shm_link *shm, const struct shm_hello *hello, int segment_fd, pid_t pid)
+static void on_connect_data(struct shm_link *shm, const struct shm_connect_data *connect_data,
+                            int segment_fd, pid_t pid)
 {
-    struct shm_peer *peer = hello->kind == SHM_CALL ? admit(shm, hello) : callee(shm, hello);
+    struct shm_peer *peer =
+        connect_data->kind == SHM_CALL ? admit(shm, connect_data) : callee(shm, connect_data);
     if (!peer)
         return;
-    if (hello->kind == SHM_REFUSAL || hello->index >= SHM_MAX_PEERS)
+    if (connect_data->kind == SHM_REFUSAL || connect_data->index >= SHM_MAX_PEERS)
         shm_end(peer, "it refuses our call: it is finalizing, or has no shared memory left");
     else
-        bring_up(shm, peer, hello, segment_fd, pid);
+        bring_up(shm, peer, connect_data, segment_fd, pid);
 }
 
 /* Returns the error that keeps the visitor waiting, or 0 once it has been dismissed. */
 static int hear(struct shm_link *shm, struct shm_visitor *visitor)
 {
-    struct shm_hello hello;
-    int segment_fd, error = shm_read_hello(visitor, &hello, &segment_fd);
+    struct shm_connect_data connect_data;
+    int segment_fd, error = shm_read_connect_data(visitor, &connect_data, &segment_fd);
     if (error == EAGAIN || error == EMFILE)
         return error;
     if (!error)
-        on_hello(shm, &hello, segment_fd, visitor->pid);
+        on_connect_data(shm, &connect_data, segment_fd, visitor->pid);
     shm->link.host->counters->refused_connections += error == EPROTO;
     if (segment_fd >= 0)
         close(segment_fd);
@@ -171,7 +173,7 @@ static bool hear_visitors(struct shm_link *shm)
 {
     for (int turn = 0; turn < VISITORS_A_TURN; turn++) {
         VBUF_LIST_EACH (node, &shm->visitors)
-            if (hear(shm, VBUF_OWNER(node, struct shm_visitor, link)) == EMFILE)
+            if (hear(shm, VBUF_OWNER(node, struct shm_visitor, node)) == EMFILE)
                 return false;
         int error = shm_accept_visitor(shm);
         if (error)
@@ -195,7 +197,7 @@ static void note_hearing(struct shm_link *shm, bool deaf)
         return;
     shm_close_listener(shm); /* so that callers end with a message */
     VBUF_LIST_EACH (node, &shm->known) {
-        struct shm_peer *peer = VBUF_OWNER(node, struct shm_peer, link);
+        struct shm_peer *peer = VBUF_OWNER(node, struct shm_peer, node);
         if (!peer->head)
             shm_end(peer, vbuf_shortage_text(EMFILE));
     }
@@ -206,9 +208,9 @@ unsigned shm_meet(struct shm_link *shm)
     bool retry = false;
     note_hearing(shm, shm->listen_fd < 0 || !hear_visitors(shm));
     VBUF_LIST_EACH (node, &shm->visitors)
-        retry |= shm->link.host->now - VBUF_OWNER(node, struct shm_visitor, link)->since <
+        retry |= shm->link.host->now - VBUF_OWNER(node, struct shm_visitor, node)->since <
                  SLOW_VISITOR_MS;
     VBUF_LIST_EACH (node, &shm->known)
-        retry |= greet(shm, VBUF_OWNER(node, struct shm_peer, link));
+        retry |= offer_segment(shm, VBUF_OWNER(node, struct shm_peer, node));
     return retry ? RETRY_MS : VBUF_NEVER;
 }

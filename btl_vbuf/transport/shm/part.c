@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-enum { ROLL_CALL_MS = 100, KNOCK_MS = 1000 };
+enum { ROLL_CALL_MS = 100, PROBE_MS = 1000 };
 
 #define ENDED "its process has ended without MPI_Finalize. Its own output should say why"
 
@@ -37,7 +37,7 @@ void shm_end(struct shm_peer *peer, const char *cause)
     const struct vbuf_link_host *host = conn->link->host;
     if (peer->cause)
         return;
-    conn->room = 0;
+    conn->send_credits = 0;
     peer->pid = 0; /* it may be somebody else's soon */
     peer->cause = cause;
     bool unexpected = host->events->down(conn);
@@ -56,9 +56,9 @@ void shm_notice_ends(struct shm_link *shm)
 {
     const struct vbuf_link_host *host = shm->link.host;
     bool roll_call = is_due(&shm->next_roll_call_at, host->now, ROLL_CALL_MS);
-    bool knock = is_due(&shm->next_knock_at, host->now, KNOCK_MS);
+    bool probe = is_due(&shm->next_probe_at, host->now, PROBE_MS);
     VBUF_LIST_EACH (node, &shm->known) {
-        struct shm_peer *peer = VBUF_OWNER(node, struct shm_peer, link);
+        struct shm_peer *peer = VBUF_OWNER(node, struct shm_peer, node);
         if (peer->cause) {
             if (host->now >= peer->ends_at || peer->conn->parting)
                 host->events->lost(peer->conn, peer->cause);
@@ -68,8 +68,8 @@ void shm_notice_ends(struct shm_link *shm)
             (peer->inlet->closed_by == peer->socket || (roll_call && !is_alive(peer->head)))) {
             peer->conn->process_ended = true;
             shm_end(peer, ENDED);
-        } else if (!peer->head && knock &&
-                   shm_send_hello(shm, peer->socket, NULL) == ECONNREFUSED) {
+        } else if (!peer->head && probe &&
+                   shm_send_connect_data(shm, peer->socket, NULL) == ECONNREFUSED) {
             shm_end(peer, SHM_UNANSWERED);
         }
         /* What it wrote before it ended is to be polled first. */
@@ -84,11 +84,11 @@ void shm_close(struct vbuf_conn *conn)
     struct shm_peer *peer = conn->state;
     shm_cancel_transfers(peer);
     if (peer->head && !peer->cause) {
-        peer->outlet->closed_by = shm->card.socket;
+        peer->outlet->closed_by = shm->address.socket;
         shm_wake(shm, peer);
     }
     shm_view_close(peer);
-    vbuf_list_remove(&peer->link);
+    vbuf_list_remove(&peer->node);
     shm_free(conn->link, &peer->block);
     shm->peers[peer->index] = NULL;
     free(peer);

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-_Static_assert(sizeof(struct shm_card) <= VBUF_LINK_CARD_SIZE, "the card has room for it");
+_Static_assert(sizeof(struct shm_address) <= VBUF_LINK_ADDRESS_SIZE, "an address has room for it");
 
 static void wake_if_armed(const struct shm_peer *peer)
 {
@@ -36,7 +36,7 @@ static void post_slot(struct vbuf_conn *conn, unsigned slot, size_t size, unsign
     (void)size;
     atomic_store_explicit(&peer->outlet->posted[control], ++peer->posted[control],
                           memory_order_release);
-    shm_ring_bell(peer->head, peer->remote_index);
+    shm_ring_doorbell(peer->head, peer->remote_index);
     if (flags & VBUF_POST_URGENT)
         wake_if_armed(peer);
 }
@@ -71,10 +71,10 @@ static int take_slots(struct shm_link *shm, struct shm_peer *peer, bool control)
     return (int)fresh;
 }
 
-static int answer_bells(struct shm_link *shm)
+static int answer_doorbells(struct shm_link *shm)
 {
     int events = 0;
-    uint64_t summary = atomic_fetch_and(&shm->head->summary, SHM_OWN_BELL) & ~SHM_OWN_BELL;
+    uint64_t summary = atomic_fetch_and(&shm->head->summary, SHM_OWN_DOORBELL) & ~SHM_OWN_DOORBELL;
     for (; summary; summary &= summary - 1) {
         int word = __builtin_ctzll(summary);
         for (uint64_t bits = atomic_exchange(&shm->head->words[word], 0); bits; bits &= bits - 1) {
@@ -97,9 +97,9 @@ static int poll_link(struct vbuf_link *link, bool all)
 {
     struct shm_link *shm = shm_link_of(link);
     int events = 0;
-    if (atomic_load_explicit(&shm->head->summary, memory_order_relaxed) & ~SHM_OWN_BELL)
-        events = answer_bells(shm);
-    if (atomic_load_explicit(&shm->head->summary, memory_order_relaxed) & SHM_OWN_BELL)
+    if (atomic_load_explicit(&shm->head->summary, memory_order_relaxed) & ~SHM_OWN_DOORBELL)
+        events = answer_doorbells(shm);
+    if (atomic_load_explicit(&shm->head->summary, memory_order_relaxed) & SHM_OWN_DOORBELL)
         events += shm_copy(shm, !all && !link->host->under_valgrind);
     return events;
 }
@@ -115,9 +115,9 @@ static unsigned service(struct vbuf_link *link)
     return due;
 }
 
-static bool reaches(struct vbuf_link *link, const void *card)
+static bool reaches(struct vbuf_link *link, const void *address)
 {
-    return !memcmp(card, &shm_link_of(link)->card, offsetof(struct shm_card, socket));
+    return !memcmp(address, &shm_link_of(link)->address, offsetof(struct shm_address, socket));
 }
 
 static void describe(const struct vbuf_conn *conn, bool remote, char *text, size_t size)
@@ -146,7 +146,7 @@ static const struct vbuf_link_ops ops = {
     .post_slot = post_slot,
     .post_credit = post_credit,
     .post_ring = post_ring,
-    .find_way = shm_find_way,
+    .find_lane = shm_find_lane,
     .transfer = shm_transfer,
     .poll = poll_link,
     .arm = arm,
@@ -155,20 +155,21 @@ static const struct vbuf_link_ops ops = {
     .map_buffer = shm_map_buffer,
 };
 
-static bool write_card(struct shm_link *shm)
+static bool write_address(struct shm_link *shm)
 {
     struct stat network;
     FILE *boot = fopen("/proc/sys/kernel/random/boot_id", "re");
-    bool known = boot && fgets(shm->card.boot, sizeof shm->card.boot, boot) &&
+    bool known = boot && fgets(shm->address.boot, sizeof shm->address.boot, boot) &&
                  stat("/proc/self/ns/net", &network) == 0;
     if (boot)
         fclose(boot);
-    shm->card.network = known ? network.st_ino : 0;
-    return known && getrandom(&shm->card.socket, sizeof(uint64_t), 0) == sizeof(uint64_t) &&
+    shm->address.network = known ? network.st_ino : 0;
+    return known && getrandom(&shm->address.socket, sizeof(uint64_t), 0) == sizeof(uint64_t) &&
            getrandom(&shm->token, sizeof(uint64_t), 0) == sizeof(uint64_t);
 }
 
-struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *card, char why[VBUF_TEXT_SIZE])
+struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *address,
+                                char why[VBUF_TEXT_SIZE])
 {
     struct shm_link *shm = calloc(1, sizeof *shm);
     if (!shm)
@@ -189,7 +190,7 @@ struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *card, char wh
     vbuf_list_init(&shm->visitors);
     vbuf_list_init(&shm->known);
     vbuf_list_init(&shm->copying);
-    if (!write_card(shm) || !shm_segment_create(shm) || !shm_listen(shm)) {
+    if (!write_address(shm) || !shm_segment_create(shm) || !shm_listen(shm)) {
         bool is_missing = errno == ENOENT || errno == EPERM || errno == EACCES || errno == ENOSYS;
         snprintf(why, VBUF_TEXT_SIZE, "shared memory cannot be set up: %s.%s",
                  vbuf_shortage_text(errno),
@@ -201,7 +202,7 @@ struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *card, char wh
     if (host->config->single_copy && host->config->local_size > 1)
         prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
     vbuf_link_wake(host); /* to take `alive` */
-    shm->link.bell = &shm->head->summary;
-    memcpy(card, &shm->card, sizeof shm->card);
+    shm->link.doorbell = &shm->head->summary;
+    memcpy(address, &shm->address, sizeof shm->address);
     return &shm->link;
 }

@@ -13,16 +13,17 @@
 #include <sys/types.h>
 
 enum {
-    SHM_BELL_WORDS = 63,
-    SHM_MAX_PEERS = 64 * SHM_BELL_WORDS,
+    SHM_DOORBELL_WORDS = 63,
+    SHM_MAX_PEERS = 64 * SHM_DOORBELL_WORDS,
     SHM_JOBS = 3,
 };
-#define SHM_OWN_BELL (UINT64_C(1) << SHM_BELL_WORDS) /* in the summary: we have copying to do */
+#define SHM_OWN_DOORBELL \
+    (UINT64_C(1) << SHM_DOORBELL_WORDS) /* in the summary: we have copying to do */
 
 /* Starts a segment. A peer rings by setting its bit in a word, then the word's in the summary. */
 struct shm_head {
     _Alignas(VBUF_LINE) _Atomic uint64_t summary;
-    _Atomic uint64_t words[SHM_BELL_WORDS];
+    _Atomic uint64_t words[SHM_DOORBELL_WORDS];
     _Alignas(VBUF_LINE) _Atomic bool armed;
     /* Robust, and held by the owner's service thread, so the kernel marks it when that ends. */
     _Alignas(VBUF_LINE) pthread_mutex_t alive;
@@ -48,19 +49,19 @@ struct shm_inlet {
 
 _Static_assert(sizeof(struct shm_inlet) == 4096, "one page for each peer");
 
-struct shm_card {
+struct shm_address {
     char boot[40];    /* the kernel's boot id */
     uint64_t network; /* abstract sockets belong to a network namespace */
     uint64_t socket;
 };
 
-enum shm_hello_kind { SHM_CALL, SHM_ANSWER, SHM_REFUSAL };
+enum shm_connect_kind { SHM_CALL, SHM_ANSWER, SHM_REFUSAL };
 
 /* All but a refusal come with the sender's segment. */
-struct shm_hello {
+struct shm_connect_data {
     uint32_t version;
     uint32_t kind;
-    uint32_t index;        /* the receiver's bell bit in the sender's segment */
+    uint32_t index;        /* the receiver's doorbell bit in the sender's segment */
     uint32_t caller_index; /* unless this is the call: the index that the call gave */
     uint64_t secret;       /* of the side that was called */
     uint64_t name;
@@ -69,9 +70,9 @@ struct shm_hello {
     uint64_t token, token_address; /* to try cross-memory attach on; 0 if it is not wanted */
 };
 
-/* A connection from a process of our own user, whose hello we have yet to read. */
+/* A connection from a process of our own user, whose connect request we have yet to read. */
 struct shm_visitor {
-    struct vbuf_list link;
+    struct vbuf_list node;
     int fd;
     pid_t pid;
     uint64_t since;
@@ -96,11 +97,11 @@ struct shm_peer {
     uint32_t index, remote_index;
     uint32_t posted[2], seen[2];
     struct vbuf_block block;
-    struct vbuf_list link;
-    enum shm_hello_kind our_hello;
-    bool greeted;        /* our hello has been sent */
-    uint64_t greet_from; /* since when we try to */
-    const char *cause;   /* set once it has ended */
+    struct vbuf_list node;
+    enum shm_connect_kind our_kind;
+    bool request_sent;    /* our connect request has been sent */
+    uint64_t tried_since; /* since when we try to */
+    const char *cause;    /* set once it has ended */
     uint64_t ends_at;
 
     pid_t pid;                /* 0 unless cross-memory attach works */
@@ -112,15 +113,15 @@ struct shm_peer {
 
 struct shm_link {
     struct vbuf_link link;
-    struct shm_card card;
+    struct shm_address address;
     struct shm_head *head;
     struct vbuf_block head_block;
     size_t segment_size, page;
     int segment_fd, listen_fd, wake_fd;
     struct vbuf_unshared unshared_listen, unshared_wake;
     bool holds_alive;
-    bool deaf; /* hellos wait, since we had no descriptor to take one with */
-    uint64_t could_hear_at, next_roll_call_at, next_knock_at;
+    bool deaf; /* connect requests wait, since we had no descriptor to take one with */
+    uint64_t could_hear_at, next_roll_call_at, next_probe_at;
     bool *pages_taken;
     uint64_t token;
     struct vbuf_list visitors, known, copying; /* the second: all peers */
@@ -132,8 +133,8 @@ static inline struct shm_link *shm_link_of(struct vbuf_link *link)
     return VBUF_OWNER(link, struct shm_link, link);
 }
 
-/* Release: the peer sees what we wrote before it sees the bell. */
-static inline void shm_ring_bell(struct shm_head *head, uint32_t index)
+/* Release: the peer sees what we wrote before it sees the doorbell. */
+static inline void shm_ring_doorbell(struct shm_head *head, uint32_t index)
 {
     atomic_fetch_or(&head->words[index / 64], UINT64_C(1) << index % 64);
     atomic_fetch_or(&head->summary, UINT64_C(1) << index / 64);
@@ -162,18 +163,20 @@ bool shm_listen(struct shm_link *shm);
 bool shm_has_visitors(const struct shm_link *shm);
 void shm_close_listener(struct shm_link *shm);
 void shm_stop_listening(struct shm_link *shm);
-/* With no hello it only finds out whether the process is there. */
-int shm_send_hello(const struct shm_link *shm, uint64_t socket, const struct shm_hello *hello);
+/* With no connect request it only finds out whether the process is there. */
+int shm_send_connect_data(const struct shm_link *shm, uint64_t socket,
+                          const struct shm_connect_data *connect_data);
 int shm_accept_visitor(struct shm_link *shm);
 /* The caller closes *segment_fd unless it is -1. After EAGAIN or EMFILE it may try again. */
-int shm_read_hello(const struct shm_visitor *visitor, struct shm_hello *hello, int *segment_fd);
+int shm_read_connect_data(const struct shm_visitor *visitor, struct shm_connect_data *connect_data,
+                          int *segment_fd);
 void shm_dismiss(struct shm_visitor *visitor);
 void shm_wake(const struct shm_link *shm, const struct shm_peer *peer);
 void shm_take_wakes(const struct shm_link *shm);
 
 /* meet.c */
 bool shm_connect(struct vbuf_conn *conn);
-/* Hears and sends hellos. Returns the milliseconds until it is due again. */
+/* Hears and sends connect requests. Returns the milliseconds until it is due again. */
 unsigned shm_meet(struct shm_link *shm);
 
 /* part.c */
@@ -188,10 +191,11 @@ void shm_close(struct vbuf_conn *conn);
 
 /* attach.c */
 /* Sets peer->pid if we can read the token there. */
-void shm_attach_probe(struct shm_peer *peer, pid_t pid, const struct shm_hello *hello);
-enum vbuf_way_state shm_find_way(struct vbuf_conn *conn, const struct vbuf_key *key, bool stripe,
-                                 struct vbuf_way *way);
-void shm_transfer(struct vbuf_conn *conn, const struct vbuf_way *way, struct vbuf_rdma *rdma);
+void shm_attach_probe(struct shm_peer *peer, pid_t pid,
+                      const struct shm_connect_data *connect_data);
+enum vbuf_lane_state shm_find_lane(struct vbuf_conn *conn, const struct vbuf_key *key, bool stripe,
+                                   struct vbuf_lane *lane);
+void shm_transfer(struct vbuf_conn *conn, const struct vbuf_lane *lane, struct vbuf_rdma *rdma);
 void shm_notice_jobs(struct shm_link *shm, struct shm_peer *peer);
 int shm_copy(struct shm_link *shm, bool may_help);
 void shm_cancel_transfers(struct shm_peer *peer);

@@ -1,6 +1,6 @@
 /*
- * Our two abstract Unix sockets. One takes hellos, each over a connection that lasts only for it.
- * The other takes the empty datagrams that wake the service thread.
+ * Our two abstract Unix sockets. One takes connect requests, each over a connection that lasts only
+ * for it. The other takes the empty datagrams that wake the service thread.
  */
 #include "transport/shm/shm.h"
 
@@ -43,7 +43,7 @@ static int new_socket(int type)
 
 static bool open_own(struct shm_link *shm, int type, int *fd, struct vbuf_unshared *unshared)
 {
-    struct address address = address_of(shm->card.socket);
+    struct address address = address_of(shm->address.socket);
     if ((*fd = new_socket(type)) < 0)
         return false;
     vbuf_close_in_children(unshared, *fd);
@@ -78,7 +78,7 @@ bool shm_has_visitors(const struct shm_link *shm)
 void shm_close_listener(struct shm_link *shm)
 {
     VBUF_LIST_EACH (node, &shm->visitors)
-        shm_dismiss(VBUF_OWNER(node, struct shm_visitor, link));
+        shm_dismiss(VBUF_OWNER(node, struct shm_visitor, node));
     close_own(shm, &shm->listen_fd, &shm->unshared_listen);
 }
 
@@ -95,23 +95,26 @@ static struct ucred credentials(int fd)
     return peer;
 }
 
-static int say_hello(const struct shm_link *shm, int fd, const struct shm_hello *hello)
+static int send_connect_data(const struct shm_link *shm, int fd,
+                             const struct shm_connect_data *connect_data)
 {
     union rights rights = {.space = {0}};
     rights.header.cmsg_len = CMSG_LEN(sizeof(int));
     rights.header.cmsg_level = SOL_SOCKET;
     rights.header.cmsg_type = SCM_RIGHTS;
     memcpy(CMSG_DATA(&rights.header), &shm->segment_fd, sizeof(int));
-    struct msghdr message = {.msg_iov = &(struct iovec){(void *)hello, sizeof *hello},
+    struct msghdr message = {.msg_iov = &(struct iovec){(void *)connect_data, sizeof *connect_data},
                              .msg_iovlen = 1,
                              .msg_control = &rights,
-                             .msg_controllen = hello->kind == SHM_REFUSAL ? 0 : sizeof rights};
-    if (sendmsg(fd, &message, MSG_NOSIGNAL) == sizeof *hello)
+                             .msg_controllen =
+                                 connect_data->kind == SHM_REFUSAL ? 0 : sizeof rights};
+    if (sendmsg(fd, &message, MSG_NOSIGNAL) == sizeof *connect_data)
         return 0;
     return errno == EPIPE || errno == ECONNRESET ? ECONNREFUSED : errno;
 }
 
-int shm_send_hello(const struct shm_link *shm, uint64_t socket, const struct shm_hello *hello)
+int shm_send_connect_data(const struct shm_link *shm, uint64_t socket,
+                          const struct shm_connect_data *connect_data)
 {
     struct address address = address_of(socket);
     int error = 0, fd = new_socket(SOCK_SEQPACKET);
@@ -121,8 +124,8 @@ int shm_send_hello(const struct shm_link *shm, uint64_t socket, const struct shm
         error = errno;
     else if (credentials(fd).uid != geteuid()) /* once a process has ended, its name is free */
         error = ECONNREFUSED;
-    else if (hello)
-        error = say_hello(shm, fd, hello);
+    else if (connect_data)
+        error = send_connect_data(shm, fd, connect_data);
     close(fd);
     return error;
 }
@@ -141,15 +144,17 @@ int shm_accept_visitor(struct shm_link *shm)
     }
     *visitor = (struct shm_visitor){.fd = fd, .pid = caller.pid, .since = shm->link.host->now};
     vbuf_close_in_children(&visitor->unshared, fd);
-    vbuf_list_append(&shm->visitors, &visitor->link);
+    vbuf_list_append(&shm->visitors, &visitor->node);
     return 0;
 }
 
-/* Only peeks, so that the hello is still there if we have no descriptor for its segment. */
-int shm_read_hello(const struct shm_visitor *visitor, struct shm_hello *hello, int *segment_fd)
+/* Only peeks, so that the connect request is still there if we have no descriptor for its segment.
+ */
+int shm_read_connect_data(const struct shm_visitor *visitor, struct shm_connect_data *connect_data,
+                          int *segment_fd)
 {
     union rights rights;
-    struct msghdr message = {.msg_iov = &(struct iovec){hello, sizeof *hello},
+    struct msghdr message = {.msg_iov = &(struct iovec){connect_data, sizeof *connect_data},
                              .msg_iovlen = 1,
                              .msg_control = &rights,
                              .msg_controllen = CMSG_LEN(sizeof(int))};
@@ -159,7 +164,7 @@ int shm_read_hello(const struct shm_visitor *visitor, struct shm_hello *hello, i
         return size < 0 ? errno : ECONNRESET;
     if (CMSG_FIRSTHDR(&message) && rights.header.cmsg_type == SCM_RIGHTS)
         memcpy(segment_fd, CMSG_DATA(&rights.header), sizeof(int));
-    if (size != sizeof *hello || hello->version != VBUF_WIRE_VERSION)
+    if (size != sizeof *connect_data || connect_data->version != VBUF_WIRE_VERSION)
         return EPROTO;
     return *segment_fd < 0 && message.msg_flags & MSG_CTRUNC ? EMFILE : 0;
 }
@@ -168,7 +173,7 @@ void shm_dismiss(struct shm_visitor *visitor)
 {
     vbuf_stop_closing_in_children(&visitor->unshared);
     close(visitor->fd);
-    vbuf_list_remove(&visitor->link);
+    vbuf_list_remove(&visitor->node);
     free(visitor);
 }
 

@@ -9,31 +9,31 @@
 
 #include <errno.h>
 
-enum { UNDER_WAY = -1 };
+enum { UNDER_LANE = -1 };
 
 static void *place(void *argument)
 {
-    struct verbs_channel *channel = argument;
-    channel->call.error = rdma_connect(channel->id, &channel->call.parameters) == 0 ? 0 : errno;
+    struct verbs_qp *qp = argument;
+    qp->call.error = rdma_connect(qp->id, &qp->call.parameters) == 0 ? 0 : errno;
     return NULL;
 }
 
-void verbs_call_place(struct verbs_channel *channel)
+void verbs_call_place(struct verbs_qp *qp)
 {
-    struct verbs_call *call = &channel->call;
+    struct verbs_call *call = &qp->call;
     call->open = true;
-    call->callee = channel->peer->conn->name;
-    call->error = UNDER_WAY;
-    call->has_thread = channel->iwarp && channel->peer->verbs->link.host->config->service_thread &&
-                       vbuf_thread_start(&call->thread, "vbuf-call", place, channel);
+    call->callee = qp->peer->conn->name;
+    call->error = UNDER_LANE;
+    call->has_thread = qp->iwarp && qp->peer->verbs->link.host->config->service_thread &&
+                       vbuf_thread_start(&call->thread, "vbuf-call", place, qp);
     if (!call->has_thread)
-        place(channel);
+        place(qp);
 }
 
-int verbs_call_error(const struct verbs_channel *channel)
+int verbs_call_error(const struct verbs_qp *qp)
 {
-    int error = channel->call.error;
-    return error == UNDER_WAY ? 0 : error;
+    int error = qp->call.error;
+    return error == UNDER_LANE ? 0 : error;
 }
 
 static void join(struct verbs_call *call)
@@ -43,26 +43,26 @@ static void join(struct verbs_call *call)
     call->has_thread = false;
 }
 
-void verbs_call_answered(struct verbs_channel *channel)
+void verbs_call_answered(struct verbs_qp *qp)
 {
-    join(&channel->call);
-    channel->call.open = false;
+    join(&qp->call);
+    qp->call.open = false;
 }
 
-bool verbs_call_withdraw(struct verbs_channel *channel)
+bool verbs_call_withdraw(struct verbs_qp *qp)
 {
-    struct verbs_call *call = &channel->call;
-    if (call->error == UNDER_WAY)
+    struct verbs_call *call = &qp->call;
+    if (call->error == UNDER_LANE)
         pthread_cancel(call->thread); /* librdmacm holds no lock while it is in the kernel */
     join(call);
-    return !channel->iwarp || !call->open || call->error;
+    return !qp->iwarp || !call->open || call->error;
 }
 
 bool verbs_has_abandoned_call(const struct verbs_peer *peer)
 {
     VBUF_LIST_EACH (node, &peer->verbs->abandoned) {
-        const struct verbs_channel *channel = verbs_channel_at(node);
-        if (channel->call.callee == peer->conn->name && channel->role != VERBS_STRIPE)
+        const struct verbs_qp *qp = verbs_qp_at(node);
+        if (qp->call.callee == peer->conn->name && qp->role != VERBS_STRIPE)
             return true;
     }
     return false;

@@ -4,36 +4,36 @@
 #include <endian.h>
 #include <string.h>
 
-enum { POLL_BATCH = 16, FIRST_WORD_SIZE = 1, NOTICE_SIZE = sizeof(uint32_t) };
+enum { POLL_BATCH = 16, FIRST_WORD_SIZE = 1, NOTIFICATION_SIZE = sizeof(uint32_t) };
 
-VBUF_INLINE void post(struct verbs_channel *channel, struct ibv_send_wr *first, unsigned count)
+VBUF_INLINE void post(struct verbs_qp *qp, struct ibv_send_wr *first, unsigned count)
 {
     struct ibv_send_wr *bad;
-    channel->counters->verbs_doorbells++;
-    channel->counters->verbs_work_requests += count;
-    if (VBUF_UNLIKELY(ibv_post_send(channel->qp, first, &bad) != 0))
-        verbs_break(channel->peer, channel, "our device refused a work request");
+    qp->counters->verbs_doorbells++;
+    qp->counters->verbs_work_requests += count;
+    if (VBUF_UNLIKELY(ibv_post_send(qp->native, first, &bad) != 0))
+        verbs_break(qp->peer, qp, "our device refused a work request");
 }
 
-void verbs_post(struct verbs_channel *channel, struct ibv_send_wr *first, unsigned count)
+void verbs_post(struct verbs_qp *qp, struct ibv_send_wr *first, unsigned count)
 {
-    post(channel, first, count);
+    post(qp, first, count);
 }
 
-static unsigned inline_flag(const struct verbs_channel *channel, size_t size)
+static unsigned inline_flag(const struct verbs_qp *qp, size_t size)
 {
-    return size <= channel->inline_size ? IBV_SEND_INLINE : 0;
+    return size <= qp->inline_size ? IBV_SEND_INLINE : 0;
 }
 
 /* Counts a frame, and returns the flags for its last work request. */
-VBUF_INLINE unsigned frame_flags(struct vbuf_conn *conn, struct verbs_channel *channel, size_t size,
+VBUF_INLINE unsigned frame_flags(struct vbuf_conn *conn, struct verbs_qp *qp, size_t size,
                                  unsigned flags)
 {
     _Static_assert(VERBS_FRAMES % VERBS_SIGNAL_EVERY == 0, "the room tells whose turn it is");
-    VBUF_ASSERT(conn->room > 0 && channel->state == VERBS_OPEN);
-    channel->counters->verbs_crossings++;
-    channel->counters->verbs_wire_bytes += size;
-    return (--conn->room % VERBS_SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED) |
+    VBUF_ASSERT(conn->send_credits > 0 && qp->state == VERBS_OPEN);
+    qp->counters->verbs_crossings++;
+    qp->counters->verbs_wire_bytes += size;
+    return (--conn->send_credits % VERBS_SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED) |
            (flags & VBUF_POST_URGENT ? IBV_SEND_SOLICITED : 0);
 }
 
@@ -41,16 +41,16 @@ VBUF_INLINE unsigned frame_flags(struct vbuf_conn *conn, struct verbs_channel *c
 static void post_from_page(struct verbs_peer *peer, enum ibv_wr_opcode opcode, const void *bytes,
                            size_t size, unsigned flags)
 {
-    struct verbs_channel *channel = peer->primary;
-    struct ibv_sge part = {(uintptr_t)bytes, size, peer->block.mr[channel->rail].lkey};
-    struct ibv_send_wr request = {
-        .wr_id = channel->id_bits | VERBS_FRAME << 8,
-        .sg_list = &part,
-        .num_sge = 1,
-        .opcode = opcode,
-        .send_flags = frame_flags(peer->conn, channel, size, flags) | inline_flag(channel, size),
-        .wr.rdma = {channel->theirs.mailbox, channel->theirs.mailbox_key}};
-    post(channel, &request, 1);
+    struct verbs_qp *qp = peer->primary;
+    struct ibv_sge part = {(uintptr_t)bytes, size, peer->block.mr[qp->rail].lkey};
+    struct ibv_send_wr request = {.wr_id = qp->id_bits | VERBS_FRAME << 8,
+                                  .sg_list = &part,
+                                  .num_sge = 1,
+                                  .opcode = opcode,
+                                  .send_flags = frame_flags(peer->conn, qp, size, flags) |
+                                                inline_flag(qp, size),
+                                  .wr.rdma = {qp->theirs.mailbox, qp->theirs.mailbox_key}};
+    post(qp, &request, 1);
 }
 
 void verbs_post_slot(struct vbuf_conn *conn, unsigned slot, size_t size, unsigned flags)
@@ -59,9 +59,9 @@ void verbs_post_slot(struct vbuf_conn *conn, unsigned slot, size_t size, unsigne
     post_from_page(peer, IBV_WR_SEND, peer->page->outgoing[slot], size, flags);
 }
 
-void verbs_post_first_word(struct verbs_channel *channel)
+void verbs_post_first_word(struct verbs_qp *qp)
 {
-    post_from_page(channel->peer, IBV_WR_SEND, channel->peer->page->credit, FIRST_WORD_SIZE,
+    post_from_page(qp->peer, IBV_WR_SEND, qp->peer->page->credit, FIRST_WORD_SIZE,
                    VBUF_POST_URGENT);
 }
 
@@ -76,31 +76,29 @@ void verbs_post_credit(struct vbuf_conn *conn, uint64_t data, uint64_t control, 
 
 void verbs_aim_at_ring(struct vbuf_conn *conn)
 {
-    struct verbs_channel *channel = ((struct verbs_peer *)conn->state)->primary;
-    channel->ring_part.lkey = conn->mirror.mr[channel->rail].lkey;
-    channel->ring_write =
-        (struct ibv_send_wr){.wr_id = channel->id_bits | VERBS_FRAME << 8,
-                             .sg_list = &channel->ring_part,
-                             .num_sge = 1,
-                             .opcode = IBV_WR_RDMA_WRITE,
-                             .wr.rdma.rkey = conn->ring_key.rkey[channel->remote_rail]};
+    struct verbs_qp *qp = ((struct verbs_peer *)conn->state)->primary;
+    qp->ring_part.lkey = conn->shadow.mr[qp->rail].lkey;
+    qp->ring_write = (struct ibv_send_wr){.wr_id = qp->id_bits | VERBS_FRAME << 8,
+                                          .sg_list = &qp->ring_part,
+                                          .num_sge = 1,
+                                          .opcode = IBV_WR_RDMA_WRITE,
+                                          .wr.rdma.rkey = conn->ring_key.rkey[qp->remote_rail]};
 }
 
-VBUF_INLINE struct ibv_send_wr *ring_write(const struct vbuf_conn *conn,
-                                           struct verbs_channel *channel, const char *bytes,
-                                           size_t size, unsigned flags)
+VBUF_INLINE struct ibv_send_wr *ring_write(const struct vbuf_conn *conn, struct verbs_qp *qp,
+                                           const char *bytes, size_t size, unsigned flags)
 {
-    channel->ring_part.addr = (uintptr_t)bytes;
-    channel->ring_part.length = size;
-    channel->ring_write.send_flags = flags | inline_flag(channel, size);
-    channel->ring_write.wr.rdma.remote_addr = conn->ring_address + (bytes - conn->mirror.base);
-    return &channel->ring_write;
+    qp->ring_part.addr = (uintptr_t)bytes;
+    qp->ring_part.length = size;
+    qp->ring_write.send_flags = flags | inline_flag(qp, size);
+    qp->ring_write.wr.rdma.remote_addr = conn->ring_address + (bytes - conn->shadow.base);
+    return &qp->ring_write;
 }
 
 void verbs_post_quietly(struct vbuf_conn *conn, const char *bytes, size_t size)
 {
-    struct verbs_channel *channel = ((struct verbs_peer *)conn->state)->primary;
-    post(channel, ring_write(conn, channel, bytes, size, frame_flags(conn, channel, size, 0)), 1);
+    struct verbs_qp *qp = ((struct verbs_peer *)conn->state)->primary;
+    post(qp, ring_write(conn, qp, bytes, size, frame_flags(conn, qp, size, 0)), 1);
 }
 
 /* iWARP may have no immediate data, so there a small send follows the write. */
@@ -108,27 +106,28 @@ void verbs_post_ring(struct vbuf_conn *conn, size_t offset, size_t size, uint32_
                      unsigned flags)
 {
     struct verbs_peer *peer = conn->state;
-    struct verbs_channel *channel = peer->primary;
-    struct ibv_send_wr *write = ring_write(conn, channel, conn->mirror.base + offset, size, 0);
-    flags = frame_flags(conn, channel, size, flags);
-    if (!channel->iwarp) {
+    struct verbs_qp *qp = peer->primary;
+    struct ibv_send_wr *write = ring_write(conn, qp, conn->shadow.base + offset, size, 0);
+    flags = frame_flags(conn, qp, size, flags);
+    if (!qp->iwarp) {
         write->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
         write->imm_data = htobe32(position);
         write->send_flags |= flags;
-        post(channel, write, 1);
+        post(qp, write, 1);
         write->opcode = IBV_WR_RDMA_WRITE;
         return;
     }
-    uint32_t *notice = &peer->page->notices[channel->notices++ % VERBS_FRAMES];
-    *notice = htobe32(position);
-    struct ibv_sge part = {(uintptr_t)notice, NOTICE_SIZE, peer->block.mr[channel->rail].lkey};
+    uint32_t *notification = &peer->page->notifications[qp->notifications++ % VERBS_FRAMES];
+    *notification = htobe32(position);
+    struct ibv_sge part = {(uintptr_t)notification, NOTIFICATION_SIZE,
+                           peer->block.mr[qp->rail].lkey};
     write->next = &(struct ibv_send_wr){.wr_id = write->wr_id,
                                         .sg_list = &part,
                                         .num_sge = 1,
                                         .opcode = IBV_WR_SEND,
-                                        .send_flags = flags | inline_flag(channel, NOTICE_SIZE)};
-    channel->counters->verbs_wire_bytes += NOTICE_SIZE;
-    post(channel, write, 2);
+                                        .send_flags = flags | inline_flag(qp, NOTIFICATION_SIZE)};
+    qp->counters->verbs_wire_bytes += NOTIFICATION_SIZE;
+    post(qp, write, 2);
     write->next = NULL;
 }
 
@@ -139,36 +138,36 @@ static char *receive_buffer(const struct verbs_peer *peer, unsigned index)
                : peer->more_receives.base + (index - VERBS_FIRST_RECEIVES) * VBUF_SLOT_SIZE;
 }
 
-static bool repost(struct verbs_channel *channel)
+static bool repost(struct verbs_qp *qp)
 {
-    const struct verbs_peer *peer = channel->peer;
+    const struct verbs_peer *peer = qp->peer;
     struct ibv_recv_wr requests[VERBS_REPOST_BATCH], *bad;
     struct ibv_sge parts[VERBS_REPOST_BATCH];
-    unsigned count = channel->to_repost;
-    channel->to_repost = 0;
+    unsigned count = qp->to_repost;
+    qp->to_repost = 0;
     for (unsigned i = 0; i < count; i++) {
-        unsigned index = channel->reposts[i];
+        unsigned index = qp->reposts[i];
         const struct vbuf_block *block =
             index < VERBS_FIRST_RECEIVES ? &peer->block : &peer->more_receives;
         parts[i] = (struct ibv_sge){(uintptr_t)receive_buffer(peer, index), VBUF_SLOT_SIZE,
-                                    block->mr[channel->rail].lkey};
-        requests[i] = (struct ibv_recv_wr){channel->id_bits | VERBS_RECEIVE << 8 | index,
+                                    block->mr[qp->rail].lkey};
+        requests[i] = (struct ibv_recv_wr){qp->id_bits | VERBS_RECEIVE << 8 | index,
                                            i + 1 < count ? &requests[i + 1] : NULL, &parts[i], 1};
     }
-    return !count || ibv_post_recv(channel->qp, requests, &bad) == 0;
+    return !count || ibv_post_recv(qp->native, requests, &bad) == 0;
 }
 
-bool verbs_post_receives(struct verbs_channel *channel, unsigned first, unsigned end)
+bool verbs_post_receives(struct verbs_qp *qp, unsigned first, unsigned end)
 {
     for (unsigned index = first; index < end; index++) {
-        channel->reposts[channel->to_repost++] = index;
-        if (channel->to_repost == VERBS_REPOST_BATCH && !repost(channel))
+        qp->reposts[qp->to_repost++] = index;
+        if (qp->to_repost == VERBS_REPOST_BATCH && !repost(qp))
             return false;
     }
-    return repost(channel);
+    return repost(qp);
 }
 
-unsigned verbs_open_notices(struct vbuf_conn *conn)
+unsigned verbs_open_notifications(struct vbuf_conn *conn)
 {
     struct verbs_peer *peer = conn->state;
     if (!verbs_is_up(peer) || !verbs_alloc(conn->link, &peer->more_receives,
@@ -176,57 +175,56 @@ unsigned verbs_open_notices(struct vbuf_conn *conn)
         return 0;
     if (!verbs_post_receives(peer->primary, VERBS_FIRST_RECEIVES, VERBS_RECEIVES))
         verbs_break(peer, peer->primary, "our device refused a receive");
-    return VERBS_NOTICES;
+    return VERBS_NOTIFICATIONS;
 }
 
-static void on_receive(struct verbs_channel *channel, const struct ibv_wc *completion)
+static void on_receive(struct verbs_qp *qp, const struct ibv_wc *completion)
 {
-    struct verbs_peer *peer = channel->peer;
+    struct verbs_peer *peer = qp->peer;
     const struct vbuf_link_events *events = peer->verbs->link.host->events;
     uint8_t index = (uint8_t)completion->wr_id;
     char *bytes = receive_buffer(peer, index);
     uint32_t position = completion->imm_data;
-    if (VBUF_UNLIKELY(channel->state != VERBS_OPEN)) {
-        if (!channel->guest) {
-            verbs_break(peer, channel, "it spoke out of turn");
+    if (VBUF_UNLIKELY(qp->state != VERBS_OPEN)) {
+        if (!qp->is_passive) {
+            verbs_break(peer, qp, "it spoke out of turn");
             return;
         }
-        verbs_channel_opened(channel);
+        verbs_qp_opened(qp);
         vbuf_link_wake(peer->verbs->link.host);
     } else if (completion->opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
-        events->noticed(peer->conn, be32toh(position));
-    } else if (completion->byte_len == NOTICE_SIZE) {
+        events->notified(peer->conn, be32toh(position));
+    } else if (completion->byte_len == NOTIFICATION_SIZE) {
         memcpy(&position, bytes, sizeof position);
-        events->noticed(peer->conn, be32toh(position));
+        events->notified(peer->conn, be32toh(position));
     } else {
         events->slot(peer->conn, bytes, vbuf_min(completion->byte_len, VBUF_SLOT_SIZE));
     }
 
     /* A quiet peer has no receives to spare for a batch. */
-    channel->reposts[channel->to_repost++] = index;
-    if ((channel->to_repost == VERBS_REPOST_BATCH || !peer->more_receives.base) && !repost(channel))
-        verbs_break(peer, channel, "our device refused a receive");
+    qp->reposts[qp->to_repost++] = index;
+    if ((qp->to_repost == VERBS_REPOST_BATCH || !peer->more_receives.base) && !repost(qp))
+        verbs_break(peer, qp, "our device refused a receive");
 }
 
 static void on_completion(struct verbs_link *verbs, const struct ibv_wc *completion)
 {
-    struct verbs_channel *channel = vbuf_handles_find(&verbs->channels, completion->wr_id >> 32);
+    struct verbs_qp *qp = vbuf_handles_find(&verbs->qps, completion->wr_id >> 32);
     enum verbs_request request = (uint8_t)(completion->wr_id >> 8);
-    if (VBUF_UNLIKELY(!channel || channel->peer->broken))
+    if (VBUF_UNLIKELY(!qp || qp->peer->broken))
         return;
     if (VBUF_UNLIKELY(completion->status != IBV_WC_SUCCESS)) {
         /* An attempt that fails is flushed too, and its event tells more. */
         bool flushed = completion->status == IBV_WC_WR_FLUSH_ERR;
-        channel->denied = request == VERBS_RDMA && completion->status == IBV_WC_REM_ACCESS_ERR;
-        if (channel->state == VERBS_OPEN)
-            verbs_break(channel->peer, flushed ? NULL : channel,
-                        ibv_wc_status_str(completion->status));
+        qp->denied = request == VERBS_RDMA && completion->status == IBV_WC_REM_ACCESS_ERR;
+        if (qp->state == VERBS_OPEN)
+            verbs_break(qp->peer, flushed ? NULL : qp, ibv_wc_status_str(completion->status));
     } else if (request == VERBS_RECEIVE) {
-        on_receive(channel, completion);
+        on_receive(qp, completion);
     } else if (request == VERBS_FRAME) {
-        channel->peer->conn->room += VERBS_SIGNAL_EVERY;
+        qp->peer->conn->send_credits += VERBS_SIGNAL_EVERY;
     } else {
-        verbs_rdma_ended(channel, VBUF_DONE);
+        verbs_rdma_ended(qp, VBUF_DONE);
     }
 }
 

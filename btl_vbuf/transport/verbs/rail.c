@@ -20,16 +20,17 @@ static struct rdma_cm_id *bind_id(struct verbs_link *verbs, const struct vbuf_po
 }
 
 static bool listen_on_addresses(struct verbs_link *verbs, struct verbs_rail *rail,
-                                struct verbs_card_rail *card)
+                                struct verbs_rail_address *address)
 {
     for (unsigned i = 0; i < rail->port.addresses; i++) {
         struct rdma_cm_id *listener = rail->ids[2 * i] = bind_id(verbs, &rail->port.address[i]);
-        struct rdma_cm_id *knocker = rail->ids[2 * i + 1] = bind_id(verbs, &rail->port.address[i]);
-        if (!listener || !knocker || rdma_listen(listener, BACKLOG) != 0)
+        struct rdma_cm_id *probe_target = rail->ids[2 * i + 1] =
+            bind_id(verbs, &rail->port.address[i]);
+        if (!listener || !probe_target || rdma_listen(listener, BACKLOG) != 0)
             return false;
-        card->address[i] = (struct verbs_card_address){rail->port.address[i].network,
-                                                       ntohs(rdma_get_src_port(listener)),
-                                                       ntohs(rdma_get_src_port(knocker))};
+        address->address[i] = (struct verbs_listener){rail->port.address[i].network,
+                                                      ntohs(rdma_get_src_port(listener)),
+                                                      ntohs(rdma_get_src_port(probe_target))};
     }
     return true;
 }
@@ -37,21 +38,22 @@ static bool listen_on_addresses(struct verbs_link *verbs, struct verbs_rail *rai
 bool verbs_rail_open(struct verbs_link *verbs, unsigned index, const struct vbuf_port_info *port)
 {
     struct verbs_rail *rail = &verbs->rails[index];
-    struct verbs_card_rail *card = &verbs->card.rail[index];
+    struct verbs_rail_address *address = &verbs->address.rail[index];
     struct ibv_device_attr device;
     *rail = (struct verbs_rail){.port = *port, .inline_size = FIRST_INLINE};
-    *card = (struct verbs_card_rail){.number = port->number,
-                                     .fabric = port->fabric,
-                                     .addresses = port->addresses,
-                                     .was_down = port->fault == VBUF_PORT_DOWN,
-                                     .speed = port->speed};
-    snprintf(card->name, sizeof card->name, "%.*s", (int)sizeof card->name - 1, port->name);
+    *address = (struct verbs_rail_address){.number = port->number,
+                                           .fabric = port->fabric,
+                                           .addresses = port->addresses,
+                                           .was_down = port->fault == VBUF_PORT_DOWN,
+                                           .speed = port->speed};
+    snprintf(address->name, sizeof address->name, "%.*s", (int)sizeof address->name - 1,
+             port->name);
     if (ibv_query_device(port->device, &device) != 0 || !(rail->pd = ibv_alloc_pd(port->device)) ||
         !(rail->wakes = ibv_create_comp_channel(port->device)) ||
         !(rail->events = ibv_open_device(port->device->device)) ||
-        !listen_on_addresses(verbs, rail, card))
+        !listen_on_addresses(verbs, rail, address))
         return false;
-    if (card->was_down) /* it may have come up before we could hear of it */
+    if (address->was_down) /* it may have come up before we could hear of it */
         vbuf_port_refresh(&rail->port);
     rail->max_cqe = device.max_cqe;
     rail->read_depth =
@@ -154,15 +156,14 @@ void verbs_arm(struct vbuf_link *link, bool any_completion)
             cq->armed = wanted;
 }
 
-static void break_channels(struct verbs_link *verbs, const struct verbs_rail *rail,
-                           const char *trouble)
+static void break_qps(struct verbs_link *verbs, const struct verbs_rail *rail, const char *trouble)
 {
     VBUF_LIST_EACH (entry, &verbs->peers) {
-        struct verbs_peer *peer = VBUF_OWNER(entry, struct verbs_peer, link);
-        VBUF_LIST_EACH (node, &peer->channels) {
-            struct verbs_channel *channel = verbs_channel_at(node);
-            if (channel->state == VERBS_OPEN && &verbs->rails[channel->rail] == rail)
-                verbs_break(peer, channel, trouble);
+        struct verbs_peer *peer = VBUF_OWNER(entry, struct verbs_peer, node);
+        VBUF_LIST_EACH (node, &peer->qps) {
+            struct verbs_qp *qp = verbs_qp_at(node);
+            if (qp->state == VERBS_OPEN && &verbs->rails[qp->rail] == rail)
+                verbs_break(peer, qp, trouble);
         }
     }
 }
@@ -173,9 +174,9 @@ static void on_device_event(struct verbs_link *verbs, struct verbs_rail *rail,
 {
     bool is_our_port = event->element.port_num == rail->port.number;
     if (event->event_type == IBV_EVENT_DEVICE_FATAL)
-        break_channels(verbs, rail, "our device failed");
+        break_qps(verbs, rail, "our device failed");
     else if (event->event_type == IBV_EVENT_PORT_ERR && is_our_port)
-        break_channels(verbs, rail, "our port went down");
+        break_qps(verbs, rail, "our port went down");
     else if (event->event_type == IBV_EVENT_PORT_ACTIVE && is_our_port)
         vbuf_port_refresh(&rail->port);
 }

@@ -1,4 +1,4 @@
-/* Keeps each peer connected: chooses pairs, probes, ends broken epochs, and gives up in time. */
+/* Keeps each peer connected: chooses paths, probes, ends broken epochs, and gives up in time. */
 #include "transport/verbs/verbs.h"
 
 #include <stdio.h>
@@ -31,19 +31,19 @@ struct verbs_peer *verbs_peer_for(struct vbuf_conn *conn)
     peer->verbs = verbs;
     peer->page = (struct verbs_page *)peer->block.base;
     peer->trouble = "our calls get no answer";
-    vbuf_list_init(&peer->channels);
+    vbuf_list_init(&peer->qps);
     vbuf_list_init(&peer->restless);
-    vbuf_list_append(&verbs->peers, &peer->link);
+    vbuf_list_append(&verbs->peers, &peer->node);
     verbs->peer_count++;
     conn->slots = peer->page->outgoing[0];
     conn->mailbox = &peer->page->mailbox;
     return conn->state = peer;
 }
 
-void verbs_learn_pairs(struct verbs_peer *peer)
+void verbs_learn_paths(struct verbs_peer *peer)
 {
-    if (!peer->pair_count && peer->conn->card)
-        peer->pair_count = verbs_pairs_find(peer->verbs, peer->conn->card, peer->pairs);
+    if (!peer->path_count && peer->conn->address)
+        peer->path_count = verbs_paths_find(peer->verbs, peer->conn->address, peer->paths);
 }
 
 void verbs_attend(struct verbs_peer *peer)
@@ -60,42 +60,42 @@ bool verbs_connect(struct vbuf_conn *conn)
     if (!verbs_is_up(peer)) {
         peer->wanted = true;
         peer->in_outage =
-            peer->in_outage && peer->pair_count; /* without its card we could not try */
+            peer->in_outage && peer->path_count; /* without its address we could not try */
         verbs_attend(peer);
         vbuf_link_wake(conn->link->host);
     }
     return true;
 }
 
-static void destroy_channels(struct verbs_peer *peer)
+static void destroy_qps(struct verbs_peer *peer)
 {
-    peer->conn->room = 0;
-    VBUF_LIST_EACH (node, &peer->channels)
-        verbs_channel_destroy(verbs_channel_at(node));
+    peer->conn->send_credits = 0;
+    VBUF_LIST_EACH (node, &peer->qps)
+        verbs_qp_destroy(verbs_qp_at(node));
 }
 
 void verbs_close(struct vbuf_conn *conn)
 {
     struct verbs_peer *peer = conn->state;
-    destroy_channels(peer);
+    destroy_qps(peer);
     verbs_free(conn->link, &peer->block);
     if (peer->more_receives.base)
         verbs_free(conn->link, &peer->more_receives);
     vbuf_list_remove(&peer->restless);
-    vbuf_list_remove(&peer->link);
+    vbuf_list_remove(&peer->node);
     peer->verbs->peer_count--;
     free(peer);
 }
 
-static void penalise(struct verbs_pair *pair, uint64_t now)
+static void penalise(struct verbs_path *path, uint64_t now)
 {
-    pair->retry_at =
-        now + vbuf_min(100 * ((1U << vbuf_min(pair->failures, 8)) - 1), LONGEST_BACKOFF_MS);
-    pair->failures += pair->failures < UINT8_MAX;
+    path->retry_at =
+        now + vbuf_min(100 * ((1U << vbuf_min(path->failures, 8)) - 1), LONGEST_BACKOFF_MS);
+    path->failures += path->failures < UINT8_MAX;
 }
 
 /* What is posted until the epoch ends goes nowhere, and is replayed with the rest. */
-void verbs_break(struct verbs_peer *peer, struct verbs_channel *blamed, const char *trouble)
+void verbs_break(struct verbs_peer *peer, struct verbs_qp *blamed, const char *trouble)
 {
     if (peer->broken)
         return;
@@ -103,11 +103,11 @@ void verbs_break(struct verbs_peer *peer, struct verbs_channel *blamed, const ch
              (uint32_t)peer->conn->name, trouble);
     peer->broken = true;
     peer->trouble = trouble;
-    verbs_learn_pairs(peer);
-    for (unsigned i = 0; blamed && i < peer->pair_count; i++)
-        if (peer->pairs[i].rail == blamed->rail &&
-            peer->pairs[i].remote_rail == blamed->remote_rail)
-            penalise(&peer->pairs[i], now_of(peer));
+    verbs_learn_paths(peer);
+    for (unsigned i = 0; blamed && i < peer->path_count; i++)
+        if (peer->paths[i].rail == blamed->rail &&
+            peer->paths[i].remote_rail == blamed->remote_rail)
+            penalise(&peer->paths[i], now_of(peer));
     verbs_attend(peer);
     vbuf_link_wake(peer->verbs->link.host);
 }
@@ -122,92 +122,91 @@ static void start_outage(struct verbs_peer *peer)
 bool verbs_end_epoch(struct verbs_peer *peer)
 {
     const struct vbuf_link_events *events = peer->verbs->link.host->events;
-    destroy_channels(peer);
+    destroy_qps(peer);
     peer->broken = false;
     if (!events->down(peer->conn)) {
         events->lost(peer->conn, "it has left");
         return false;
     }
     peer->breaks = vbuf_min(peer->breaks + 1, VERBS_MOST_BREAKS);
-    peer->dial_at = now_of(peer) + (peer->in_outage ? RESTLESS_MS : 0);
+    peer->connect_at = now_of(peer) + (peer->in_outage ? RESTLESS_MS : 0);
     start_outage(peer);
     return true;
 }
 
-void verbs_attempt_failed(struct verbs_channel *channel, const char *trouble)
+void verbs_attempt_failed(struct verbs_qp *qp, const char *trouble)
 {
-    struct verbs_pair *pair = channel->pair;
-    verbs_channel_log(channel, trouble);
-    if (pair) {
-        penalise(pair, now_of(channel->peer));
-        pair->refused = false;
+    struct verbs_path *path = qp->path;
+    verbs_qp_log(qp, trouble);
+    if (path) {
+        penalise(path, now_of(qp->peer));
+        path->refused = false;
         /* Silence may be the fabric's, or only the process's. */
-        pair->knock_next = channel->role == VERBS_MESSAGES && channel->state == VERBS_CONNECTING;
-        pair->has_failed |= !pair->knock_next;
-        channel->peer->knock_unanswered |= channel->role == VERBS_KNOCK;
+        path->probe_host_next = qp->role == VERBS_MESSAGES && qp->state == VERBS_CONNECTING;
+        path->has_failed |= !path->probe_host_next;
+        qp->peer->host_probe_unanswered |= qp->role == VERBS_HOST_PROBE;
     }
-    if (pair && channel->role != VERBS_STRIPE)
-        channel->peer->trouble = trouble;
-    verbs_channel_destroy(channel);
+    if (path && qp->role != VERBS_STRIPE)
+        qp->peer->trouble = trouble;
+    verbs_qp_destroy(qp);
 }
 
-/* The pair that has failed least, so that a dead one cannot keep the others from their turn. */
-static struct verbs_pair *pair_for_messages(struct verbs_peer *peer)
+/* The path that has failed least, so that a dead one cannot keep the others from their turn. */
+static struct verbs_path *path_for_messages(struct verbs_peer *peer)
 {
-    struct verbs_pair *best = NULL;
-    for (struct verbs_pair *pair = peer->pairs; pair < peer->pairs + peer->pair_count; pair++)
-        if (pair->retry_at <= now_of(peer) && (!best || pair->failures < best->failures))
-            best = pair;
+    struct verbs_path *best = NULL;
+    for (struct verbs_path *path = peer->paths; path < peer->paths + peer->path_count; path++)
+        if (path->retry_at <= now_of(peer) && (!best || path->failures < best->failures))
+            best = path;
     return best;
 }
 
-static bool shares_a_rail(struct verbs_peer *peer, const struct verbs_pair *pair)
+static bool shares_a_rail(struct verbs_peer *peer, const struct verbs_path *path)
 {
-    VBUF_LIST_EACH (node, &peer->channels) {
-        const struct verbs_channel *channel = verbs_channel_at(node);
-        if ((!channel->guest || channel == peer->primary) &&
-            (channel->rail == pair->rail || channel->remote_rail == pair->remote_rail) &&
-            !vbuf_much_slower(channel->state == VERBS_OPEN ? channel->speed : UINT32_MAX,
-                              pair->speed))
+    VBUF_LIST_EACH (node, &peer->qps) {
+        const struct verbs_qp *qp = verbs_qp_at(node);
+        if ((!qp->is_passive || qp == peer->primary) &&
+            (qp->rail == path->rail || qp->remote_rail == path->remote_rail) &&
+            !vbuf_much_slower(qp->state == VERBS_OPEN ? qp->speed : UINT32_MAX, path->speed))
             return true;
     }
     return false;
 }
 
 /* Stripes are for large transfers, and for finding out that a faster rail is back. */
-static struct verbs_pair *pair_for_stripe(struct verbs_peer *peer)
+static struct verbs_path *path_for_stripe(struct verbs_peer *peer)
 {
-    for (struct verbs_pair *pair = peer->pairs; pair < peer->pairs + peer->pair_count; pair++)
-        if (!pair->emergency && pair->retry_at <= now_of(peer) && !peer->conn->parting &&
-            (peer->wants_stripes || vbuf_much_slower(peer->primary->speed, pair->speed)) &&
-            !verbs_rail_is_dark(peer->verbs, pair->rail) && !shares_a_rail(peer, pair))
-            return pair;
+    for (struct verbs_path *path = peer->paths; path < peer->paths + peer->path_count; path++)
+        if (!path->emergency && path->retry_at <= now_of(peer) && !peer->conn->parting &&
+            (peer->wants_stripes || vbuf_much_slower(peer->primary->speed, path->speed)) &&
+            !verbs_rail_is_dark(peer->verbs, path->rail) && !shares_a_rail(peer, path))
+            return path;
     return NULL;
 }
 
 static bool has_ended(const struct verbs_peer *peer)
 {
     unsigned refusals = 0;
-    for (const struct verbs_pair *pair = peer->pairs; pair < peer->pairs + peer->pair_count;
-         pair++) {
-        if (pair->refused && pair->worked)
+    for (const struct verbs_path *path = peer->paths; path < peer->paths + peer->path_count;
+         path++) {
+        if (path->refused && path->worked)
             return true;
-        refusals += pair->refused;
+        refusals += path->refused;
     }
-    return refusals && refusals == peer->pair_count;
+    return refusals && refusals == peer->path_count;
 }
 
 /* Silence has to last, so that a short outage does not set the ranks of a host at odds. */
 static bool fails_trial(const struct verbs_peer *peer, uint64_t lasted, bool *refused)
 {
     *refused = true;
-    for (const struct verbs_pair *pair = peer->pairs; pair < peer->pairs + peer->pair_count;
-         pair++) {
-        if (!pair->has_failed && !pair->was_down)
+    for (const struct verbs_path *path = peer->paths; path < peer->paths + peer->path_count;
+         path++) {
+        if (!path->has_failed && !path->was_down)
             return false;
-        *refused &= pair->refused || pair->was_down;
+        *refused &= path->refused || path->was_down;
     }
-    return !(peer->primary && peer->primary->guest) &&
+    return !(peer->primary && peer->primary->is_passive) &&
            (*refused || lasted >= 1000 * peer->verbs->link.host->config->probe_timeout);
 }
 
@@ -243,19 +242,19 @@ static bool gives_up(struct verbs_peer *peer)
     return true;
 }
 
-/* Returns whether any channel is still being connected. */
+/* Returns whether any queue pair is still being connected. */
 static bool expire_attempts(struct verbs_peer *peer)
 {
     bool connecting = false;
-    VBUF_LIST_EACH (node, &peer->channels) {
-        struct verbs_channel *channel = verbs_channel_at(node);
-        int error = verbs_call_error(channel);
+    VBUF_LIST_EACH (node, &peer->qps) {
+        struct verbs_qp *qp = verbs_qp_at(node);
+        int error = verbs_call_error(qp);
         if (error)
-            verbs_call_failed(channel, error);
-        else if (channel->state != VERBS_OPEN && now_of(peer) >= channel->deadline)
-            verbs_attempt_failed(channel, "our calls get no answer");
+            verbs_call_failed(qp, error);
+        else if (qp->state != VERBS_OPEN && now_of(peer) >= qp->deadline)
+            verbs_attempt_failed(qp, "our calls get no answer");
         else
-            connecting = connecting || channel->state != VERBS_OPEN;
+            connecting = connecting || qp->state != VERBS_OPEN;
     }
     return connecting;
 }
@@ -267,54 +266,54 @@ static void tend(struct verbs_peer *peer)
     if (peer->broken && !verbs_end_epoch(peer))
         return;
     bool unsettled = expire_attempts(peer);
-    struct verbs_pair *pair = NULL;
-    verbs_learn_pairs(peer);
+    struct verbs_path *path = NULL;
+    verbs_learn_paths(peer);
     if (verbs_is_up(peer)) {
         /* Not at once: the probe is to follow what is repeated, and prove that that got through. */
         if (peer->in_outage && now_of(peer) > peer->primary->probed_at)
             verbs_probe(peer->primary);
         unsettled = unsettled || peer->in_outage || peer->broken;
-        pair = pair_for_stripe(peer);
-    } else if (peer->wanted && peer->conn->card) {
-        /* Without the card only the peer can call, and only it can tell how long to try. */
+        path = path_for_stripe(peer);
+    } else if (peer->wanted && peer->conn->address) {
+        /* Without the address only the peer can call, and only it can tell how long to try. */
         if (gives_up(peer))
             return;
         unsettled = true;
-        if (peer->primary || !peer->pair_count)
+        if (peer->primary || !peer->path_count)
             start_outage(peer);
-        pair = peer->primary || now_of(peer) < peer->dial_at ? NULL : pair_for_messages(peer);
+        path = peer->primary || now_of(peer) < peer->connect_at ? NULL : path_for_messages(peer);
     }
 
-    if (pair && verbs->attempts >= MOST_ATTEMPTS && !peer->primary) {
+    if (path && verbs->attempts >= MOST_ATTEMPTS && !peer->primary) {
         vbuf_list_append(&verbs->queued, &peer->restless);
         return;
     }
     if (unsettled)
         verbs_attend(peer);
-    if (!pair || verbs->attempts >= MOST_ATTEMPTS)
+    if (!path || verbs->attempts >= MOST_ATTEMPTS)
         return;
     if (!peer->primary)
         start_outage(peer);
-    verbs_dial(peer, pair,
-               peer->primary      ? VERBS_STRIPE
-               : pair->knock_next ? VERBS_KNOCK
-                                  : VERBS_MESSAGES);
+    verbs_qp_connect(peer, path,
+                     peer->primary           ? VERBS_STRIPE
+                     : path->probe_host_next ? VERBS_HOST_PROBE
+                                             : VERBS_MESSAGES);
 }
 
 /* A probe is a read, which the peer's device answers even if its process is stopped. */
-static void watch_over(struct verbs_channel *channel, uint64_t now, uint64_t timeout)
+static void watch_over(struct verbs_qp *qp, uint64_t now, uint64_t timeout)
 {
-    struct verbs_peer *peer = channel->peer;
-    if (channel->answered || vbuf_list_empty(&channel->rdmas))
-        channel->heard_at = now;
-    channel->answered = false;
+    struct verbs_peer *peer = qp->peer;
+    if (qp->answered || vbuf_list_empty(&qp->rdmas))
+        qp->heard_at = now;
+    qp->answered = false;
     uint64_t interval = vbuf_max(timeout, PROBE_SPACING_MS * peer->verbs->peer_count);
-    if (now - channel->heard_at > timeout) {
-        verbs_break(peer, channel, "it stopped answering");
-    } else if (now - channel->probed_at >= interval) {
-        channel->probed_at = now;
-        peer->breaks -= peer->breaks && channel == peer->primary;
-        verbs_probe(channel);
+    if (now - qp->heard_at > timeout) {
+        verbs_break(peer, qp, "it stopped answering");
+    } else if (now - qp->probed_at >= interval) {
+        qp->probed_at = now;
+        peer->breaks -= peer->breaks && qp == peer->primary;
+        verbs_probe(qp);
     }
 }
 
@@ -323,16 +322,16 @@ static void sweep(struct verbs_link *verbs)
     const struct vbuf_link_host *host = verbs->link.host;
     verbs->next_sweep_at = host->now + SWEEP_MS;
     VBUF_LIST_EACH (entry, &verbs->peers) {
-        struct verbs_peer *peer = VBUF_OWNER(entry, struct verbs_peer, link);
+        struct verbs_peer *peer = VBUF_OWNER(entry, struct verbs_peer, node);
         if (!verbs_is_up(peer))
             continue;
-        VBUF_LIST_EACH (node, &peer->channels) {
-            struct verbs_channel *channel = verbs_channel_at(node);
-            if (channel->state == VERBS_OPEN && (!channel->guest || channel == peer->primary))
-                watch_over(channel, host->now, 1000 * host->config->probe_timeout);
+        VBUF_LIST_EACH (node, &peer->qps) {
+            struct verbs_qp *qp = verbs_qp_at(node);
+            if (qp->state == VERBS_OPEN && (!qp->is_passive || qp == peer->primary))
+                watch_over(qp, host->now, 1000 * host->config->probe_timeout);
         }
-        verbs_learn_pairs(peer);
-        if (!peer->broken && pair_for_stripe(peer))
+        verbs_learn_paths(peer);
+        if (!peer->broken && path_for_stripe(peer))
             verbs_attend(peer);
     }
 }

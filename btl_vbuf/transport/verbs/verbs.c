@@ -9,39 +9,41 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-static bool reaches(struct vbuf_link *link, const void *card)
+static bool reaches(struct vbuf_link *link, const void *address)
 {
-    struct verbs_pair pairs[VERBS_MAX_PAIRS];
-    return verbs_pairs_find(verbs_link_of(link), card, pairs) > 0 && !pairs[0].was_down;
+    struct verbs_path paths[VERBS_MAX_PATHS];
+    return verbs_paths_find(verbs_link_of(link), address, paths) > 0 && !paths[0].was_down;
 }
 
 /* The rail in use, or while there is none, all of them. */
 static void describe(const struct vbuf_conn *conn, bool remote, char *text, size_t size)
 {
     const struct verbs_peer *peer = conn->state;
-    const struct verbs_card *card = remote ? conn->card : &verbs_link_of(conn->link)->card;
+    const struct verbs_address *address =
+        remote ? conn->address : &verbs_link_of(conn->link)->address;
     snprintf(text, size, "RDMA");
     size_t used = 0;
-    for (unsigned i = 0; card && i < vbuf_min(card->rails, VBUF_MAX_RAILS) && used < size; i++)
+    for (unsigned i = 0; address && i < vbuf_min(address->rails, VBUF_MAX_RAILS) && used < size;
+         i++)
         if (!peer || !verbs_is_up(peer) ||
             i == (remote ? peer->primary->remote_rail : peer->primary->rail))
-            used +=
-                snprintf(text + used, size - used, "%s%.*s:%u", used ? "," : "",
-                         (int)sizeof card->rail[i].name, card->rail[i].name, card->rail[i].number);
+            used += snprintf(text + used, size - used, "%s%.*s:%u", used ? "," : "",
+                             (int)sizeof address->rail[i].name, address->rail[i].name,
+                             address->rail[i].number);
 }
 
 static void destroy(struct vbuf_link *link)
 {
     struct verbs_link *verbs = verbs_link_of(link);
     VBUF_LIST_EACH (node, &verbs->abandoned)
-        verbs_channel_release(verbs, verbs_channel_at(node));
+        verbs_qp_release(verbs, verbs_qp_at(node));
     verbs_cqs_destroy(verbs);
     for (unsigned rail = 0; rail < link->rails; rail++)
         verbs_rail_close(verbs, rail);
     vbuf_stop_closing_in_children(&verbs->unshared_events);
     if (verbs->events)
         rdma_destroy_event_channel(verbs->events);
-    vbuf_handles_destroy(&verbs->channels, NULL);
+    vbuf_handles_destroy(&verbs->qps, NULL);
     free(verbs);
 }
 
@@ -59,12 +61,12 @@ static const struct vbuf_link_ops ops = {
     .post_ring = verbs_post_ring,
     .aim_at_ring = verbs_aim_at_ring,
     .post_quietly = verbs_post_quietly,
-    .find_way = verbs_find_way,
+    .find_lane = verbs_find_lane,
     .transfer = verbs_transfer,
     .poll = verbs_poll,
     .arm = verbs_arm,
     .service = verbs_service,
-    .open_notices = verbs_open_notices,
+    .open_notifications = verbs_open_notifications,
     .rails_to = verbs_rails_to,
     .pin = verbs_pin,
     .unpin = verbs_unpin,
@@ -171,7 +173,7 @@ static const char *open_rail(struct verbs_link *verbs, struct vbuf_port_info *po
         return why;
     }
     link->budget.set_aside = need;
-    verbs->card.rails = ++link->rails;
+    verbs->address.rails = ++link->rails;
     return NULL;
 }
 
@@ -202,7 +204,7 @@ static struct verbs_link *create(struct vbuf_link_host *host)
     uint32_t by_other_means = config->links >> VBUF_SHM & 1 ? config->local_size : 1;
     verbs->expected_peers = vbuf_max(config->job_size, by_other_means + 1) - by_other_means;
     verbs->page_size = (size_t)sysconf(_SC_PAGESIZE);
-    verbs->link = (struct vbuf_link){.bell = &verbs->cq_count,
+    verbs->link = (struct vbuf_link){.doorbell = &verbs->cq_count,
                                      .ops = &ops,
                                      .host = host,
                                      .medium = VBUF_VERBS,
@@ -217,7 +219,8 @@ static struct verbs_link *create(struct vbuf_link_host *host)
     return verbs;
 }
 
-struct vbuf_link *vbuf_verbs_open(struct vbuf_link_host *host, void *card, char why[VBUF_TEXT_SIZE])
+struct vbuf_link *vbuf_verbs_open(struct vbuf_link_host *host, void *address,
+                                  char why[VBUF_TEXT_SIZE])
 {
     /*
      * Before Linux 5.12 a fork can take pinned pages from the parent unless they are hidden. With
@@ -245,6 +248,6 @@ struct vbuf_link *vbuf_verbs_open(struct vbuf_link_host *host, void *card, char 
     }
     vbuf_close_in_children(&verbs->unshared_events, verbs->events->fd);
     vbuf_link_listen(host, verbs->events->fd);
-    memcpy(card, &verbs->card, sizeof verbs->card);
+    memcpy(address, &verbs->address, sizeof verbs->address);
     return &verbs->link;
 }

@@ -1,11 +1,11 @@
 /*
  * The link over reliable connections, for InfiniBand, RoCE and iWARP alike.
  *
- * rail     a port of ours, with its protection domain, listeners and completion queues
- * pair     an address of a rail and an address of the peer's that may reach each other
- * channel  a queue pair. One to a peer carries its frames; others only stripe reads and writes
- * epoch    the life of those channels. Any fault ends all of them, at both ends, so that no late
- *          write can land after it has been repeated
+ * rail   a port of ours, with its protection domain, listeners and completion queues
+ * path   an address of a rail and an address of the peer's that may reach each other
+ * epoch  the life of the queue pairs to a peer. One carries its frames; others only stripe reads
+ *        and writes. Any fault ends all of them, at both ends, so that no late write can land after
+ *        it has been repeated
  */
 #ifndef VBUF_VERBS_H
 #define VBUF_VERBS_H
@@ -21,38 +21,38 @@
 enum {
     VERBS_FRAMES = 24,       /* posted and not known to be complete; beyond, messages are packed */
     VERBS_SIGNAL_EVERY = 8,  /* frames for one completion */
-    VERBS_RDMA_REQUESTS = 8, /* work requests for reads and writes on one channel */
+    VERBS_RDMA_REQUESTS = 8, /* work requests for reads and writes on one queue pair */
     VERBS_FIRST_RECEIVES = VBUF_SLOTS + 1, /* one more, since credit can precede the repost */
-    VERBS_MORE_RECEIVES = 38,              /* for notices, once the peer has a ring */
+    VERBS_MORE_RECEIVES = 38,              /* for notifications, once the peer has a ring */
     VERBS_RECEIVES = VERBS_FIRST_RECEIVES + VERBS_MORE_RECEIVES,
     VERBS_REPOST_BATCH = 8,
-    VERBS_NOTICES = VERBS_MORE_RECEIVES - VERBS_REPOST_BATCH - 2, /* 2 for a replay's */
-    VERBS_MAX_PAIRS = 16,
+    VERBS_NOTIFICATIONS = VERBS_MORE_RECEIVES - VERBS_REPOST_BATCH - 2, /* 2 for a replay's */
+    VERBS_MAX_PATHS = 16,
     VERBS_MOST_BREAKS = 5,     /* that are remembered; each halves the size of a chunk */
     VERBS_QP_COST = 12 * 1024, /* what a provider pins for one of our queue pairs, at a guess */
     VERBS_CQE_COST = 64,
 };
 
-struct verbs_card {
+struct verbs_address {
     uint32_t rails;
-    struct verbs_card_rail {
+    struct verbs_rail_address {
         char name[20];
         uint8_t number, fabric, addresses;
         uint8_t was_down; /* at the start; its speed is then a guess */
         uint32_t speed;
-        struct verbs_card_address {
+        struct verbs_listener {
             struct vbuf_network network;
             uint16_t port;
-            uint16_t knock_port; /* bound but not listening: the kernel itself refuses calls */
+            uint16_t host_probe_port; /* bound but not listening: the kernel itself refuses calls */
         } address[VBUF_PORT_ADDRESSES];
     } rail[VBUF_MAX_RAILS];
 };
 
 /* The first three are what a request asks for, the others why it is rejected. */
-enum verbs_role { VERBS_MESSAGES = 1, VERBS_STRIPE, VERBS_KNOCK, VERBS_LATER, VERBS_NEVER };
+enum verbs_role { VERBS_MESSAGES = 1, VERBS_STRIPE, VERBS_HOST_PROBE, VERBS_LATER, VERBS_NEVER };
 
 /* The private data of a request, of its acceptance and of its rejection. */
-struct verbs_hello {
+struct verbs_connect_data {
     uint16_t version;
     uint8_t role;
     uint8_t rail;
@@ -64,20 +64,22 @@ struct verbs_hello {
     uint32_t max_transfer;
     uint32_t speed;
     uint32_t read_depth;
-    struct vbuf_greeting greeting;
+    struct vbuf_resume_state resume_state;
 };
 
-_Static_assert(sizeof(struct verbs_hello) == 56, "the most that a request can carry everywhere");
-_Static_assert(sizeof(struct verbs_card) <= VBUF_LINK_CARD_SIZE, "the card has room for it");
+_Static_assert(sizeof(struct verbs_connect_data) == 56,
+               "the most that a request can carry everywhere");
+_Static_assert(sizeof(struct verbs_address) <= VBUF_LINK_ADDRESS_SIZE,
+               "an address has room for it");
 
 /* The registered memory of a quiet peer. */
 struct verbs_page {
     char outgoing[VBUF_SLOTS][VBUF_SLOT_SIZE];
     char incoming[VERBS_FIRST_RECEIVES][VBUF_SLOT_SIZE];
     struct vbuf_mailbox mailbox;
-    uint64_t credit[3];             /* the source of a write to the peer's mailbox */
-    uint64_t scratch;               /* where probes land */
-    uint32_t notices[VERBS_FRAMES]; /* the source of a notice on iWARP */
+    uint64_t credit[3];                   /* the source of a write to the peer's mailbox */
+    uint64_t scratch;                     /* where probes land */
+    uint32_t notifications[VERBS_FRAMES]; /* the source of a notification on iWARP */
 };
 
 _Static_assert(sizeof(struct verbs_page) <= 8192, "two pages for each peer");
@@ -107,14 +109,14 @@ struct verbs_rail {
     uint32_t cq_entries; /* in all its queues */
 };
 
-struct verbs_pair {
+struct verbs_path {
     uint8_t rail, address, remote_rail, remote_address;
     uint8_t rank;   /* lower is better */
     bool emergency; /* much slower than the best */
     bool was_down;  /* at either end, when that rank started */
     bool worked;    /* so a refusal comes from the peer's host, and not from a namesake */
     bool refused;   /* the last time */
-    bool knock_next;
+    bool probe_host_next;
     bool has_failed; /* once, in a way that a busy process does not explain */
     uint8_t failures;
     uint32_t speed;
@@ -125,7 +127,7 @@ struct verbs_pair {
 enum verbs_state { VERBS_RESOLVING, VERBS_CONNECTING, VERBS_ACCEPTED, VERBS_OPEN };
 
 struct verbs_call {
-    struct verbs_hello hello;
+    struct verbs_connect_data connect_data;
     struct rdma_conn_param parameters;
     pthread_t thread;
     bool has_thread;
@@ -134,18 +136,18 @@ struct verbs_call {
     uint64_t callee; /* its name */
 };
 
-struct verbs_channel {
-    struct ibv_qp *qp;
+struct verbs_qp {
+    struct ibv_qp *native;
     struct verbs_peer *peer; /* NULL once it is abandoned */
     struct vbuf_counters *counters;
     uint64_t id_bits; /* its handle, placed for a work request id */
     uint32_t inline_size;
     uint8_t rail, remote_rail;
     bool iwarp;
-    bool guest;                    /* the peer made it */
+    bool is_passive;               /* the peer made it */
     struct ibv_send_wr ring_write; /* filled in once, and changed as little as can be */
     struct ibv_sge ring_part;
-    uint64_t notices; /* sent as messages of their own */
+    uint64_t notifications; /* sent as messages of their own */
     uint32_t to_repost;
     uint8_t reposts[VERBS_REPOST_BATCH];
 
@@ -158,41 +160,41 @@ struct verbs_channel {
     uint64_t heard_at; /* the sweep that last found it answering or idle */
     uint64_t probed_at;
 
-    struct vbuf_list link;
+    struct vbuf_list node;
     struct rdma_cm_id *id;
     struct verbs_cq *cq;
     uint32_t cq_entries;
     bool cq_room_soon;
-    struct verbs_pair *pair; /* NULL for a guest */
+    struct verbs_path *path; /* NULL for the passive side */
     enum verbs_role role;
     enum verbs_state state;
     uint64_t deadline;
     uint32_t speed;
     struct verbs_call call;
-    struct verbs_hello theirs;
-    struct ibv_path_data *path; /* with our service level in it */
+    struct verbs_connect_data theirs;
+    struct ibv_path_data *sl_path; /* with our service level in it */
 };
 
 struct verbs_peer {
-    struct verbs_channel *primary; /* for frames; NULL between attempts */
+    struct verbs_qp *primary; /* for frames; NULL between attempts */
     struct vbuf_conn *conn;
     struct verbs_link *verbs;
     struct verbs_page *page;
-    bool broken; /* its channels are to be destroyed, and their completions no longer count */
+    bool broken; /* its queue pairs are to be destroyed, and their completions no longer count */
     bool wanted, wants_stripes;
-    bool turned_us_away;   /* the last rejection was vbuf's, and not its kernel's */
-    bool knock_unanswered; /* the last one */
-    bool in_outage;        /* until a read has come back over the new connection */
+    bool turned_us_away;        /* the last rejection was vbuf's, and not its kernel's */
+    bool host_probe_unanswered; /* the last one */
+    bool in_outage;             /* until a read has come back over the new connection */
     uint64_t outage_since;
-    uint64_t dial_at; /* a fault that returns with every connection must not make us spin */
+    uint64_t connect_at; /* a fault that returns with every connection must not make us spin */
     uint32_t epoch;
     uint32_t breaks;     /* of late: each quiet probe interval forgives one */
     const char *trouble; /* the latest */
     struct vbuf_block block, more_receives;
-    struct vbuf_list channels;
-    struct verbs_pair pairs[VERBS_MAX_PAIRS];
-    unsigned pair_count;
-    struct vbuf_list link;
+    struct vbuf_list qps;
+    struct verbs_path paths[VERBS_MAX_PATHS];
+    unsigned path_count;
+    struct vbuf_list node;
     struct vbuf_list restless; /* on one of the link's two lists while it needs looking after */
 };
 
@@ -201,17 +203,17 @@ struct verbs_link {
     struct verbs_cq *next_cq; /* to poll */
     _Atomic uint64_t cq_count;
     struct verbs_rail rails[VBUF_MAX_RAILS];
-    struct verbs_card card;
+    struct verbs_address address;
     struct rdma_event_channel *events;
     struct vbuf_unshared unshared_events;
     hwloc_topology_t topology;
     size_t page_size;
     uint32_t expected_peers, peer_count;
-    uint32_t attempts; /* our own channels that are being connected */
+    uint32_t attempts; /* our own queue pairs that are being connected */
     uint64_t next_sweep_at;
     struct vbuf_list peers, restless, queued; /* the last: waiting their turn to connect */
-    struct vbuf_list abandoned;               /* channels whose call could not be withdrawn */
-    struct vbuf_handles channels;
+    struct vbuf_list abandoned;               /* queue pairs whose call could not be withdrawn */
+    struct vbuf_handles qps;
 };
 
 static inline struct verbs_link *verbs_link_of(struct vbuf_link *link)
@@ -219,9 +221,9 @@ static inline struct verbs_link *verbs_link_of(struct vbuf_link *link)
     return VBUF_OWNER(link, struct verbs_link, link);
 }
 
-static inline struct verbs_channel *verbs_channel_at(struct vbuf_list *node)
+static inline struct verbs_qp *verbs_qp_at(struct vbuf_list *node)
 {
-    return VBUF_OWNER(node, struct verbs_channel, link);
+    return VBUF_OWNER(node, struct verbs_qp, node);
 }
 
 /* It has been down ever since the start. */
@@ -235,7 +237,7 @@ static inline bool verbs_is_up(const struct verbs_peer *peer)
     return peer->primary && peer->primary->state == VERBS_OPEN && !peer->broken;
 }
 
-/* Completions that one channel can have outstanding. Failed requests complete too. */
+/* Completions that one queue pair can have outstanding. Failed requests complete too. */
 static inline uint32_t verbs_cq_need(enum verbs_role role, bool iwarp)
 {
     return VERBS_RDMA_REQUESTS +
@@ -262,75 +264,75 @@ bool verbs_pin(struct vbuf_link *link, unsigned rail, uintptr_t start, size_t si
                enum vbuf_access access, struct vbuf_mr *mr);
 void verbs_unpin(struct vbuf_mr *mr);
 
-/* pairs.c: best first. Returns how many. */
-unsigned verbs_pairs_find(const struct verbs_link *verbs, const struct verbs_card *card,
-                          struct verbs_pair pairs[VERBS_MAX_PAIRS]);
+/* paths.c: best first. Returns how many. */
+unsigned verbs_paths_find(const struct verbs_link *verbs, const struct verbs_address *address,
+                          struct verbs_path paths[VERBS_MAX_PATHS]);
 /* route.c: whether the kernel would send from that address of ours out of its own interface. */
 bool verbs_route_exists(const struct vbuf_port_address *from, const struct vbuf_network *to);
 
-/* channel.c */
-struct verbs_channel *verbs_channel_create(struct verbs_peer *peer, enum verbs_role role,
-                                           unsigned rail);
+/* qp.c */
+struct verbs_qp *verbs_qp_create(struct verbs_peer *peer, enum verbs_role role, unsigned rail);
 /* Its state changes here and nowhere else. */
-void verbs_channel_enter(struct verbs_channel *channel, enum verbs_state state);
-void verbs_channel_log(const struct verbs_channel *channel, const char *event);
-bool verbs_channel_equip(struct verbs_channel *channel);
+void verbs_qp_enter(struct verbs_qp *qp, enum verbs_state state);
+void verbs_qp_log(const struct verbs_qp *qp, const char *event);
+bool verbs_qp_equip(struct verbs_qp *qp);
 /* Its reads and writes come back unfinished. */
-void verbs_channel_destroy(struct verbs_channel *channel);
+void verbs_qp_destroy(struct verbs_qp *qp);
 /* For an abandoned one. It blocks if the call is still open. */
-void verbs_channel_release(struct verbs_link *verbs, struct verbs_channel *channel);
+void verbs_qp_release(struct verbs_link *verbs, struct verbs_qp *qp);
 
 /* call.c */
-void verbs_call_place(struct verbs_channel *channel);
+void verbs_call_place(struct verbs_qp *qp);
 /* Why the call could not be placed, or 0. No event tells of that. */
-int verbs_call_error(const struct verbs_channel *channel);
-void verbs_call_answered(struct verbs_channel *channel);
-/* False if the channel's id and queue pair have to stay until the call is answered. */
-bool verbs_call_withdraw(struct verbs_channel *channel);
+int verbs_call_error(const struct verbs_qp *qp);
+void verbs_call_answered(struct verbs_qp *qp);
+/* False if the queue pair and its id have to stay until the call is answered. */
+bool verbs_call_withdraw(struct verbs_qp *qp);
 /* Stripes do not count. */
 bool verbs_has_abandoned_call(const struct verbs_peer *peer);
 
 /* handshake.c */
-bool verbs_dial(struct verbs_peer *peer, struct verbs_pair *pair, enum verbs_role role);
+bool verbs_qp_connect(struct verbs_peer *peer, struct verbs_path *path, enum verbs_role role);
 void verbs_read_connection_events(struct verbs_link *verbs);
-void verbs_channel_opened(struct verbs_channel *channel);
-void verbs_call_failed(struct verbs_channel *channel, int error);
+void verbs_qp_opened(struct verbs_qp *qp);
+void verbs_call_failed(struct verbs_qp *qp, int error);
 
 /* recovery.c */
 struct verbs_peer *verbs_peer_for(struct vbuf_conn *conn);
-/* Does nothing once done, or while the peer's card is unknown. */
-void verbs_learn_pairs(struct verbs_peer *peer);
+/* Does nothing once done, or while the peer's address is unknown. */
+void verbs_learn_paths(struct verbs_peer *peer);
 bool verbs_connect(struct vbuf_conn *conn);
 void verbs_close(struct vbuf_conn *conn);
 /* Has the service thread look after the peer. */
 void verbs_attend(struct verbs_peer *peer);
-/* Ends the epoch at the next service call. `blamed` is the channel at fault, if that is known. */
-void verbs_break(struct verbs_peer *peer, struct verbs_channel *blamed, const char *trouble);
+/* Ends the epoch at the next service call. `blamed` is the queue pair at fault, if that is known.
+ */
+void verbs_break(struct verbs_peer *peer, struct verbs_qp *blamed, const char *trouble);
 /* Ends a broken epoch now. False if the peer has left, and has been closed. */
 bool verbs_end_epoch(struct verbs_peer *peer);
-void verbs_attempt_failed(struct verbs_channel *channel, const char *trouble);
+void verbs_attempt_failed(struct verbs_qp *qp, const char *trouble);
 unsigned verbs_service(struct vbuf_link *link);
 
 /* frames.c */
 enum verbs_request { VERBS_RECEIVE, VERBS_FRAME, VERBS_RDMA }; /* in bits 8 to 15 of an id */
-void verbs_post(struct verbs_channel *channel, struct ibv_send_wr *first, unsigned count);
+void verbs_post(struct verbs_qp *qp, struct ibv_send_wr *first, unsigned count);
 void verbs_post_slot(struct vbuf_conn *conn, unsigned slot, size_t size, unsigned flags);
 void verbs_post_credit(struct vbuf_conn *conn, uint64_t data, uint64_t control, uint64_t check);
 void verbs_post_ring(struct vbuf_conn *conn, size_t offset, size_t size, uint32_t position,
                      unsigned flags);
 void verbs_aim_at_ring(struct vbuf_conn *conn);
 void verbs_post_quietly(struct vbuf_conn *conn, const char *bytes, size_t size);
-void verbs_post_first_word(struct verbs_channel *channel);
-bool verbs_post_receives(struct verbs_channel *channel, unsigned first, unsigned end);
-unsigned verbs_open_notices(struct vbuf_conn *conn);
+void verbs_post_first_word(struct verbs_qp *qp);
+bool verbs_post_receives(struct verbs_qp *qp, unsigned first, unsigned end);
+unsigned verbs_open_notifications(struct vbuf_conn *conn);
 int verbs_poll(struct vbuf_link *link, bool all);
 
 /* rdma.c */
-enum vbuf_way_state verbs_find_way(struct vbuf_conn *conn, const struct vbuf_key *key, bool stripe,
-                                   struct vbuf_way *way);
+enum vbuf_lane_state verbs_find_lane(struct vbuf_conn *conn, const struct vbuf_key *key,
+                                     bool stripe, struct vbuf_lane *lane);
 unsigned verbs_rails_to(struct vbuf_conn *conn, bool stripe);
-void verbs_transfer(struct vbuf_conn *conn, const struct vbuf_way *way, struct vbuf_rdma *rdma);
-void verbs_probe(struct verbs_channel *channel);
-void verbs_rdma_ended(struct verbs_channel *channel, enum vbuf_outcome outcome);
+void verbs_transfer(struct vbuf_conn *conn, const struct vbuf_lane *lane, struct vbuf_rdma *rdma);
+void verbs_probe(struct verbs_qp *qp);
+void verbs_rdma_ended(struct verbs_qp *qp, enum vbuf_outcome outcome);
 
 #endif

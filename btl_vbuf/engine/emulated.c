@@ -7,12 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { STRETCHES_A_TURN = 8 };
+enum { RANGES_A_TURN = 8 };
 
 /* A get of the peer's that we are sending. */
 struct stream {
-    struct vbuf_list link;
-    struct vbuf_stretch next;
+    struct vbuf_list node;
+    struct vbuf_rma_range next;
     uint64_t end;
 };
 
@@ -20,45 +20,45 @@ struct stream {
  * Sends the next part of `size` bytes and returns its size, or 0 if the port is backed up. Only
  * the last part of a put names its transfer.
  */
-static size_t send_stretch(struct vbuf_peer *peer, enum vbuf_tag tag, struct vbuf_stretch stretch,
-                           const char *bytes, uint64_t size)
+static size_t send_range(struct vbuf_peer *peer, enum vbuf_tag tag, struct vbuf_rma_range range,
+                         const char *bytes, uint64_t size)
 {
-    size_t part = vbuf_min(size, peer->context->config.max_send_size - sizeof stretch);
+    size_t part = vbuf_min(size, peer->context->config.max_send_size - sizeof range);
     if (!vbuf_list_empty(&peer->ports[VBUF_PORT_COPY].outbox) ||
-        (peer->out.ring && !vbuf_record_place(peer, VBUF_PORT_COPY, sizeof stretch + part)))
+        (peer->out.ring && !vbuf_record_place(peer, VBUF_PORT_COPY, sizeof range + part)))
         return 0;
     if (tag == VBUF_TAG_STORE && part < size)
-        stretch.transfer = 0;
-    vbuf_emit(peer, VBUF_PORT_COPY, tag, &stretch, sizeof stretch, bytes, part);
+        range.transfer = 0;
+    vbuf_emit(peer, VBUF_PORT_COPY, tag, &range, sizeof range, bytes, part);
     return part;
 }
 
-bool vbuf_served_issue(struct vbuf_transfer *transfer)
+bool vbuf_emulated_issue(struct vbuf_transfer *transfer)
 {
     struct vbuf_peer *peer = transfer->peer;
     if (!transfer->handle &&
         !(transfer->handle = vbuf_handles_add(&peer->context->transfers, transfer)))
         return false;
 
-    if (transfer->verb == VBUF_PUT) {
+    if (transfer->opcode == VBUF_PUT) {
         for (size_t part = 1; part && transfer->issued < transfer->size; transfer->issued += part) {
-            struct vbuf_stretch stretch = {transfer->remote + transfer->issued,
-                                           transfer->ticket.region, transfer->handle};
-            part = send_stretch(peer, VBUF_TAG_STORE, stretch,
-                                (char *)transfer->local + transfer->issued,
-                                transfer->size - transfer->issued);
+            struct vbuf_rma_range range = {transfer->remote + transfer->issued,
+                                           transfer->remote_key.region, transfer->handle};
+            part =
+                send_range(peer, VBUF_TAG_STORE, range, (char *)transfer->local + transfer->issued,
+                           transfer->size - transfer->issued);
         }
         return transfer->issued == transfer->size;
     }
 
-    bool get = transfer->verb == VBUF_GET;
+    bool get = transfer->opcode == VBUF_GET;
     struct vbuf_request request = {.address = transfer->remote + transfer->issued,
                                    .operand =
                                        get ? transfer->size - transfer->issued : transfer->operand,
                                    .compare = transfer->compare,
-                                   .region = transfer->ticket.region,
+                                   .region = transfer->remote_key.region,
                                    .transfer = transfer->handle,
-                                   .verb = transfer->verb};
+                                   .opcode = transfer->opcode};
     transfer->copy_received = transfer->issued;
     vbuf_emit(peer, VBUF_PORT_CONTROL, get ? VBUF_TAG_FETCH : VBUF_TAG_ATOMIC, &request,
               sizeof request, NULL, 0);
@@ -71,10 +71,10 @@ static void answer(struct vbuf_peer *peer, uint32_t transfer, uint64_t value)
     vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_ANSWER, &message, sizeof message, NULL, 0);
 }
 
-static uint64_t apply(_Atomic uint64_t *word, enum vbuf_verb verb, uint64_t operand,
+static uint64_t apply(_Atomic uint64_t *word, enum vbuf_opcode opcode, uint64_t operand,
                       uint64_t compare)
 {
-    switch (verb) {
+    switch (opcode) {
     case VBUF_FETCH_ADD:
         return atomic_fetch_add(word, operand);
     case VBUF_FETCH_AND:
@@ -101,35 +101,35 @@ static void *reach_word(struct vbuf_peer *peer, uint32_t region, uint64_t addres
     return vbuf_region_reach(peer, region, address, sizeof(uint64_t), VBUF_ACCESS_ALL);
 }
 
-bool vbuf_served_atomic(struct vbuf_peer *peer, const struct vbuf_request *request)
+bool vbuf_emulated_atomic(struct vbuf_peer *peer, const struct vbuf_request *request)
 {
-    if (request->verb < VBUF_FETCH_ADD || request->verb > VBUF_COMPARE_SWAP)
+    if (request->opcode < VBUF_FETCH_ADD || request->opcode > VBUF_COMPARE_SWAP)
         return false;
     void *word = reach_word(peer, request->region, request->address);
     if (word)
         answer(peer, request->transfer,
-               apply(word, request->verb, request->operand, request->compare));
+               apply(word, request->opcode, request->operand, request->compare));
     return word != NULL;
 }
 
 void vbuf_transfer_locally(const struct vbuf_transfer *transfer, void *target)
 {
-    if (transfer->verb == VBUF_GET) {
+    if (transfer->opcode == VBUF_GET) {
         memmove(transfer->local, target, transfer->size);
-    } else if (transfer->verb == VBUF_PUT) {
+    } else if (transfer->opcode == VBUF_PUT) {
         memmove(target, transfer->local, transfer->size);
     } else {
-        uint64_t old = apply(target, transfer->verb, transfer->operand, transfer->compare);
+        uint64_t old = apply(target, transfer->opcode, transfer->operand, transfer->compare);
         memcpy(transfer->local, &old, sizeof old);
     }
 }
 
-void vbuf_served_locally(struct vbuf_transfer *transfer)
+void vbuf_emulated_locally(struct vbuf_transfer *transfer)
 {
     struct vbuf_peer *self = transfer->peer;
-    uint32_t region = transfer->ticket.region;
-    enum vbuf_access access = transfer->verb == VBUF_PUT ? VBUF_ACCESS_WRITE : VBUF_ACCESS_READ;
-    void *target = transfer->verb > VBUF_PUT
+    uint32_t region = transfer->remote_key.region;
+    enum vbuf_access access = transfer->opcode == VBUF_PUT ? VBUF_ACCESS_WRITE : VBUF_ACCESS_READ;
+    void *target = transfer->opcode > VBUF_PUT
                        ? reach_word(self, region, transfer->remote)
                        : vbuf_region_reach(self, region, transfer->remote, transfer->size, access);
     if (!target)
@@ -138,7 +138,7 @@ void vbuf_served_locally(struct vbuf_transfer *transfer)
     vbuf_transfer_finish(transfer);
 }
 
-bool vbuf_served_fetch(struct vbuf_peer *peer, const struct vbuf_request *request)
+bool vbuf_emulated_fetch(struct vbuf_peer *peer, const struct vbuf_request *request)
 {
     if (!request->operand || !vbuf_region_reach(peer, request->region, request->address,
                                                 request->operand, VBUF_ACCESS_READ))
@@ -148,9 +148,9 @@ bool vbuf_served_fetch(struct vbuf_peer *peer, const struct vbuf_request *reques
         vbuf_out_of_memory(peer->context);
         return true;
     }
-    stream->next = (struct vbuf_stretch){request->address, request->region, request->transfer};
+    stream->next = (struct vbuf_rma_range){request->address, request->region, request->transfer};
     stream->end = request->address + request->operand;
-    vbuf_list_append(&peer->streams, &stream->link);
+    vbuf_list_append(&peer->streams, &stream->node);
     vbuf_schedule(peer, VBUF_PORT_COPY);
     return true;
 }
@@ -158,14 +158,14 @@ bool vbuf_served_fetch(struct vbuf_peer *peer, const struct vbuf_request *reques
 int vbuf_streams_advance(struct vbuf_peer *peer)
 {
     int sent = 0;
-    for (; sent < STRETCHES_A_TURN && vbuf_peer_is_up(peer) && !vbuf_list_empty(&peer->streams);
+    for (; sent < RANGES_A_TURN && vbuf_peer_is_up(peer) && !vbuf_list_empty(&peer->streams);
          sent++) {
-        struct stream *stream = VBUF_OWNER(peer->streams.next, struct stream, link);
+        struct stream *stream = VBUF_OWNER(peer->streams.next, struct stream, node);
         uint64_t left = stream->end - stream->next.address;
-        /* Asked again each time, since the region may have been concealed meanwhile. */
+        /* Asked again each time, since the region may have been deregistered meanwhile. */
         const char *bytes = vbuf_region_reach(peer, stream->next.region, stream->next.address, left,
                                               VBUF_ACCESS_READ);
-        size_t part = bytes ? send_stretch(peer, VBUF_TAG_FETCHED, stream->next, bytes, left) : 0;
+        size_t part = bytes ? send_range(peer, VBUF_TAG_FETCHED, stream->next, bytes, left) : 0;
         if (!part)
             break;
         stream->next.address += part;
@@ -180,18 +180,18 @@ int vbuf_streams_advance(struct vbuf_peer *peer)
 void vbuf_streams_discard(struct vbuf_peer *peer)
 {
     for (struct vbuf_list *node; (node = vbuf_list_pop(&peer->streams));)
-        free(VBUF_OWNER(node, struct stream, link));
+        free(VBUF_OWNER(node, struct stream, node));
 }
 
-bool vbuf_served_store(struct vbuf_peer *peer, const struct vbuf_stretch *stretch,
-                       const char *bytes, size_t size)
+bool vbuf_emulated_store(struct vbuf_peer *peer, const struct vbuf_rma_range *range,
+                         const char *bytes, size_t size)
 {
-    void *to = vbuf_region_reach(peer, stretch->region, stretch->address, size, VBUF_ACCESS_WRITE);
+    void *to = vbuf_region_reach(peer, range->region, range->address, size, VBUF_ACCESS_WRITE);
     if (!to)
         return false;
     memcpy(to, bytes, size);
-    if (stretch->transfer)
-        answer(peer, stretch->transfer, 0);
+    if (range->transfer)
+        answer(peer, range->transfer, 0);
     return true;
 }
 
@@ -199,7 +199,7 @@ bool vbuf_served_store(struct vbuf_peer *peer, const struct vbuf_stretch *stretc
 static struct vbuf_transfer *awaited(struct vbuf_peer *peer, uint32_t handle)
 {
     struct vbuf_transfer *transfer = vbuf_handles_find(&peer->context->transfers, handle);
-    return transfer && transfer->peer == peer && !vbuf_list_linked(&transfer->link) ? transfer
+    return transfer && transfer->peer == peer && !vbuf_list_linked(&transfer->node) ? transfer
                                                                                     : NULL;
 }
 
@@ -209,23 +209,23 @@ static void finish(struct vbuf_transfer *transfer)
     vbuf_transfer_finish(transfer);
 }
 
-bool vbuf_served_answer(struct vbuf_peer *peer, const struct vbuf_answer *answer)
+bool vbuf_emulated_answer(struct vbuf_peer *peer, const struct vbuf_answer *answer)
 {
     struct vbuf_transfer *transfer = awaited(peer, (uint32_t)answer->transfer);
-    if (!transfer || transfer->verb == VBUF_GET)
+    if (!transfer || transfer->opcode == VBUF_GET)
         return false;
-    if (transfer->verb != VBUF_PUT)
+    if (transfer->opcode != VBUF_PUT)
         memcpy(transfer->local, &answer->value, sizeof answer->value);
     finish(transfer);
     return true;
 }
 
-bool vbuf_served_fetched(struct vbuf_peer *peer, const struct vbuf_stretch *stretch,
-                         const char *bytes, size_t size)
+bool vbuf_emulated_fetched(struct vbuf_peer *peer, const struct vbuf_rma_range *range,
+                           const char *bytes, size_t size)
 {
-    struct vbuf_transfer *transfer = awaited(peer, stretch->transfer);
-    if (!transfer || transfer->verb != VBUF_GET ||
-        stretch->address != transfer->remote + transfer->copy_received ||
+    struct vbuf_transfer *transfer = awaited(peer, range->transfer);
+    if (!transfer || transfer->opcode != VBUF_GET ||
+        range->address != transfer->remote + transfer->copy_received ||
         size > transfer->size - transfer->copy_received)
         return false;
     memcpy((char *)transfer->local + transfer->copy_received, bytes, size);

@@ -4,24 +4,24 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SAME_NETWORK, ROUTED, LINK_LOCAL, NO_WAY };
+enum { SAME_NETWORK, ROUTED, LINK_LOCAL, UNREACHABLE };
 
 static unsigned kinship(const struct vbuf_port_address *ours, const struct vbuf_network *theirs)
 {
     bool link_local = vbuf_network_is_link_local(theirs);
     if (ours->network.version != theirs->version ||
         link_local != vbuf_network_is_link_local(&ours->network))
-        return NO_WAY;
+        return UNREACHABLE;
     if (link_local)
         return LINK_LOCAL;
     if (vbuf_network_contains(&ours->network, theirs))
         return SAME_NETWORK;
-    return verbs_route_exists(ours, theirs) ? ROUTED : NO_WAY;
+    return verbs_route_exists(ours, theirs) ? ROUTED : UNREACHABLE;
 }
 
 static int order(const void *first, const void *second)
 {
-    const struct verbs_pair *a = first, *b = second;
+    const struct verbs_path *a = first, *b = second;
     /* Rails are in order of preference already. */
     const uint8_t ours[] = {a->was_down, a->emergency,   a->rank / 2, a->rail,
                             a->rank,     a->remote_rail, a->address};
@@ -31,42 +31,42 @@ static int order(const void *first, const void *second)
 }
 
 static unsigned between(const struct verbs_link *verbs, unsigned rail,
-                        const struct verbs_card *card, unsigned remote_rail,
-                        struct verbs_pair *pairs)
+                        const struct verbs_address *address, unsigned remote_rail,
+                        struct verbs_path *paths)
 {
     const struct vbuf_port_info *ours = &verbs->rails[rail].port;
-    const struct verbs_card_rail *theirs = &card->rail[remote_rail];
+    const struct verbs_rail_address *theirs = &address->rail[remote_rail];
     if (theirs->fabric != ours->fabric || theirs->addresses > VBUF_PORT_ADDRESSES)
         return 0;
     /* Devices of one name are usually cabled to one switch. */
     bool namesakes = !strncmp(theirs->name, ours->name, sizeof theirs->name - 1);
     unsigned count = 0;
-    for (unsigned address = 0; address < ours->addresses; address++)
+    for (unsigned local = 0; local < ours->addresses; local++)
         for (unsigned remote = 0; remote < theirs->addresses; remote++) {
-            unsigned kin = kinship(&ours->address[address], &theirs->address[remote].network);
-            if (kin != NO_WAY)
-                pairs[count++] = (struct verbs_pair){.rail = rail,
-                                                     .address = address,
-                                                     .remote_rail = remote_rail,
-                                                     .remote_address = remote,
-                                                     .rank = 2 * kin + !namesakes,
-                                                     .was_down = verbs->card.rail[rail].was_down ||
-                                                                 theirs->was_down,
-                                                     .speed = vbuf_min(ours->speed, theirs->speed)};
+            unsigned kin = kinship(&ours->address[local], &theirs->address[remote].network);
+            if (kin != UNREACHABLE)
+                paths[count++] = (struct verbs_path){
+                    .rail = rail,
+                    .address = local,
+                    .remote_rail = remote_rail,
+                    .remote_address = remote,
+                    .rank = 2 * kin + !namesakes,
+                    .was_down = verbs->address.rail[rail].was_down || theirs->was_down,
+                    .speed = vbuf_min(ours->speed, theirs->speed)};
         }
     return count;
 }
 
-unsigned verbs_pairs_find(const struct verbs_link *verbs, const struct verbs_card *card,
-                          struct verbs_pair pairs[VERBS_MAX_PAIRS])
+unsigned verbs_paths_find(const struct verbs_link *verbs, const struct verbs_address *address,
+                          struct verbs_path paths[VERBS_MAX_PATHS])
 {
     enum { ADDRESSES = VBUF_MAX_RAILS * VBUF_PORT_ADDRESSES };
-    struct verbs_pair all[ADDRESSES * ADDRESSES];
+    struct verbs_path all[ADDRESSES * ADDRESSES];
     unsigned count = 0;
     uint32_t fastest = 0;
     for (unsigned rail = 0; rail < verbs->link.rails; rail++)
-        for (unsigned remote = 0; remote < vbuf_min(card->rails, VBUF_MAX_RAILS); remote++)
-            count += between(verbs, rail, card, remote, all + count);
+        for (unsigned remote = 0; remote < vbuf_min(address->rails, VBUF_MAX_RAILS); remote++)
+            count += between(verbs, rail, address, remote, all + count);
     for (unsigned i = 0; i < count; i++)
         fastest = vbuf_max(fastest, all[i].was_down ? 0 : all[i].speed);
     for (unsigned i = 0; i < count; i++)
@@ -74,10 +74,10 @@ unsigned verbs_pairs_find(const struct verbs_link *verbs, const struct verbs_car
     qsort(all, count, sizeof *all, order);
 
     /* Too many: keep the best, and the last, which is the emergency rail if there is one. */
-    if (count > VERBS_MAX_PAIRS) {
-        all[VERBS_MAX_PAIRS - 1] = all[count - 1];
-        count = VERBS_MAX_PAIRS;
+    if (count > VERBS_MAX_PATHS) {
+        all[VERBS_MAX_PATHS - 1] = all[count - 1];
+        count = VERBS_MAX_PATHS;
     }
-    memcpy(pairs, all, count * sizeof *all);
+    memcpy(paths, all, count * sizeof *all);
     return count;
 }

@@ -1,0 +1,155 @@
+/* Makes and destroys queue pairs, and keeps account of what they hold. */
+#include "transport/verbs/verbs.h"
+
+#include <stdlib.h>
+
+struct verbs_qp *verbs_qp_create(struct verbs_peer *peer, enum verbs_role role, unsigned rail)
+{
+    struct verbs_link *verbs = peer->verbs;
+    const struct vbuf_link_host *host = verbs->link.host;
+    struct verbs_qp *qp = calloc(1, sizeof *qp);
+    uint32_t handle = qp ? vbuf_handles_add(&verbs->qps, qp) : 0;
+    if (!handle) {
+        free(qp);
+        return NULL;
+    }
+    qp->peer = peer;
+    qp->counters = host->counters;
+    qp->id_bits = (uint64_t)handle << 32;
+    qp->rail = rail;
+    qp->iwarp = verbs->rails[rail].port.fabric == VBUF_IWARP;
+    qp->role = role;
+    qp->deadline = host->now + 1000 * host->config->probe_timeout;
+    vbuf_list_init(&qp->rdmas);
+    vbuf_list_append(&peer->qps, &qp->node);
+    if (role != VERBS_STRIPE)
+        peer->primary = qp;
+    verbs_attend(peer);
+    return qp;
+}
+
+void verbs_qp_log(const struct verbs_qp *qp, const char *event)
+{
+    static const char *const roles[] = {[VERBS_MESSAGES] = "messages",
+                                        [VERBS_STRIPE] = "a stripe",
+                                        [VERBS_HOST_PROBE] = "a host probe"};
+    const struct verbs_link *verbs = qp->peer->verbs;
+    const struct vbuf_port_info *port = &verbs->rails[qp->rail].port;
+    VBUF_LOG(verbs->link.host->config, VBUF_LOG_DETAIL,
+             "rank %u: queue pair %u on %s:%u for %s: %s", (uint32_t)qp->peer->conn->name,
+             qp->native ? qp->native->qp_num : 0, port->name, port->number, roles[qp->role], event);
+}
+
+void verbs_qp_enter(struct verbs_qp *qp, enum verbs_state state)
+{
+    static const char *const names[] = {
+        [VERBS_CONNECTING] = "connecting", [VERBS_ACCEPTED] = "accepted", [VERBS_OPEN] = "open"};
+    VBUF_ASSERT(state > qp->state && qp->native);
+    VBUF_ASSERT(state != (qp->is_passive ? VERBS_CONNECTING : VERBS_ACCEPTED));
+    qp->state = state;
+    verbs_qp_log(qp, names[state]);
+}
+
+static enum vbuf_need need_of(const struct verbs_qp *qp)
+{
+    return qp->role == VERBS_STRIPE ? VBUF_OPTIONAL : VBUF_ESSENTIAL;
+}
+
+/* No call tells the inline limit: step down until the device agrees, and take what it gives. */
+static bool create_qp(struct verbs_qp *qp, struct verbs_rail *rail)
+{
+    struct vbuf_link *link = &qp->peer->verbs->link;
+    uint32_t receives = qp->role == VERBS_MESSAGES ? VERBS_RECEIVES : 1;
+    for (uint32_t asked = rail->inline_size;; asked -= 16) {
+        struct ibv_qp_init_attr attributes = {.send_cq = qp->cq->cq,
+                                              .recv_cq = qp->cq->cq,
+                                              .qp_type = IBV_QPT_RC,
+                                              .cap = {.max_send_wr = qp->cq_entries - receives,
+                                                      .max_recv_wr = receives,
+                                                      .max_send_sge = 1,
+                                                      .max_recv_sge = 1,
+                                                      .max_inline_data = asked}};
+        link->host->events->unlock(link);
+        bool made = rdma_create_qp(qp->id, rail->pd, &attributes) == 0;
+        link->host->events->relock(link);
+        if (made) {
+            rail->inline_size = asked;
+            qp->inline_size = vbuf_min(asked, attributes.cap.max_inline_data);
+            qp->native = qp->id->qp;
+            qp->counters->queue_pairs++;
+            return true;
+        }
+        if (!asked)
+            return false;
+    }
+}
+
+bool verbs_qp_equip(struct verbs_qp *qp)
+{
+    struct verbs_link *verbs = qp->peer->verbs;
+    struct verbs_rail *rail = &verbs->rails[qp->rail];
+    if (qp->id->verbs != rail->port.device)
+        return false;
+    qp->cq_entries = verbs_cq_need(qp->role, qp->iwarp);
+    qp->cq = verbs_cq_reserve(verbs, rail, qp->cq_entries, need_of(qp), &qp->cq_room_soon);
+    if (!qp->cq || !vbuf_budget_take(&verbs->link.budget, VERBS_QP_COST, need_of(qp)))
+        return false;
+    if (!create_qp(qp, rail)) {
+        vbuf_budget_give(&verbs->link.budget, VERBS_QP_COST, need_of(qp));
+        return false;
+    }
+    return qp->role != VERBS_MESSAGES ||
+           verbs_post_receives(
+               qp, 0, qp->peer->more_receives.base ? VERBS_RECEIVES : VERBS_FIRST_RECEIVES);
+}
+
+static void destroy_queue_pair_and_id(struct verbs_link *verbs, struct verbs_qp *qp)
+{
+    if (qp->native) {
+        if (qp->state >= VERBS_ACCEPTED)
+            rdma_disconnect(qp->id);
+        rdma_destroy_qp(qp->id);
+        vbuf_budget_give(&verbs->link.budget, VERBS_QP_COST, need_of(qp));
+        qp->counters->queue_pairs--;
+    }
+    if (qp->id)
+        rdma_destroy_id(qp->id);
+    if (qp->cq) {
+        qp->cq->reserved -= qp->cq_entries;
+        qp->cq->retiring += qp->cq_entries;
+    }
+}
+
+void verbs_qp_release(struct verbs_link *verbs, struct verbs_qp *qp)
+{
+    destroy_queue_pair_and_id(verbs, qp);
+    vbuf_list_remove(&qp->node);
+    free(qp);
+}
+
+void verbs_qp_destroy(struct verbs_qp *qp)
+{
+    struct verbs_peer *peer = qp->peer;
+    struct verbs_link *verbs = peer->verbs;
+    verbs_qp_log(qp, "destroyed");
+    bool withdrawn = verbs_call_withdraw(qp);
+    if (withdrawn)
+        destroy_queue_pair_and_id(verbs, qp);
+    /* Only now has the device let go of their memory. */
+    while (!vbuf_list_empty(&qp->rdmas))
+        verbs_rdma_ended(qp, qp->denied ? VBUF_REFUSED : VBUF_INTERRUPTED);
+
+    verbs->attempts -= !qp->is_passive && qp->state != VERBS_OPEN;
+    if (peer->primary == qp)
+        peer->primary = NULL;
+    vbuf_handles_remove(&verbs->qps, qp->id_bits >> 32);
+    vbuf_list_remove(&qp->node);
+    free(qp->sl_path);
+    if (withdrawn) {
+        free(qp);
+        return;
+    }
+    /* Nothing can land through it, since the side that was called never speaks first. */
+    qp->peer = NULL;
+    vbuf_list_append(&verbs->abandoned, &qp->node);
+}
