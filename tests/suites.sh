@@ -6,10 +6,10 @@ LAB_SUITES=(rxe siw ompi5-rxe)
 
 # These change nothing on the nodes, so they may also run on real hosts.
 verbs_core='messages queues one_sided first_contact threads'
-verbs_more='remap remap_can_fail mixed_links memlock_1024 memlock_of_receiver memlock_too_low
+verbs_more='remap remap_can_fail mixed_links memlock_1024 memlock_too_low
     window_unpinnable budget pinned_footprint netpipe'
 verbs_rest='remap_with_ucx remap_unwatched finalize_unconnected all_to_all_first memlock_8192
-    advice_on_memory log hpcc no_rings one_sided_edges memlock_of_sender'
+    advice_on_memory log hpcc no_rings one_sided_edges memlock_of_sender memlock_of_receiver'
 verbs_slow='one_sided_by_messages mixed_one_sided spawn connect beside_vader beside_tcp
     rank_without_vbuf other_wire_version advice peer_killed regions_move valgrind spawn_50_times
     blacs_c blacs_fortran scalapack_lu beyond_4_gib'
@@ -52,6 +52,6 @@ declare -A TESTS=(
     [ompi6-ctl]=$ctl_newer
     [ompi6-rxe]=$rxe_newer
     [long-shm]='spawn_50_times blacs_fortran'
-    [long-rxe]="$verbs_rest $verbs_slow $fabric_faults"
+    [long-rxe]="$verbs_rest $verbs_slow vbufctl $fabric_faults"
     [long-siw]="$verbs_core $verbs_more $verbs_rest $fabric_faults"
 )
