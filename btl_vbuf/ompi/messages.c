@@ -8,12 +8,11 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-/* In one write, so that the ranks' lines do not mix. */
 static void say(const char *format, va_list arguments)
 {
     char text[3 * VBUF_TEXT_SIZE];
     vsnprintf(text, sizeof text, format, arguments);
-    fprintf(stderr, "vbuf: %s\n", text);
+    vbuf_say(text);
 }
 
 void btl_vbuf_say(const char *format, ...)

@@ -15,6 +15,8 @@ enum vbuf_log_level {
 #define VBUF_LOG(config, level, ...) \
     (VBUF_UNLIKELY((config)->verbose >= (level)) ? vbuf_log(config, __VA_ARGS__) : (void)0)
 
+/* Prints one line to stderr, at any level. */
+void vbuf_say(const char *text);
 void vbuf_log(const struct vbuf_config *config, const char *format, ...) VBUF_PRINTF(2);
 
 #endif

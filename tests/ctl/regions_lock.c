@@ -15,9 +15,9 @@ int main(int argc, char **argv)
     uint64_t count;
     bool done = false, granted = false;
     const struct vbuf_transfer steps[] = {
-        {.verb = VBUF_COMPARE_SWAP, .remote = LOCK, .operand = UINT64_C(1) << 63},
-        {.verb = VBUF_GET, .remote = COUNT, .local = &count, .size = sizeof count},
-        {.verb = VBUF_FETCH_ADD, .remote = LOCK, .operand = 1}};
+        {.opcode = VBUF_COMPARE_SWAP, .remote = LOCK, .operand = UINT64_C(1) << 63},
+        {.opcode = VBUF_GET, .remote = COUNT, .local = &count, .size = sizeof count},
+        {.opcode = VBUF_FETCH_ADD, .remote = LOCK, .operand = 1}};
     snprintf(running_version, sizeof running_version, "%s", argv[argc - 1]);
     for (size_t i = 0; i < VBUF_COUNT(steps); i++)
         granted = btl_vbuf_retakes_regions_lock(&steps[i], argv, &done);
