@@ -17,10 +17,10 @@ verbs_slow='one_sided_by_messages mixed_one_sided spawn connect beside_vader bes
 fabric_faults='node_without_device ipv6 peer_stopped rail_dead_from_start no_rail_returns faults
     link_flap'
 
-shm_any_version='messages queues no_rings finalize_unconnected first_contact all_to_all_first
-    one_sided threads spawn connect forks pool_shrinks parameters_explained log linkage only_when_named
+shm_any_version='messages queues finalize_unconnected first_contact all_to_all_first
+    one_sided threads spawn connect forks parameters_explained log linkage only_when_named
     kept_by_exclusion_list no_link_falls_back no_link_is_an_error beside_tcp beside_vader
-    other_wire_version user_namespaces containers'
+    other_wire_version containers'
 shm_newer="$shm_any_version sessions made_up_gpu wrong_open_mpi"
 rxe_newer='made_up_gpu messages one_sided threads remap mixed_one_sided sessions node_without_device'
 ctl_newer='enable_and_disable_switch_a_plain_mpirun enable_for_one_user own_component_path_is_kept
@@ -37,11 +37,11 @@ declare -A TESTS=(
     [ctl]='vbufctl'
     [bench]='commands'
     [docs]='pages'
-    [shm]="$shm_any_version beyond_4_gib attach_forbidden single_copy_off advice advice_on_memory
-        shared_footprint many_mates short_of_address_space short_of_descriptors no_descriptors
-        no_thread other_user valgrind dev_shm_full regions_move killed_with_child
-        killed_job_leaves_nothing peer_killed former_peer_aborts bad_parameters untidy_parameters
-        rank_without_vbuf hpcc netpipe blacs_c scalapack_lu one_sided_by_messages"
+    [shm]="$shm_any_version no_rings pool_shrinks user_namespaces attach_forbidden single_copy_off
+        advice advice_on_memory shared_footprint many_mates short_of_address_space
+        short_of_descriptors no_descriptors no_thread other_user valgrind dev_shm_full regions_move
+        killed_with_child killed_job_leaves_nothing peer_killed former_peer_aborts bad_parameters
+        untidy_parameters rank_without_vbuf hpcc netpipe scalapack_lu one_sided_by_messages"
     [rxe]="$verbs_core $verbs_more vbufctl rdma_never_connects rail_lost"
     [siw]='messages one_sided first_contact threads peer_killed rail_lost link_flap'
     [hosts]="$verbs_core $verbs_more $verbs_rest $verbs_slow"
@@ -51,7 +51,7 @@ declare -A TESTS=(
     [ompi6-shm]=$shm_newer
     [ompi6-ctl]=$ctl_newer
     [ompi6-rxe]=$rxe_newer
-    [long-shm]='spawn_50_times blacs_fortran'
+    [long-shm]='spawn_50_times beyond_4_gib blacs_c blacs_fortran'
     [long-rxe]="$verbs_rest $verbs_slow vbufctl $fabric_faults"
     [long-siw]="$verbs_core $verbs_more $verbs_rest $fabric_faults"
 )
