@@ -1,4 +1,4 @@
-/* A peer's state changes here and nowhere else. docs/design.md has the diagram. */
+/* A peer's state changes here and nowhere else. docs/internals/design.md has the diagram. */
 #include "engine/engine.h"
 
 #define FROM(state) (1U << VBUF_CONN_##state)

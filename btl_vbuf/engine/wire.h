@@ -1,6 +1,6 @@
 /*
- * What two engines say to each other; docs/protocol.md explains it. Integers are in the sender's
- * byte order, so the version check also turns away a peer with another one.
+ * What two engines say to each other; docs/internals/protocol.md explains it. Integers are in the
+ * sender's byte order, so the version check also turns away a peer with another one.
  */
 #ifndef VBUF_WIRE_H
 #define VBUF_WIRE_H
