@@ -45,20 +45,35 @@ libvbuf_la_SOURCES = \
     btl_vbuf/transport/shm/view.c \
     btl_vbuf/transport/transport.c \
     btl_vbuf/transport/transport.h \
-    btl_vbuf/transport/verbs/call.c \
-    btl_vbuf/transport/verbs/frames.c \
+    btl_vbuf/transport/verbs/connect.c \
+    btl_vbuf/transport/verbs/connect.h \
     btl_vbuf/transport/verbs/handshake.c \
+    btl_vbuf/transport/verbs/handshake.h \
     btl_vbuf/transport/verbs/memory.c \
+    btl_vbuf/transport/verbs/memory.h \
     btl_vbuf/transport/verbs/paths.c \
+    btl_vbuf/transport/verbs/paths.h \
+    btl_vbuf/transport/verbs/peer.c \
+    btl_vbuf/transport/verbs/peer.h \
+    btl_vbuf/transport/verbs/poll.c \
+    btl_vbuf/transport/verbs/poll.h \
     btl_vbuf/transport/verbs/ports.c \
     btl_vbuf/transport/verbs/ports.h \
+    btl_vbuf/transport/verbs/post.c \
+    btl_vbuf/transport/verbs/post.h \
     btl_vbuf/transport/verbs/qp.c \
+    btl_vbuf/transport/verbs/qp.h \
     btl_vbuf/transport/verbs/rail.c \
+    btl_vbuf/transport/verbs/rail.h \
     btl_vbuf/transport/verbs/rdma.c \
+    btl_vbuf/transport/verbs/rdma.h \
     btl_vbuf/transport/verbs/recovery.c \
+    btl_vbuf/transport/verbs/recovery.h \
     btl_vbuf/transport/verbs/route.c \
+    btl_vbuf/transport/verbs/route.h \
+    btl_vbuf/transport/verbs/types.h \
     btl_vbuf/transport/verbs/verbs.c \
-    btl_vbuf/transport/verbs/verbs.h \
+    btl_vbuf/transport/verbs/wire.h \
     btl_vbuf/util/budget.h \
     btl_vbuf/util/clock.c \
     btl_vbuf/util/clock.h \

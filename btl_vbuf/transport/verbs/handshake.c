@@ -1,5 +1,8 @@
-/* Connects one queue pair through rdma_cm, which settles GID, VLAN and route, from either side. */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/handshake.h"
+#include "transport/verbs/connect.h"
+#include "transport/verbs/post.h"
+#include "transport/verbs/qp.h"
+#include "transport/verbs/rail.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -36,11 +39,11 @@ static bool resolve(struct verbs_qp *qp)
     return rdma_resolve_addr(id, (struct sockaddr *)&from, (struct sockaddr *)&to, RESOLVE_MS) == 0;
 }
 
-bool verbs_qp_connect(struct verbs_peer *peer, struct verbs_path *path, enum verbs_role role)
+void verbs_qp_connect(struct verbs_peer *peer, struct verbs_path *path, enum verbs_role role)
 {
     struct verbs_qp *qp = verbs_qp_create(peer, role, path->rail);
     if (!qp)
-        return false;
+        return;
     peer->verbs->attempts++;
     qp->path = path;
     qp->remote_rail = path->remote_rail;
@@ -50,7 +53,6 @@ bool verbs_qp_connect(struct verbs_peer *peer, struct verbs_path *path, enum ver
         qp->deadline += 1000 * host_of(qp)->config->probe_timeout;
     if (!resolve(qp))
         verbs_attempt_failed(qp, "our address or the route to it is gone");
-    return true;
 }
 
 /* A kernel that lacks an option keeps its default. */

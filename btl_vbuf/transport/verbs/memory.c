@@ -1,5 +1,4 @@
-/* Registered memory: our own blocks, on every rail, and the program's, on one. */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/memory.h"
 
 #include <sys/mman.h>
 

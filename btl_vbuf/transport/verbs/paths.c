@@ -1,9 +1,10 @@
-/* Which of our addresses may reach which of a peer's. Only connecting shows which really do. */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/paths.h"
+#include "transport/verbs/route.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+enum { LONGEST_BACKOFF_MS = 4000 };
 enum { SAME_NETWORK, ROUTED, LINK_LOCAL, UNREACHABLE };
 
 static unsigned kinship(const struct vbuf_port_address *ours, const struct vbuf_network *theirs)
@@ -80,4 +81,11 @@ unsigned verbs_paths_find(const struct verbs_link *verbs, const struct verbs_add
     }
     memcpy(paths, all, count * sizeof *all);
     return count;
+}
+
+void verbs_path_back_off(struct verbs_path *path, uint64_t now)
+{
+    path->retry_at =
+        now + vbuf_min(100 * ((1U << vbuf_min(path->failures, 8)) - 1), LONGEST_BACKOFF_MS);
+    path->failures += path->failures < UINT8_MAX;
 }

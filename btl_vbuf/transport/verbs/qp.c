@@ -1,5 +1,9 @@
-/* Makes and destroys queue pairs, and keeps account of what they hold. */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/qp.h"
+#include "transport/verbs/connect.h"
+#include "transport/verbs/paths.h"
+#include "transport/verbs/post.h"
+#include "transport/verbs/rail.h"
+#include "transport/verbs/rdma.h"
 
 #include <stdlib.h>
 
@@ -28,7 +32,7 @@ struct verbs_qp *verbs_qp_create(struct verbs_peer *peer, enum verbs_role role, 
     return qp;
 }
 
-void verbs_qp_log(const struct verbs_qp *qp, const char *event)
+static void log_event(const struct verbs_qp *qp, const char *event)
 {
     static const char *const roles[] = {[VERBS_MESSAGES] = "messages",
                                         [VERBS_STRIPE] = "a stripe",
@@ -47,7 +51,7 @@ void verbs_qp_enter(struct verbs_qp *qp, enum verbs_state state)
     VBUF_ASSERT(state > qp->state && qp->native);
     VBUF_ASSERT(state != (qp->is_passive ? VERBS_CONNECTING : VERBS_ACCEPTED));
     qp->state = state;
-    verbs_qp_log(qp, names[state]);
+    log_event(qp, names[state]);
 }
 
 static enum vbuf_need need_of(const struct verbs_qp *qp)
@@ -131,7 +135,7 @@ void verbs_qp_destroy(struct verbs_qp *qp)
 {
     struct verbs_peer *peer = qp->peer;
     struct verbs_link *verbs = peer->verbs;
-    verbs_qp_log(qp, "destroyed");
+    log_event(qp, "destroyed");
     bool withdrawn = verbs_call_withdraw(qp);
     if (withdrawn)
         destroy_queue_pair_and_id(verbs, qp);
@@ -152,4 +156,43 @@ void verbs_qp_destroy(struct verbs_qp *qp)
     /* Nothing can land through it, since the side that was called never speaks first. */
     qp->peer = NULL;
     vbuf_list_append(&verbs->abandoned, &qp->node);
+}
+
+void verbs_attempt_failed(struct verbs_qp *qp, const char *trouble)
+{
+    struct verbs_path *path = qp->path;
+    log_event(qp, trouble);
+    if (path) {
+        verbs_path_back_off(path, verbs_now(qp->peer));
+        path->refused = false;
+        /* Silence may be the fabric's, or only the process's. */
+        path->probe_host_next = qp->role == VERBS_MESSAGES && qp->state == VERBS_CONNECTING;
+        path->has_failed |= !path->probe_host_next;
+        qp->peer->host_probe_unanswered |= qp->role == VERBS_HOST_PROBE;
+    }
+    if (path && qp->role != VERBS_STRIPE)
+        qp->peer->trouble = trouble;
+    verbs_qp_destroy(qp);
+}
+
+void verbs_destroy_qps(struct verbs_peer *peer)
+{
+    peer->conn->send_credits = 0;
+    VBUF_LIST_EACH (node, &peer->qps)
+        verbs_qp_destroy(verbs_qp_at(node));
+}
+
+bool verbs_end_epoch(struct verbs_peer *peer)
+{
+    const struct vbuf_link_events *events = peer->verbs->link.host->events;
+    verbs_destroy_qps(peer);
+    peer->broken = false;
+    if (!events->down(peer->conn)) {
+        events->lost(peer->conn, "it has left");
+        return false;
+    }
+    peer->breaks = vbuf_min(peer->breaks + 1, VERBS_MOST_BREAKS);
+    peer->connect_at = verbs_now(peer) + (peer->in_outage ? VERBS_RETRY_MS : 0);
+    verbs_start_outage(peer);
+    return true;
 }

@@ -1,5 +1,5 @@
-/* What a rail owns: its protection domain, listeners and completion queues, and its events. */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/rail.h"
+#include "transport/verbs/peer.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -144,16 +144,6 @@ void verbs_cqs_destroy(struct verbs_link *verbs)
         vbuf_budget_give(&verbs->link.budget, cq->size * VERBS_CQE_COST, cq->need);
         free(cq);
     }
-}
-
-void verbs_arm(struct vbuf_link *link, bool any_completion)
-{
-    enum verbs_arming wanted = any_completion ? VERBS_ARMED_ALL : VERBS_ARMED_SOLICITED;
-    struct verbs_link *verbs = verbs_link_of(link);
-    struct verbs_cq *cq = verbs->next_cq;
-    for (uint64_t left = verbs->cq_count; left; left--, cq = cq->next)
-        if (cq->armed < wanted && !cq->dead && ibv_req_notify_cq(cq->cq, !any_completion) == 0)
-            cq->armed = wanted;
 }
 
 static void break_qps(struct verbs_link *verbs, const struct verbs_rail *rail, const char *trouble)

@@ -1,5 +1,5 @@
-/* Reads and writes of a peer's memory, spread over its queue pairs by their speed. */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/rdma.h"
+#include "transport/verbs/post.h"
 
 enum {
     LARGEST_CHUNK = 1024 * 1024, /* small enough that silence means a fault, not a long transfer */
@@ -114,7 +114,6 @@ void verbs_probe(struct verbs_qp *qp)
     verbs_post(qp, &read, 1);
 }
 
-/* They complete in the order posted. */
 void verbs_rdma_ended(struct verbs_qp *qp, enum vbuf_outcome outcome)
 {
     struct verbs_peer *peer = qp->peer;

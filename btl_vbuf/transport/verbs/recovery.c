@@ -1,56 +1,18 @@
-/* Keeps each peer connected: chooses paths, probes, ends broken epochs, and gives up in time. */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/recovery.h"
+#include "transport/verbs/connect.h"
+#include "transport/verbs/handshake.h"
+#include "transport/verbs/peer.h"
+#include "transport/verbs/qp.h"
+#include "transport/verbs/rail.h"
+#include "transport/verbs/rdma.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 enum {
     MOST_ATTEMPTS = 32,
-    LONGEST_BACKOFF_MS = 4000,
-    RESTLESS_MS = 20,
     SWEEP_MS = 500,
     PROBE_SPACING_MS = 20, /* so that a rank with many peers probes each less often */
 };
-
-static uint64_t now_of(const struct verbs_peer *peer)
-{
-    return peer->verbs->link.host->now;
-}
-
-struct verbs_peer *verbs_peer_for(struct vbuf_conn *conn)
-{
-    struct verbs_link *verbs = verbs_link_of(conn->link);
-    if (conn->state)
-        return conn->state;
-    struct verbs_peer *peer = calloc(1, sizeof *peer);
-    if (!peer || !verbs_alloc(conn->link, &peer->block, sizeof *peer->page, VBUF_ESSENTIAL)) {
-        free(peer);
-        return NULL;
-    }
-    peer->conn = conn;
-    peer->verbs = verbs;
-    peer->page = (struct verbs_page *)peer->block.base;
-    peer->trouble = "our calls get no answer";
-    vbuf_list_init(&peer->qps);
-    vbuf_list_init(&peer->restless);
-    vbuf_list_append(&verbs->peers, &peer->node);
-    verbs->peer_count++;
-    conn->slots = peer->page->outgoing[0];
-    conn->mailbox = &peer->page->mailbox;
-    return conn->state = peer;
-}
-
-void verbs_learn_paths(struct verbs_peer *peer)
-{
-    if (!peer->path_count && peer->conn->address)
-        peer->path_count = verbs_paths_find(peer->verbs, peer->conn->address, peer->paths);
-}
-
-void verbs_attend(struct verbs_peer *peer)
-{
-    vbuf_list_remove(&peer->restless);
-    vbuf_list_append(&peer->verbs->restless, &peer->restless);
-}
 
 bool verbs_connect(struct vbuf_conn *conn)
 {
@@ -67,88 +29,10 @@ bool verbs_connect(struct vbuf_conn *conn)
     return true;
 }
 
-static void destroy_qps(struct verbs_peer *peer)
-{
-    peer->conn->send_credits = 0;
-    VBUF_LIST_EACH (node, &peer->qps)
-        verbs_qp_destroy(verbs_qp_at(node));
-}
-
 void verbs_close(struct vbuf_conn *conn)
 {
-    struct verbs_peer *peer = conn->state;
-    destroy_qps(peer);
-    verbs_free(conn->link, &peer->block);
-    if (peer->more_receives.base)
-        verbs_free(conn->link, &peer->more_receives);
-    vbuf_list_remove(&peer->restless);
-    vbuf_list_remove(&peer->node);
-    peer->verbs->peer_count--;
-    free(peer);
-}
-
-static void penalise(struct verbs_path *path, uint64_t now)
-{
-    path->retry_at =
-        now + vbuf_min(100 * ((1U << vbuf_min(path->failures, 8)) - 1), LONGEST_BACKOFF_MS);
-    path->failures += path->failures < UINT8_MAX;
-}
-
-/* What is posted until the epoch ends goes nowhere, and is replayed with the rest. */
-void verbs_break(struct verbs_peer *peer, struct verbs_qp *blamed, const char *trouble)
-{
-    if (peer->broken)
-        return;
-    VBUF_LOG(peer->verbs->link.host->config, VBUF_LOG_PEERS, "rank %u: the connection broke: %s",
-             (uint32_t)peer->conn->name, trouble);
-    peer->broken = true;
-    peer->trouble = trouble;
-    verbs_learn_paths(peer);
-    for (unsigned i = 0; blamed && i < peer->path_count; i++)
-        if (peer->paths[i].rail == blamed->rail &&
-            peer->paths[i].remote_rail == blamed->remote_rail)
-            penalise(&peer->paths[i], now_of(peer));
-    verbs_attend(peer);
-    vbuf_link_wake(peer->verbs->link.host);
-}
-
-static void start_outage(struct verbs_peer *peer)
-{
-    if (!peer->in_outage)
-        peer->outage_since = now_of(peer);
-    peer->in_outage = true;
-}
-
-bool verbs_end_epoch(struct verbs_peer *peer)
-{
-    const struct vbuf_link_events *events = peer->verbs->link.host->events;
-    destroy_qps(peer);
-    peer->broken = false;
-    if (!events->down(peer->conn)) {
-        events->lost(peer->conn, "it has left");
-        return false;
-    }
-    peer->breaks = vbuf_min(peer->breaks + 1, VERBS_MOST_BREAKS);
-    peer->connect_at = now_of(peer) + (peer->in_outage ? RESTLESS_MS : 0);
-    start_outage(peer);
-    return true;
-}
-
-void verbs_attempt_failed(struct verbs_qp *qp, const char *trouble)
-{
-    struct verbs_path *path = qp->path;
-    verbs_qp_log(qp, trouble);
-    if (path) {
-        penalise(path, now_of(qp->peer));
-        path->refused = false;
-        /* Silence may be the fabric's, or only the process's. */
-        path->probe_host_next = qp->role == VERBS_MESSAGES && qp->state == VERBS_CONNECTING;
-        path->has_failed |= !path->probe_host_next;
-        qp->peer->host_probe_unanswered |= qp->role == VERBS_HOST_PROBE;
-    }
-    if (path && qp->role != VERBS_STRIPE)
-        qp->peer->trouble = trouble;
-    verbs_qp_destroy(qp);
+    verbs_destroy_qps(conn->state);
+    verbs_peer_free(conn->state);
 }
 
 /* The path that has failed least, so that a dead one cannot keep the others from their turn. */
@@ -156,7 +40,7 @@ static struct verbs_path *path_for_messages(struct verbs_peer *peer)
 {
     struct verbs_path *best = NULL;
     for (struct verbs_path *path = peer->paths; path < peer->paths + peer->path_count; path++)
-        if (path->retry_at <= now_of(peer) && (!best || path->failures < best->failures))
+        if (path->retry_at <= verbs_now(peer) && (!best || path->failures < best->failures))
             best = path;
     return best;
 }
@@ -177,7 +61,7 @@ static bool shares_a_rail(struct verbs_peer *peer, const struct verbs_path *path
 static struct verbs_path *path_for_stripe(struct verbs_peer *peer)
 {
     for (struct verbs_path *path = peer->paths; path < peer->paths + peer->path_count; path++)
-        if (!path->emergency && path->retry_at <= now_of(peer) && !peer->conn->parting &&
+        if (!path->emergency && path->retry_at <= verbs_now(peer) && !peer->conn->parting &&
             (peer->wants_stripes || vbuf_much_slower(peer->primary->speed, path->speed)) &&
             !verbs_rail_is_dark(peer->verbs, path->rail) && !shares_a_rail(peer, path))
             return path;
@@ -251,7 +135,7 @@ static bool expire_attempts(struct verbs_peer *peer)
         int error = verbs_call_error(qp);
         if (error)
             verbs_call_failed(qp, error);
-        else if (qp->state != VERBS_OPEN && now_of(peer) >= qp->deadline)
+        else if (qp->state != VERBS_OPEN && verbs_now(peer) >= qp->deadline)
             verbs_attempt_failed(qp, "our calls get no answer");
         else
             connecting = connecting || qp->state != VERBS_OPEN;
@@ -270,7 +154,7 @@ static void tend(struct verbs_peer *peer)
     verbs_learn_paths(peer);
     if (verbs_is_up(peer)) {
         /* Not at once: the probe is to follow what is repeated, and prove that that got through. */
-        if (peer->in_outage && now_of(peer) > peer->primary->probed_at)
+        if (peer->in_outage && verbs_now(peer) > peer->primary->probed_at)
             verbs_probe(peer->primary);
         unsettled = unsettled || peer->in_outage || peer->broken;
         path = path_for_stripe(peer);
@@ -280,8 +164,8 @@ static void tend(struct verbs_peer *peer)
             return;
         unsettled = true;
         if (peer->primary || !peer->path_count)
-            start_outage(peer);
-        path = peer->primary || now_of(peer) < peer->connect_at ? NULL : path_for_messages(peer);
+            verbs_start_outage(peer);
+        path = peer->primary || verbs_now(peer) < peer->connect_at ? NULL : path_for_messages(peer);
     }
 
     if (path && verbs->attempts >= MOST_ATTEMPTS && !peer->primary) {
@@ -293,7 +177,7 @@ static void tend(struct verbs_peer *peer)
     if (!path || verbs->attempts >= MOST_ATTEMPTS)
         return;
     if (!peer->primary)
-        start_outage(peer);
+        verbs_start_outage(peer);
     verbs_qp_connect(peer, path,
                      peer->primary           ? VERBS_STRIPE
                      : path->probe_host_next ? VERBS_HOST_PROBE
@@ -350,5 +234,5 @@ unsigned verbs_service(struct vbuf_link *link)
         tend(VBUF_OWNER(node, struct verbs_peer, restless));
     while (verbs->attempts < MOST_ATTEMPTS && (node = vbuf_list_pop(&verbs->queued)))
         tend(VBUF_OWNER(node, struct verbs_peer, restless));
-    return vbuf_list_empty(&verbs->restless) ? SWEEP_MS : RESTLESS_MS;
+    return vbuf_list_empty(&verbs->restless) ? SWEEP_MS : VERBS_RETRY_MS;
 }

@@ -1,4 +1,8 @@
-#include "transport/verbs/verbs.h"
+/*
+ * Plain netlink, since libnl would not be shorter: rtnl_route_lookup takes no source address, so
+ * the request would be built by hand there too.
+ */
+#include "transport/verbs/route.h"
 
 #include <linux/rtnetlink.h>
 #include <string.h>

@@ -1,5 +1,12 @@
 /* Opens the verbs link: chooses the rails, and works out what may be pinned. */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/memory.h"
+#include "transport/verbs/paths.h"
+#include "transport/verbs/poll.h"
+#include "transport/verbs/post.h"
+#include "transport/verbs/qp.h"
+#include "transport/verbs/rail.h"
+#include "transport/verbs/rdma.h"
+#include "transport/verbs/recovery.h"
 #include "util/shortage.h"
 
 #include <errno.h>

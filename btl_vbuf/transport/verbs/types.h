@@ -1,17 +1,19 @@
 /*
- * The link over reliable connections, for InfiniBand, RoCE and iWARP alike.
+ * The structures of the link over reliable connections, for InfiniBand, RoCE and iWARP alike.
  *
  * rail   a port of ours, with its protection domain, listeners and completion queues
  * path   an address of a rail and an address of the peer's that may reach each other
  * epoch  the life of the queue pairs to a peer. One carries its frames; others only stripe reads
  *        and writes. Any fault ends all of them, at both ends, so that no late write can land after
  *        it has been repeated
+ *
+ * A module calls only those before it: ports, route, paths, memory, peer, rail, post, rdma,
+ * connect, qp, handshake, poll, recovery, verbs.
  */
-#ifndef VBUF_VERBS_H
-#define VBUF_VERBS_H
+#ifndef VBUF_VERBS_TYPES_H
+#define VBUF_VERBS_TYPES_H
 
-#include "transport/transport.h"
-#include "transport/verbs/ports.h"
+#include "transport/verbs/wire.h"
 #include "util/fork.h"
 #include "util/handles.h"
 
@@ -31,46 +33,8 @@ enum {
     VERBS_MOST_BREAKS = 5,     /* that are remembered; each halves the size of a chunk */
     VERBS_QP_COST = 12 * 1024, /* what a provider pins for one of our queue pairs, at a guess */
     VERBS_CQE_COST = 64,
+    VERBS_RETRY_MS = 20, /* between service calls while a peer has work pending */
 };
-
-struct verbs_address {
-    uint32_t rails;
-    struct verbs_rail_address {
-        char name[20];
-        uint8_t number, fabric, addresses;
-        uint8_t was_down; /* at the start; its speed is then a guess */
-        uint32_t speed;
-        struct verbs_listener {
-            struct vbuf_network network;
-            uint16_t port;
-            uint16_t host_probe_port; /* bound but not listening: the kernel itself refuses calls */
-        } address[VBUF_PORT_ADDRESSES];
-    } rail[VBUF_MAX_RAILS];
-};
-
-/* The first three are what a request asks for, the others why it is rejected. */
-enum verbs_role { VERBS_MESSAGES = 1, VERBS_STRIPE, VERBS_HOST_PROBE, VERBS_LATER, VERBS_NEVER };
-
-/* The private data of a request, of its acceptance and of its rejection. */
-struct verbs_connect_data {
-    uint16_t version;
-    uint8_t role;
-    uint8_t rail;
-    uint32_t epoch;
-    uint64_t secret; /* of the side that listens */
-    uint64_t name;
-    uint64_t mailbox;
-    uint32_t mailbox_key;
-    uint32_t max_transfer;
-    uint32_t speed;
-    uint32_t read_depth;
-    struct vbuf_resume_state resume_state;
-};
-
-_Static_assert(sizeof(struct verbs_connect_data) == 56,
-               "the most that a request can carry everywhere");
-_Static_assert(sizeof(struct verbs_address) <= VBUF_LINK_ADDRESS_SIZE,
-               "an address has room for it");
 
 /* The registered memory of a quiet peer. */
 struct verbs_page {
@@ -231,108 +195,5 @@ static inline bool verbs_rail_is_dark(const struct verbs_link *verbs, unsigned r
 {
     return verbs->rails[rail].port.fault == VBUF_PORT_DOWN;
 }
-
-static inline bool verbs_is_up(const struct verbs_peer *peer)
-{
-    return peer->primary && peer->primary->state == VERBS_OPEN && !peer->broken;
-}
-
-/* Completions that one queue pair can have outstanding. Failed requests complete too. */
-static inline uint32_t verbs_cq_need(enum verbs_role role, bool iwarp)
-{
-    return VERBS_RDMA_REQUESTS +
-           (role == VERBS_MESSAGES ? VERBS_FRAMES * (1 + iwarp) + VERBS_RECEIVES : 1);
-}
-
-/* rail.c */
-bool verbs_rail_open(struct verbs_link *verbs, unsigned index, const struct vbuf_port_info *port);
-void verbs_rail_close(struct verbs_link *verbs, unsigned index);
-uint32_t verbs_first_cq_size(const struct verbs_link *verbs, bool iwarp);
-/* With NULL, *room_soon may be set: a queue will have the room once it has been polled. */
-struct verbs_cq *verbs_cq_reserve(struct verbs_link *verbs, struct verbs_rail *rail,
-                                  uint32_t entries, enum vbuf_need need, bool *room_soon);
-void verbs_cqs_destroy(struct verbs_link *verbs);
-void verbs_arm(struct vbuf_link *link, bool any_completion);
-void verbs_read_device_events(struct verbs_link *verbs);
-void verbs_rail_removed(struct verbs_link *verbs, struct rdma_cm_id *id);
-
-/* memory.c */
-bool verbs_alloc(struct vbuf_link *link, struct vbuf_block *block, size_t size,
-                 enum vbuf_need need);
-void verbs_free(struct vbuf_link *link, struct vbuf_block *block);
-bool verbs_pin(struct vbuf_link *link, unsigned rail, uintptr_t start, size_t size,
-               enum vbuf_access access, struct vbuf_mr *mr);
-void verbs_unpin(struct vbuf_mr *mr);
-
-/* paths.c: best first. Returns how many. */
-unsigned verbs_paths_find(const struct verbs_link *verbs, const struct verbs_address *address,
-                          struct verbs_path paths[VERBS_MAX_PATHS]);
-/* route.c: whether the kernel would send from that address of ours out of its own interface. */
-bool verbs_route_exists(const struct vbuf_port_address *from, const struct vbuf_network *to);
-
-/* qp.c */
-struct verbs_qp *verbs_qp_create(struct verbs_peer *peer, enum verbs_role role, unsigned rail);
-/* Its state changes here and nowhere else. */
-void verbs_qp_enter(struct verbs_qp *qp, enum verbs_state state);
-void verbs_qp_log(const struct verbs_qp *qp, const char *event);
-bool verbs_qp_equip(struct verbs_qp *qp);
-/* Its reads and writes come back unfinished. */
-void verbs_qp_destroy(struct verbs_qp *qp);
-/* For an abandoned one. It blocks if the call is still open. */
-void verbs_qp_release(struct verbs_link *verbs, struct verbs_qp *qp);
-
-/* call.c */
-void verbs_call_place(struct verbs_qp *qp);
-/* Why the call could not be placed, or 0. No event tells of that. */
-int verbs_call_error(const struct verbs_qp *qp);
-void verbs_call_answered(struct verbs_qp *qp);
-/* False if the queue pair and its id have to stay until the call is answered. */
-bool verbs_call_withdraw(struct verbs_qp *qp);
-/* Stripes do not count. */
-bool verbs_has_abandoned_call(const struct verbs_peer *peer);
-
-/* handshake.c */
-bool verbs_qp_connect(struct verbs_peer *peer, struct verbs_path *path, enum verbs_role role);
-void verbs_read_connection_events(struct verbs_link *verbs);
-void verbs_qp_opened(struct verbs_qp *qp);
-void verbs_call_failed(struct verbs_qp *qp, int error);
-
-/* recovery.c */
-struct verbs_peer *verbs_peer_for(struct vbuf_conn *conn);
-/* Does nothing once done, or while the peer's address is unknown. */
-void verbs_learn_paths(struct verbs_peer *peer);
-bool verbs_connect(struct vbuf_conn *conn);
-void verbs_close(struct vbuf_conn *conn);
-/* Has the service thread look after the peer. */
-void verbs_attend(struct verbs_peer *peer);
-/* Ends the epoch at the next service call. `blamed` is the queue pair at fault, if that is known.
- */
-void verbs_break(struct verbs_peer *peer, struct verbs_qp *blamed, const char *trouble);
-/* Ends a broken epoch now. False if the peer has left, and has been closed. */
-bool verbs_end_epoch(struct verbs_peer *peer);
-void verbs_attempt_failed(struct verbs_qp *qp, const char *trouble);
-unsigned verbs_service(struct vbuf_link *link);
-
-/* frames.c */
-enum verbs_request { VERBS_RECEIVE, VERBS_FRAME, VERBS_RDMA }; /* in bits 8 to 15 of an id */
-void verbs_post(struct verbs_qp *qp, struct ibv_send_wr *first, unsigned count);
-void verbs_post_slot(struct vbuf_conn *conn, unsigned slot, size_t size, unsigned flags);
-void verbs_post_credit(struct vbuf_conn *conn, uint64_t data, uint64_t control, uint64_t check);
-void verbs_post_ring(struct vbuf_conn *conn, size_t offset, size_t size, uint32_t position,
-                     unsigned flags);
-void verbs_aim_at_ring(struct vbuf_conn *conn);
-void verbs_post_quietly(struct vbuf_conn *conn, const char *bytes, size_t size);
-void verbs_post_first_word(struct verbs_qp *qp);
-bool verbs_post_receives(struct verbs_qp *qp, unsigned first, unsigned end);
-unsigned verbs_open_notifications(struct vbuf_conn *conn);
-int verbs_poll(struct vbuf_link *link, bool all);
-
-/* rdma.c */
-enum vbuf_lane_state verbs_find_lane(struct vbuf_conn *conn, const struct vbuf_key *key,
-                                     bool stripe, struct vbuf_lane *lane);
-unsigned verbs_rails_to(struct vbuf_conn *conn, bool stripe);
-void verbs_transfer(struct vbuf_conn *conn, const struct vbuf_lane *lane, struct vbuf_rdma *rdma);
-void verbs_probe(struct verbs_qp *qp);
-void verbs_rdma_ended(struct verbs_qp *qp, enum vbuf_outcome outcome);
 
 #endif

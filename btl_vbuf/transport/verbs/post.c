@@ -1,24 +1,10 @@
-/* The data path for slots, rings and credit: posting frames, and polling all completions. */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/post.h"
+#include "transport/verbs/memory.h"
 
 #include <endian.h>
 #include <string.h>
 
-enum { POLL_BATCH = 16, FIRST_WORD_SIZE = 1, NOTIFICATION_SIZE = sizeof(uint32_t) };
-
-VBUF_INLINE void post(struct verbs_qp *qp, struct ibv_send_wr *first, unsigned count)
-{
-    struct ibv_send_wr *bad;
-    qp->counters->verbs_doorbells++;
-    qp->counters->verbs_work_requests += count;
-    if (VBUF_UNLIKELY(ibv_post_send(qp->native, first, &bad) != 0))
-        verbs_break(qp->peer, qp, "our device refused a work request");
-}
-
-void verbs_post(struct verbs_qp *qp, struct ibv_send_wr *first, unsigned count)
-{
-    post(qp, first, count);
-}
+enum { FIRST_WORD_SIZE = 1 };
 
 static unsigned inline_flag(const struct verbs_qp *qp, size_t size)
 {
@@ -50,7 +36,7 @@ static void post_from_page(struct verbs_peer *peer, enum ibv_wr_opcode opcode, c
                                   .send_flags = frame_flags(peer->conn, qp, size, flags) |
                                                 inline_flag(qp, size),
                                   .wr.rdma = {qp->theirs.mailbox, qp->theirs.mailbox_key}};
-    post(qp, &request, 1);
+    verbs_post(qp, &request, 1);
 }
 
 void verbs_post_slot(struct vbuf_conn *conn, unsigned slot, size_t size, unsigned flags)
@@ -98,7 +84,7 @@ VBUF_INLINE struct ibv_send_wr *ring_write(const struct vbuf_conn *conn, struct 
 void verbs_post_quietly(struct vbuf_conn *conn, const char *bytes, size_t size)
 {
     struct verbs_qp *qp = ((struct verbs_peer *)conn->state)->primary;
-    post(qp, ring_write(conn, qp, bytes, size, frame_flags(conn, qp, size, 0)), 1);
+    verbs_post(qp, ring_write(conn, qp, bytes, size, frame_flags(conn, qp, size, 0)), 1);
 }
 
 /* iWARP may have no immediate data, so there a small send follows the write. */
@@ -113,32 +99,26 @@ void verbs_post_ring(struct vbuf_conn *conn, size_t offset, size_t size, uint32_
         write->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
         write->imm_data = htobe32(position);
         write->send_flags |= flags;
-        post(qp, write, 1);
+        verbs_post(qp, write, 1);
         write->opcode = IBV_WR_RDMA_WRITE;
         return;
     }
     uint32_t *notification = &peer->page->notifications[qp->notifications++ % VERBS_FRAMES];
     *notification = htobe32(position);
-    struct ibv_sge part = {(uintptr_t)notification, NOTIFICATION_SIZE,
+    struct ibv_sge part = {(uintptr_t)notification, VERBS_NOTIFICATION_SIZE,
                            peer->block.mr[qp->rail].lkey};
-    write->next = &(struct ibv_send_wr){.wr_id = write->wr_id,
-                                        .sg_list = &part,
-                                        .num_sge = 1,
-                                        .opcode = IBV_WR_SEND,
-                                        .send_flags = flags | inline_flag(qp, NOTIFICATION_SIZE)};
-    qp->counters->verbs_wire_bytes += NOTIFICATION_SIZE;
-    post(qp, write, 2);
+    write->next =
+        &(struct ibv_send_wr){.wr_id = write->wr_id,
+                              .sg_list = &part,
+                              .num_sge = 1,
+                              .opcode = IBV_WR_SEND,
+                              .send_flags = flags | inline_flag(qp, VERBS_NOTIFICATION_SIZE)};
+    qp->counters->verbs_wire_bytes += VERBS_NOTIFICATION_SIZE;
+    verbs_post(qp, write, 2);
     write->next = NULL;
 }
 
-static char *receive_buffer(const struct verbs_peer *peer, unsigned index)
-{
-    return index < VERBS_FIRST_RECEIVES
-               ? peer->page->incoming[index]
-               : peer->more_receives.base + (index - VERBS_FIRST_RECEIVES) * VBUF_SLOT_SIZE;
-}
-
-static bool repost(struct verbs_qp *qp)
+bool verbs_repost(struct verbs_qp *qp)
 {
     const struct verbs_peer *peer = qp->peer;
     struct ibv_recv_wr requests[VERBS_REPOST_BATCH], *bad;
@@ -149,7 +129,7 @@ static bool repost(struct verbs_qp *qp)
         unsigned index = qp->reposts[i];
         const struct vbuf_block *block =
             index < VERBS_FIRST_RECEIVES ? &peer->block : &peer->more_receives;
-        parts[i] = (struct ibv_sge){(uintptr_t)receive_buffer(peer, index), VBUF_SLOT_SIZE,
+        parts[i] = (struct ibv_sge){(uintptr_t)verbs_receive_buffer(peer, index), VBUF_SLOT_SIZE,
                                     block->mr[qp->rail].lkey};
         requests[i] = (struct ibv_recv_wr){qp->id_bits | VERBS_RECEIVE << 8 | index,
                                            i + 1 < count ? &requests[i + 1] : NULL, &parts[i], 1};
@@ -161,10 +141,10 @@ bool verbs_post_receives(struct verbs_qp *qp, unsigned first, unsigned end)
 {
     for (unsigned index = first; index < end; index++) {
         qp->reposts[qp->to_repost++] = index;
-        if (qp->to_repost == VERBS_REPOST_BATCH && !repost(qp))
+        if (qp->to_repost == VERBS_REPOST_BATCH && !verbs_repost(qp))
             return false;
     }
-    return repost(qp);
+    return verbs_repost(qp);
 }
 
 unsigned verbs_open_notifications(struct vbuf_conn *conn)
@@ -176,94 +156,4 @@ unsigned verbs_open_notifications(struct vbuf_conn *conn)
     if (!verbs_post_receives(peer->primary, VERBS_FIRST_RECEIVES, VERBS_RECEIVES))
         verbs_break(peer, peer->primary, "our device refused a receive");
     return VERBS_NOTIFICATIONS;
-}
-
-static void on_receive(struct verbs_qp *qp, const struct ibv_wc *completion)
-{
-    struct verbs_peer *peer = qp->peer;
-    const struct vbuf_link_events *events = peer->verbs->link.host->events;
-    uint8_t index = (uint8_t)completion->wr_id;
-    char *bytes = receive_buffer(peer, index);
-    uint32_t position = completion->imm_data;
-    if (VBUF_UNLIKELY(qp->state != VERBS_OPEN)) {
-        if (!qp->is_passive) {
-            verbs_break(peer, qp, "it spoke out of turn");
-            return;
-        }
-        verbs_qp_opened(qp);
-        vbuf_link_wake(peer->verbs->link.host);
-    } else if (completion->opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
-        events->notified(peer->conn, be32toh(position));
-    } else if (completion->byte_len == NOTIFICATION_SIZE) {
-        memcpy(&position, bytes, sizeof position);
-        events->notified(peer->conn, be32toh(position));
-    } else {
-        events->slot(peer->conn, bytes, vbuf_min(completion->byte_len, VBUF_SLOT_SIZE));
-    }
-
-    /* A quiet peer has no receives to spare for a batch. */
-    qp->reposts[qp->to_repost++] = index;
-    if ((qp->to_repost == VERBS_REPOST_BATCH || !peer->more_receives.base) && !repost(qp))
-        verbs_break(peer, qp, "our device refused a receive");
-}
-
-static void on_completion(struct verbs_link *verbs, const struct ibv_wc *completion)
-{
-    struct verbs_qp *qp = vbuf_handles_find(&verbs->qps, completion->wr_id >> 32);
-    enum verbs_request request = (uint8_t)(completion->wr_id >> 8);
-    if (VBUF_UNLIKELY(!qp || qp->peer->broken))
-        return;
-    if (VBUF_UNLIKELY(completion->status != IBV_WC_SUCCESS)) {
-        /* An attempt that fails is flushed too, and its event tells more. */
-        bool flushed = completion->status == IBV_WC_WR_FLUSH_ERR;
-        qp->denied = request == VERBS_RDMA && completion->status == IBV_WC_REM_ACCESS_ERR;
-        if (qp->state == VERBS_OPEN)
-            verbs_break(qp->peer, flushed ? NULL : qp, ibv_wc_status_str(completion->status));
-    } else if (request == VERBS_RECEIVE) {
-        on_receive(qp, completion);
-    } else if (request == VERBS_FRAME) {
-        qp->peer->conn->send_credits += VERBS_SIGNAL_EVERY;
-    } else {
-        verbs_rdma_ended(qp, VBUF_DONE);
-    }
-}
-
-static __attribute__((noinline)) void on_completions(struct verbs_link *verbs,
-                                                     const struct ibv_wc *completions, int count)
-{
-    verbs->link.host->counters->verbs_completions += count;
-    for (int i = 0; i < count; i++)
-        on_completion(verbs, &completions[i]);
-}
-
-VBUF_INLINE int poll_next(struct verbs_link *verbs)
-{
-    struct ibv_wc completions[POLL_BATCH];
-    struct verbs_cq *cq = verbs->next_cq;
-    verbs->next_cq = cq->next;
-    int count = ibv_poll_cq(cq->cq, POLL_BATCH, completions);
-    if (count < POLL_BATCH)
-        cq->retiring = 0;
-    else
-        verbs->link.has_more = true;
-    if (count <= 0) {
-        cq->dead |= count < 0; /* its connections fail their probes, and get another */
-        return 0;
-    }
-    on_completions(verbs, completions, count);
-    return count;
-}
-
-/* Unless asked for all, one queue for each rail, so that many peers cost no more than one. */
-int verbs_poll(struct vbuf_link *link, bool all)
-{
-    struct verbs_link *verbs = verbs_link_of(link);
-    uint64_t left = atomic_load_explicit(&verbs->cq_count, memory_order_relaxed);
-    int events = 0;
-    if (!all && !link->has_more)
-        left = vbuf_min(left, link->rails);
-    link->has_more = false;
-    for (; left; left--)
-        events += poll_next(verbs);
-    return events;
 }

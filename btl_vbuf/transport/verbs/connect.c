@@ -1,10 +1,4 @@
-/*
- * Our request for a connection, from rdma_connect to its answer. On iWARP both ends of that can
- * block for as long as a dead rail takes to time out: siw makes its TCP connection inside
- * rdma_connect, and for every device the kernel lets no id be destroyed while its call is open.
- * Neither may happen under the engine's lock.
- */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/connect.h"
 #include "util/thread.h"
 
 #include <errno.h>

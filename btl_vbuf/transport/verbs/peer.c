@@ -1,0 +1,76 @@
+#include "transport/verbs/peer.h"
+#include "transport/verbs/memory.h"
+#include "transport/verbs/paths.h"
+
+#include <stdlib.h>
+
+struct verbs_peer *verbs_peer_for(struct vbuf_conn *conn)
+{
+    struct verbs_link *verbs = verbs_link_of(conn->link);
+    if (conn->state)
+        return conn->state;
+    struct verbs_peer *peer = calloc(1, sizeof *peer);
+    if (!peer || !verbs_alloc(conn->link, &peer->block, sizeof *peer->page, VBUF_ESSENTIAL)) {
+        free(peer);
+        return NULL;
+    }
+    peer->conn = conn;
+    peer->verbs = verbs;
+    peer->page = (struct verbs_page *)peer->block.base;
+    peer->trouble = "our calls get no answer";
+    vbuf_list_init(&peer->qps);
+    vbuf_list_init(&peer->restless);
+    vbuf_list_append(&verbs->peers, &peer->node);
+    verbs->peer_count++;
+    conn->slots = peer->page->outgoing[0];
+    conn->mailbox = &peer->page->mailbox;
+    return conn->state = peer;
+}
+
+void verbs_peer_free(struct verbs_peer *peer)
+{
+    verbs_free(&peer->verbs->link, &peer->block);
+    if (peer->more_receives.base)
+        verbs_free(&peer->verbs->link, &peer->more_receives);
+    vbuf_list_remove(&peer->restless);
+    vbuf_list_remove(&peer->node);
+    peer->verbs->peer_count--;
+    free(peer);
+}
+
+void verbs_learn_paths(struct verbs_peer *peer)
+{
+    if (!peer->path_count && peer->conn->address)
+        peer->path_count = verbs_paths_find(peer->verbs, peer->conn->address, peer->paths);
+}
+
+void verbs_attend(struct verbs_peer *peer)
+{
+    vbuf_list_remove(&peer->restless);
+    vbuf_list_append(&peer->verbs->restless, &peer->restless);
+}
+
+/* What is posted until the epoch ends goes nowhere, and is replayed with the rest. */
+void verbs_break(struct verbs_peer *peer, struct verbs_qp *blamed, const char *trouble)
+{
+    if (peer->broken)
+        return;
+    VBUF_LOG(peer->verbs->link.host->config, VBUF_LOG_PEERS, "rank %u: the connection broke: %s",
+             (uint32_t)peer->conn->name, trouble);
+    peer->broken = true;
+    peer->trouble = trouble;
+    verbs_learn_paths(peer);
+    for (unsigned i = 0; blamed && i < peer->path_count; i++)
+        if (peer->paths[i].rail == blamed->rail &&
+            peer->paths[i].remote_rail == blamed->remote_rail)
+            verbs_path_back_off(&peer->paths[i], verbs_now(peer));
+    verbs_attend(peer);
+    vbuf_link_wake(peer->verbs->link.host);
+}
+
+void verbs_start_outage(struct verbs_peer *peer)
+{
+    if (!peer->in_outage)
+        peer->outage_since = verbs_now(peer);
+    peer->in_outage = true;
+}
