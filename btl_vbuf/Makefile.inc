@@ -35,14 +35,21 @@ libvbuf_la_SOURCES = \
     btl_vbuf/mem/pool.h \
     btl_vbuf/mem/ranges.c \
     btl_vbuf/mem/ranges.h \
-    btl_vbuf/transport/shm/attach.c \
-    btl_vbuf/transport/shm/meet.c \
-    btl_vbuf/transport/shm/part.c \
+    btl_vbuf/transport/shm/cma.c \
+    btl_vbuf/transport/shm/cma.h \
+    btl_vbuf/transport/shm/handshake.c \
+    btl_vbuf/transport/shm/handshake.h \
+    btl_vbuf/transport/shm/peer.c \
+    btl_vbuf/transport/shm/peer.h \
     btl_vbuf/transport/shm/segment.c \
+    btl_vbuf/transport/shm/segment.h \
     btl_vbuf/transport/shm/shm.c \
-    btl_vbuf/transport/shm/shm.h \
     btl_vbuf/transport/shm/socket.c \
+    btl_vbuf/transport/shm/socket.h \
+    btl_vbuf/transport/shm/types.h \
     btl_vbuf/transport/shm/view.c \
+    btl_vbuf/transport/shm/view.h \
+    btl_vbuf/transport/shm/wire.h \
     btl_vbuf/transport/transport.c \
     btl_vbuf/transport/transport.h \
     btl_vbuf/transport/verbs/connect.c \

@@ -1,5 +1,4 @@
-/* Our segment is sparse. Pages are reserved when a block is cut from it, so no store can SIGBUS. */
-#include "transport/shm/shm.h"
+#include "transport/shm/segment.h"
 #include "util/memcheck.h"
 #include "util/shortage.h"
 
@@ -21,6 +20,29 @@ void *shm_map_file(int fd, uint64_t offset, size_t size)
     return base;
 }
 
+static bool init_alive(struct shm_head *head)
+{
+    pthread_mutexattr_t kind;
+    pthread_mutexattr_init(&kind);
+    pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
+    int error = pthread_mutex_init(&head->alive, &kind);
+    pthread_mutexattr_destroy(&kind);
+    errno = error;
+    return !error;
+}
+
+/* Its owner never lets go, so whoever can take it has outlived the owner. */
+bool shm_owner_is_alive(struct shm_head *head)
+{
+    int error = pthread_mutex_trylock(&head->alive);
+    if (error == EOWNERDEAD)
+        pthread_mutex_consistent(&head->alive);
+    if (error == EOWNERDEAD || !error)
+        pthread_mutex_unlock(&head->alive);
+    return error == EBUSY;
+}
+
 bool shm_segment_create(struct shm_link *shm)
 {
     /* Twice the budget, against fragmentation, and room for inlets beyond it. */
@@ -39,7 +61,7 @@ bool shm_segment_create(struct shm_link *shm)
            fcntl(shm->segment_fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) == 0 &&
            (shm->head = shm_map_file(shm->segment_fd, 0, shm->segment_size)) &&
            shm_alloc(&shm->link, &shm->head_block, sizeof *shm->head, VBUF_ESSENTIAL) &&
-           shm_alive_init(shm->head);
+           init_alive(shm->head);
 }
 
 void shm_segment_destroy(struct shm_link *shm)

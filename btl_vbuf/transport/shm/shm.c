@@ -1,5 +1,10 @@
 /* Opens the shared-memory link, and carries slots and credit over it. */
-#include "transport/shm/shm.h"
+#include "transport/shm/cma.h"
+#include "transport/shm/handshake.h"
+#include "transport/shm/peer.h"
+#include "transport/shm/segment.h"
+#include "transport/shm/socket.h"
+#include "transport/shm/view.h"
 #include "util/shortage.h"
 
 #include <errno.h>
@@ -10,8 +15,6 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-_Static_assert(sizeof(struct shm_address) <= VBUF_LINK_ADDRESS_SIZE, "an address has room for it");
 
 static void wake_if_armed(const struct shm_peer *peer)
 {

@@ -1,8 +1,4 @@
-/*
- * Our two abstract Unix sockets. One takes connect requests, each over a connection that lasts only
- * for it. The other takes the empty datagrams that wake the service thread.
- */
-#include "transport/shm/shm.h"
+#include "transport/shm/socket.h"
 
 #include <errno.h>
 #include <inttypes.h>

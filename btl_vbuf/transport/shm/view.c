@@ -1,8 +1,5 @@
-/*
- * What we map of a peer's segment: our inlet, our ring, and the start of it as far as its buffers
- * have reached. We keep no descriptor for it, so the last two come from growing the mapping.
- */
-#include "transport/shm/shm.h"
+#include "transport/shm/view.h"
+#include "transport/shm/segment.h"
 
 #include <errno.h>
 #include <sys/mman.h>

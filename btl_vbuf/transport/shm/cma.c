@@ -1,8 +1,4 @@
-/*
- * Gets and puts by cross-memory attach. A large one becomes a job in the peer's inlet, so that the
- * peer copies a share if it is inside MPI. If it is not, we simply claim every part ourselves.
- */
-#include "transport/shm/shm.h"
+#include "transport/shm/cma.h"
 
 #include <errno.h>
 #include <sys/uio.h>

@@ -1,12 +1,11 @@
-/*
- * How node mates meet. Each sends the other one connect request with its segment, as a call or as
- * the answer to one. Calls that cross need no answer and no tie-break.
- */
-#include "transport/shm/shm.h"
+#include "transport/shm/handshake.h"
+#include "transport/shm/cma.h"
+#include "transport/shm/peer.h"
+#include "transport/shm/socket.h"
+#include "transport/shm/view.h"
 #include "util/shortage.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 enum {
@@ -14,34 +13,6 @@ enum {
     SLOW_VISITOR_MS = 1000, /* after that it must be stopped, and the usual tick will do */
     VISITORS_A_TURN = 64,
 };
-
-static struct shm_peer *peer_create(struct shm_link *shm, struct vbuf_conn *conn, uint64_t socket,
-                                    enum shm_connect_kind our_kind)
-{
-    uint32_t index = 0;
-    while (index < SHM_MAX_PEERS && shm->peers[index])
-        index++;
-    if (index == SHM_MAX_PEERS) {
-        shm->link.shortage = "a rank can reach at most 4,032 others through shared memory";
-        return NULL;
-    }
-    struct shm_peer *peer = calloc(1, sizeof *peer);
-    if (!peer || !shm_alloc_apart(&shm->link, &peer->block, sizeof *peer->inlet, VBUF_ESSENTIAL)) {
-        free(peer);
-        return NULL;
-    }
-    peer->conn = conn;
-    peer->index = index;
-    peer->inlet = (struct shm_inlet *)peer->block.base;
-    peer->socket = socket;
-    peer->our_kind = our_kind;
-    peer->tried_since = shm->link.host->now;
-    vbuf_list_init(&peer->copying);
-    vbuf_list_init(&peer->waiting);
-    vbuf_list_append(&shm->known, &peer->node);
-    conn->mailbox = &peer->inlet->mailbox;
-    return conn->state = shm->peers[index] = peer;
-}
 
 static bool has_lasted_too_long(const struct shm_link *shm, uint64_t since)
 {
@@ -85,7 +56,7 @@ bool shm_connect(struct vbuf_conn *conn)
     if (conn->state)
         return true;
     struct shm_peer *peer =
-        peer_create(shm, conn, ((const struct shm_address *)conn->address)->socket, SHM_CALL);
+        shm_peer_create(shm, conn, ((const struct shm_address *)conn->address)->socket, SHM_CALL);
     if (peer && offer_segment(shm, peer))
         vbuf_link_wake(conn->link->host);
     return peer != NULL;
@@ -120,7 +91,7 @@ static struct shm_peer *admit(struct shm_link *shm, const struct shm_connect_dat
         conn = host->events->accept(&shm->link, call->name);
     else
         host->counters->refused_connections++;
-    if (conn && (conn->state || peer_create(shm, conn, call->socket, SHM_ANSWER)))
+    if (conn && (conn->state || shm_peer_create(shm, conn, call->socket, SHM_ANSWER)))
         return conn->state;
     shm_send_connect_data(shm, call->socket,
                           &(struct shm_connect_data){.version = VBUF_WIRE_VERSION,

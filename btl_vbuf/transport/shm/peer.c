@@ -1,5 +1,8 @@
-/* How node mates part: in good order by a flag in the inlet, or else by a mutex left behind. */
-#include "transport/shm/shm.h"
+#include "transport/shm/peer.h"
+#include "transport/shm/cma.h"
+#include "transport/shm/segment.h"
+#include "transport/shm/socket.h"
+#include "transport/shm/view.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -8,27 +11,32 @@ enum { ROLL_CALL_MS = 100, PROBE_MS = 1000 };
 
 #define ENDED "its process has ended without MPI_Finalize. Its own output should say why"
 
-bool shm_alive_init(struct shm_head *head)
+struct shm_peer *shm_peer_create(struct shm_link *shm, struct vbuf_conn *conn, uint64_t socket,
+                                 enum shm_connect_kind our_kind)
 {
-    pthread_mutexattr_t kind;
-    pthread_mutexattr_init(&kind);
-    pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
-    pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
-    int error = pthread_mutex_init(&head->alive, &kind);
-    pthread_mutexattr_destroy(&kind);
-    errno = error;
-    return !error;
-}
-
-/* Its owner never lets go, so whoever can take it has outlived the owner. */
-static bool is_alive(struct shm_head *head)
-{
-    int error = pthread_mutex_trylock(&head->alive);
-    if (error == EOWNERDEAD)
-        pthread_mutex_consistent(&head->alive);
-    if (error == EOWNERDEAD || !error)
-        pthread_mutex_unlock(&head->alive);
-    return error == EBUSY;
+    uint32_t index = 0;
+    while (index < SHM_MAX_PEERS && shm->peers[index])
+        index++;
+    if (index == SHM_MAX_PEERS) {
+        shm->link.shortage = "a rank can reach at most 4,032 others through shared memory";
+        return NULL;
+    }
+    struct shm_peer *peer = calloc(1, sizeof *peer);
+    if (!peer || !shm_alloc_apart(&shm->link, &peer->block, sizeof *peer->inlet, VBUF_ESSENTIAL)) {
+        free(peer);
+        return NULL;
+    }
+    peer->conn = conn;
+    peer->index = index;
+    peer->inlet = (struct shm_inlet *)peer->block.base;
+    peer->socket = socket;
+    peer->our_kind = our_kind;
+    peer->tried_since = shm->link.host->now;
+    vbuf_list_init(&peer->copying);
+    vbuf_list_init(&peer->waiting);
+    vbuf_list_append(&shm->known, &peer->node);
+    conn->mailbox = &peer->inlet->mailbox;
+    return conn->state = shm->peers[index] = peer;
 }
 
 void shm_end(struct shm_peer *peer, const char *cause)
@@ -64,8 +72,8 @@ void shm_notice_ends(struct shm_link *shm)
                 host->events->lost(peer->conn, peer->cause);
             continue;
         }
-        if (peer->head &&
-            (peer->inlet->closed_by == peer->socket || (roll_call && !is_alive(peer->head)))) {
+        if (peer->head && (peer->inlet->closed_by == peer->socket ||
+                           (roll_call && !shm_owner_is_alive(peer->head)))) {
             peer->conn->process_ended = true;
             shm_end(peer, ENDED);
         } else if (!peer->head && probe &&

@@ -1,0 +1,18 @@
+/* A peer's record, and its end: in good order by a flag in the inlet, or by a mutex left behind. */
+#ifndef VBUF_SHM_PEER_H
+#define VBUF_SHM_PEER_H
+
+#include "transport/shm/types.h"
+
+#define SHM_UNANSWERED \
+    "it does not take our call: its process has ended, or has no descriptors left (ulimit -n)"
+
+struct shm_peer *shm_peer_create(struct shm_link *shm, struct vbuf_conn *conn, uint64_t socket,
+                                 enum shm_connect_kind our_kind);
+/* The engine hears of it at the next service call, or after a grace if it comes unannounced. */
+void shm_end(struct shm_peer *peer, const char *cause);
+/* Finds the peers that have ended, and reports those whose grace is over. */
+void shm_notice_ends(struct shm_link *shm);
+void shm_close(struct vbuf_conn *conn);
+
+#endif

@@ -1,0 +1,70 @@
+/*
+ * The structures of the link between processes of one host. Each has one nameless segment, which it
+ * hands to its peers over a Unix socket, so nothing is left behind and no stranger can open it. A
+ * peer costs no descriptor, and only as much address space as we use of its segment.
+ *
+ * A module calls only those before it: segment, view, socket, cma, peer, handshake, shm.
+ */
+#ifndef VBUF_SHM_TYPES_H
+#define VBUF_SHM_TYPES_H
+
+#include "transport/shm/wire.h"
+#include "util/fork.h"
+
+#include <sys/types.h>
+
+/* What we know of a job of ours without trusting shared memory. */
+struct shm_own_job {
+    struct vbuf_rdma *rdma; /* NULL if the job is free */
+    uint32_t part_size, parts, copied;
+    bool failed;
+};
+
+struct shm_peer {
+    struct vbuf_conn *conn;
+    struct shm_inlet *inlet, *outlet; /* in our segment, and in its */
+    struct shm_head *head;            /* the start of its segment, which may move; NULL until up */
+    size_t viewed, segment_size;      /* what we have mapped from there, and the most there is */
+    char *ring;
+    size_t ring_size;
+    uint64_t socket;
+    uint32_t index, remote_index;
+    uint32_t posted[2], seen[2];
+    struct vbuf_block block;
+    struct vbuf_list node;
+    enum shm_connect_kind our_kind;
+    bool request_sent;    /* our connect request has been sent */
+    uint64_t tried_since; /* since when we try to */
+    const char *cause;    /* set once it has ended */
+    uint64_t ends_at;
+
+    pid_t pid;                /* 0 unless cross-memory attach works */
+    struct vbuf_list copying; /* on the link's list while either side has a job */
+    struct vbuf_list waiting; /* our transfers that have no job yet */
+    struct shm_own_job jobs[SHM_JOBS];
+    unsigned current_job;
+};
+
+struct shm_link {
+    struct vbuf_link link;
+    struct shm_address address;
+    struct shm_head *head;
+    struct vbuf_block head_block;
+    size_t segment_size, page;
+    int segment_fd, listen_fd, wake_fd;
+    struct vbuf_unshared unshared_listen, unshared_wake;
+    bool holds_alive;
+    bool deaf; /* connect requests wait, since we had no descriptor to take one with */
+    uint64_t could_hear_at, next_roll_call_at, next_probe_at;
+    bool *pages_taken;
+    uint64_t token;
+    struct vbuf_list visitors, known, copying; /* the second: all peers */
+    struct shm_peer *peers[SHM_MAX_PEERS];
+};
+
+static inline struct shm_link *shm_link_of(struct vbuf_link *link)
+{
+    return VBUF_OWNER(link, struct shm_link, link);
+}
+
+#endif

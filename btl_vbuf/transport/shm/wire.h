@@ -1,0 +1,77 @@
+/* What processes of one host share: the layout of a segment, an address, and a connect request. */
+#ifndef VBUF_SHM_WIRE_H
+#define VBUF_SHM_WIRE_H
+
+#include "transport/transport.h"
+
+#include <pthread.h>
+
+enum {
+    SHM_DOORBELL_WORDS = 63,
+    SHM_MAX_PEERS = 64 * SHM_DOORBELL_WORDS,
+    SHM_JOBS = 3,
+};
+
+/* In the summary: we have copying to do. */
+#define SHM_OWN_DOORBELL (UINT64_C(1) << SHM_DOORBELL_WORDS)
+
+/* Starts a segment. A peer rings by setting its bit in a word, then the word's in the summary. */
+struct shm_head {
+    _Alignas(VBUF_LINE) _Atomic uint64_t summary;
+    _Atomic uint64_t words[SHM_DOORBELL_WORDS];
+    _Alignas(VBUF_LINE) _Atomic bool armed;
+    /* Robust, and held by the owner's service thread, so the kernel marks it when that ends. */
+    _Alignas(VBUF_LINE) pthread_mutex_t alive;
+};
+
+/* A copy that both processes may work on: its owner from the front, the peer from the back. */
+struct shm_job {
+    _Alignas(VBUF_LINE) _Atomic uint64_t unclaimed; /* the first part, and above it the end */
+    _Atomic uint32_t helped;                        /* parts that the peer has finished */
+    _Atomic bool spoiled;                           /* one of those failed */
+    bool owner_writes;
+    uint64_t at_owner, at_helper, size, part_size; /* read only after claiming a part */
+};
+
+/* The page of a segment that one peer writes to. */
+struct shm_inlet {
+    char slots[VBUF_SLOTS][VBUF_SLOT_SIZE];
+    struct vbuf_mailbox mailbox;
+    _Atomic uint32_t posted[2]; /* data slots, and control slots */
+    _Atomic uint64_t closed_by; /* its socket, since the page may have passed to another mate */
+    struct shm_job jobs[SHM_JOBS];
+};
+
+_Static_assert(sizeof(struct shm_inlet) == 4096, "one page for each peer");
+
+struct shm_address {
+    char boot[40];    /* the kernel's boot id */
+    uint64_t network; /* abstract sockets belong to a network namespace */
+    uint64_t socket;
+};
+
+_Static_assert(sizeof(struct shm_address) <= VBUF_LINK_ADDRESS_SIZE, "an address has room for it");
+
+enum shm_connect_kind { SHM_CALL, SHM_ANSWER, SHM_REFUSAL };
+
+/* All but a refusal come with the sender's segment. */
+struct shm_connect_data {
+    uint32_t version;
+    uint32_t kind;
+    uint32_t index;        /* the receiver's doorbell bit in the sender's segment */
+    uint32_t caller_index; /* unless this is the call: the index that the call gave */
+    uint64_t secret;       /* of the side that was called */
+    uint64_t name;
+    uint64_t socket;
+    uint64_t inlet;
+    uint64_t token, token_address; /* to try cross-memory attach on; 0 if it is not wanted */
+};
+
+/* Release: the peer sees what we wrote before it sees the doorbell. */
+static inline void shm_ring_doorbell(struct shm_head *head, uint32_t index)
+{
+    atomic_fetch_or(&head->words[index / 64], UINT64_C(1) << index % 64);
+    atomic_fetch_or(&head->summary, UINT64_C(1) << index / 64);
+}
+
+#endif
