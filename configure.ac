@@ -15,6 +15,8 @@ PKG_CHECK_MODULES([VERBS], [libibverbs librdmacm], [],
   [AC_MSG_ERROR([vbuf needs rdma-core (Debian: libibverbs-dev and librdmacm-dev).])])
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2], [],
   [AC_MSG_ERROR([vbuf needs hwloc 2 (Debian: libhwloc-dev).])])
+PKG_CHECK_MODULES([JANSSON], [jansson >= 2.10], [],
+  [AC_MSG_ERROR([vbufctl needs Jansson 2.10 (Debian: libjansson-dev; RHEL: jansson-devel).])])
 AC_SEARCH_LIBS([dladdr], [dl])
 VBUF_OMPI
 

@@ -16,7 +16,7 @@ Summary:        RDMA and shared-memory transport for Open MPI
 License:        Unspecified
 Source0:        vbuf-%{version}.tar.gz
 BuildRequires:  gcc make pkgconfig hwloc-devel rdma-core-devel pmix-devel %{ompi_package}-devel
-BuildRequires:  valgrind-devel
+BuildRequires:  jansson-devel valgrind-devel
 Requires:       %{ompi_package}
 
 %description

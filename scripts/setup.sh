@@ -5,7 +5,7 @@
 SOURCE_DIR=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 BUILD_PACKAGES=(gcc make autoconf automake libtool pkgconf libibverbs-dev librdmacm-dev
-    libhwloc-dev ibverbs-providers valgrind)
+    libhwloc-dev libjansson-dev ibverbs-providers valgrind)
 # An Open MPI of the user's own is left alone; Debian's is completed with its headers.
 case $(command -v mpirun) in
 '' | /usr/bin/mpirun | /bin/mpirun) BUILD_PACKAGES+=(openmpi-bin libopenmpi-dev libpmix-dev) ;;

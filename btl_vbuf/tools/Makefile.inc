@@ -5,12 +5,13 @@ dist_man1_MANS = btl_vbuf/tools/vbufctl.1
 noinst_LTLIBRARIES += libvbufctl.la
 EXTRA_PROGRAMS = made-up-fabric regions-lock
 
-CTL_CPPFLAGS = $(AM_CPPFLAGS) -DVBUFCTL_VERSION='"$(PACKAGE_VERSION)"' \
+CTL_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS) -DVBUFCTL_VERSION='"$(PACKAGE_VERSION)"' \
     -DOMPI_INFO='"$(OMPI_INFO)"' -DBUILT_FOR='"$(OMPI_VERSION)"' -DBIN_DIR='"$(bindir)"' \
     -DCOMPONENT_DIR='"$(componentdir)"' -DLIBEXEC_DIR='"$(vbufctl_libexecdir)"'
 CTL_LIBS = libvbufctl.la libvbuf.la $(VERBS_LIBS) $(HWLOC_LIBS)
 
 libvbufctl_la_CPPFLAGS = $(CTL_CPPFLAGS)
+libvbufctl_la_LIBADD = $(JANSSON_LIBS)
 libvbufctl_la_SOURCES = \
     btl_vbuf/tools/files.c btl_vbuf/tools/files.h \
     btl_vbuf/tools/findings.c btl_vbuf/tools/findings.h \
@@ -33,6 +34,7 @@ vbuf_check_LDADD = $(CTL_LIBS) $(MPI_LIBS)
 vbuf_check_SOURCES = btl_vbuf/tools/check/main.c \
     btl_vbuf/tools/check/traffic.c btl_vbuf/tools/check/traffic.h
 
+made_up_fabric_CPPFLAGS = $(CTL_CPPFLAGS)
 made_up_fabric_LDADD = libvbufctl.la
 made_up_fabric_SOURCES = tests/ctl/made_up_fabric.c
 regions_lock_CPPFLAGS = $(mca_btl_vbuf_la_CPPFLAGS)

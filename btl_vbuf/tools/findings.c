@@ -1,6 +1,5 @@
 #include "tools/findings.h"
 
-#include "tools/json.h"
 #include "tools/text.h"
 
 #include <string.h>
@@ -38,17 +37,14 @@ void findings_print(const struct finding *list, size_t at_most)
                findings_count(list, FAULT), findings_count(list, WARNING));
 }
 
-void findings_write_json(const struct finding *list)
+json_t *findings_json(const struct finding *list)
 {
-    json_begin_array("problems");
-    for (; list; list = list->next) {
-        json_begin_object(NULL);
-        json_string("severity", severity_names[list->severity]);
-        json_string("kind", list->kind);
-        json_string("host", list->host);
-        json_string("problem", list->problem);
-        json_string("fix", list->fix);
-        json_end_object();
-    }
-    json_end_array();
+    json_t *array = json_array();
+    for (; list; list = list->next)
+        append_json(array,
+                    OBJECT_JSON({"severity", text_json(severity_names[list->severity])},
+                                {"kind", text_json(list->kind)}, {"host", text_json(list->host)},
+                                {"problem", text_json(list->problem)},
+                                {"fix", text_json(list->fix)}));
+    return array;
 }

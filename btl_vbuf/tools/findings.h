@@ -2,8 +2,7 @@
 #ifndef VBUF_CTL_FINDINGS_H
 #define VBUF_CTL_FINDINGS_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "tools/json.h"
 
 #define MEMLOCK_FIX                                                                              \
     "raise it: '* - memlock unlimited' in /etc/security/limits.conf, LimitMEMLOCK=infinity for " \
@@ -26,6 +25,6 @@ struct finding {
 void findings_add(struct finding **list, struct finding finding);
 size_t findings_count(const struct finding *list, enum severity severity);
 void findings_print(const struct finding *list, size_t at_most);
-void findings_write_json(const struct finding *list);
+json_t *findings_json(const struct finding *list);
 
 #endif

@@ -209,40 +209,36 @@ static void print_survey(const struct survey *survey)
     findings_print(survey->findings, SIZE_MAX);
 }
 
-static void write_port_json(const struct survey *survey, unsigned index)
+static json_t *port_json(const struct survey *survey, unsigned index)
 {
     const struct vbuf_port_info *port = &survey->ports[index];
-    json_begin_object(NULL);
-    json_string("name", node_port_name(port));
-    json_string("fabric", vbuf_fabric_name(port->fabric));
-    json_string("state", state_of(survey, index));
-    json_string("interface", interface_of(port));
-    json_string("address", address_of(port));
-    json_integer("megabits_per_s", port->speed);
-    json_integer("mtu", port->mtu);
-    json_integer_unless("distance", port->distance, 0);
-    json_end_object();
+    return OBJECT_JSON({"name", text_json(node_port_name(port))},
+                       {"fabric", text_json(vbuf_fabric_name(port->fabric))},
+                       {"state", text_json(state_of(survey, index))},
+                       {"interface", text_json(interface_of(port))},
+                       {"address", text_json(address_of(port))},
+                       {"megabits_per_s", count_json(port->speed)}, {"mtu", count_json(port->mtu)},
+                       {"distance", port->distance ? count_json(port->distance) : json_null()});
 }
 
 static void write_json(const struct survey *survey)
 {
-    json_begin_document();
-    json_string("host", survey->config.host);
-    json_begin_object("open_mpi");
-    json_string("version", survey->ompi.version);
-    json_string("prefix", survey->ompi.prefix);
-    json_string("component_dir", survey->component);
-    json_bool("uses_vbuf", !survey->why_not_vbuf);
-    json_end_object();
-    json_integer_unless("memlock_bytes", survey->memlock, UINT64_MAX);
-    json_bool("can_watch_memory", survey->can_watch);
-    json_bool("cross_memory_attach", survey->can_attach);
-    json_begin_array("ports");
+    json_t *ports = json_array();
     for (unsigned i = 0; i < survey->port_count; i++)
-        write_port_json(survey, i);
-    json_end_array();
-    findings_write_json(survey->findings);
-    json_end_document();
+        append_json(ports, port_json(survey, i));
+    json_t *ompi = OBJECT_JSON({"version", text_json(survey->ompi.version)},
+                               {"prefix", text_json(survey->ompi.prefix)},
+                               {"component_dir", text_json(survey->component)},
+                               {"uses_vbuf", json_boolean(!survey->why_not_vbuf)});
+    json_t *memlock = survey->memlock == UINT64_MAX ? json_null() : count_json(survey->memlock);
+    json_t *document =
+        OBJECT_JSON({"format", count_json(JSON_FORMAT)}, {"host", text_json(survey->config.host)},
+                    {"open_mpi", ompi}, {"memlock_bytes", memlock},
+                    {"can_watch_memory", json_boolean(survey->can_watch)},
+                    {"cross_memory_attach", json_boolean(survey->can_attach)}, {"ports", ports},
+                    {"problems", findings_json(survey->findings)});
+    print_json("", document, 0);
+    putchar('\n');
 }
 
 int info_command(const struct options *options)

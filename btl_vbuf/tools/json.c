@@ -1,128 +1,62 @@
 #include "tools/json.h"
 
-#include <inttypes.h>
+#include "tools/text.h"
+
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-/* Goes up only when a key is removed or changes its meaning. */
-enum { JSON_FORMAT = 1 };
-
-static bool needs_comma;
-
-static void write_quoted(const char *text)
+json_t *object_json(const struct member *members)
 {
-    putchar('"');
+    json_t *object = json_object();
+    for (; members->key; members++)
+        if (json_object_set_new(object, members->key, members->value) != 0)
+            die("out of memory");
+    return object;
+}
+
+json_t *text_json(const char *text)
+{
+    if (!text || !*text)
+        return json_null();
+    json_t *string = json_string(text);
+    if (string)
+        return string;
+    /* The commands run with a UTF-8 LC_CTYPE, in which glibc also accepts codes beyond Unicode. */
+    char *mended = scratch(strlen(text) + 1, strlen("\uFFFD")), *end = mended;
     while (*text) {
-        /* The commands run with a UTF-8 LC_CTYPE; paths and names need not be valid in it. */
-        int length = mblen(text, MB_CUR_MAX);
-        if (length < 0)
-            fputs("\\ufffd", stdout);
-        else if ((unsigned char)*text < ' ' || *text == '"' || *text == '\\')
-            printf("\\u%04x", (unsigned)*text);
-        else
-            fwrite(text, 1, length, stdout);
-        text += length < 0 ? 1 : length;
+        wchar_t code;
+        int length = mbtowc(&code, text, MB_CUR_MAX);
+        bool is_valid = length > 0 && code <= 0x10FFFF;
+        end = is_valid ? mempcpy(end, text, length) : stpcpy(end, "\uFFFD");
+        text += is_valid ? length : 1;
     }
-    putchar('"');
+    return json_string(mended);
 }
 
-static void begin_value(const char *key)
+/* Jansson's integers are signed. */
+json_t *count_json(uint64_t count)
 {
-    if (needs_comma)
-        putchar(',');
-    if (key)
-        printf("\"%s\":", key);
-    needs_comma = true;
+    return count <= INT64_MAX ? json_integer((json_int_t)count) : json_real((double)count);
 }
 
-static void begin_container(const char *key, char bracket)
+json_t *figure_json(double figure)
 {
-    begin_value(key);
-    putchar(bracket);
-    needs_comma = false;
+    return isfinite(figure) ? json_real(figure) : json_null();
 }
 
-static void end_container(char bracket)
+void append_json(json_t *array, json_t *value)
 {
-    putchar(bracket);
-    needs_comma = true;
+    if (json_array_append_new(array, value) != 0)
+        die("out of memory");
 }
 
-void json_begin_document(void)
+void print_json(const char *before, json_t *value, size_t flags)
 {
-    needs_comma = false;
-    json_begin_object(NULL);
-    json_integer("format", JSON_FORMAT);
-}
-
-void json_end_document(void)
-{
-    puts("}");
-}
-
-void json_begin_object(const char *key)
-{
-    begin_container(key, '{');
-}
-
-void json_end_object(void)
-{
-    end_container('}');
-}
-
-void json_begin_array(const char *key)
-{
-    begin_container(key, '[');
-}
-
-void json_end_array(void)
-{
-    end_container(']');
-}
-
-static void json_null(const char *key)
-{
-    begin_value(key);
-    fputs("null", stdout);
-}
-
-void json_bool(const char *key, bool value)
-{
-    begin_value(key);
-    fputs(value ? "true" : "false", stdout);
-}
-
-void json_integer(const char *key, uint64_t value)
-{
-    begin_value(key);
-    printf("%" PRIu64, value);
-}
-
-void json_integer_unless(const char *key, uint64_t value, uint64_t absent)
-{
-    if (value == absent)
-        json_null(key);
-    else
-        json_integer(key, value);
-}
-
-void json_number(const char *key, double value)
-{
-    if (!isfinite(value)) {
-        json_null(key);
-        return;
-    }
-    begin_value(key);
-    printf("%.6g", value);
-}
-
-void json_string(const char *key, const char *value)
-{
-    if (!value || !*value) {
-        json_null(key);
-        return;
-    }
-    begin_value(key);
-    write_quoted(value);
+    char *text = json_dumps(value, flags | JSON_COMPACT | JSON_REAL_PRECISION(6));
+    if (!text)
+        die("out of memory");
+    printf("%s%s", before, text);
+    free(text);
+    json_decref(value);
 }

@@ -1,22 +1,29 @@
-/* Writes one JSON document, on one line, to standard output. Array elements have a NULL key. */
+/* What vbufctl adds to Jansson. A function that is given a value takes it over. */
 #ifndef VBUF_CTL_JSON_H
 #define VBUF_CTL_JSON_H
 
-#include <stdbool.h>
+#include <jansson.h>
 #include <stdint.h>
 
-void json_begin_document(void);
-void json_end_document(void);
-void json_begin_object(const char *key);
-void json_end_object(void);
-void json_begin_array(const char *key);
-void json_end_array(void);
+/* Goes up only when a key is removed or changes its meaning. */
+enum { JSON_FORMAT = 1 };
 
-void json_bool(const char *key, bool value);
-void json_integer(const char *key, uint64_t value);
-/* These write null for `absent`, for NAN, and for a NULL or empty string. */
-void json_integer_unless(const char *key, uint64_t value, uint64_t absent);
-void json_number(const char *key, double value);
-void json_string(const char *key, const char *value);
+struct member {
+    const char *key;
+    json_t *value;
+};
+
+/* OBJECT_JSON({"key", value}, ...). Unlike json_pack, it has the compiler check the types. */
+#define OBJECT_JSON(...) object_json((struct member[]){__VA_ARGS__, {NULL, NULL}})
+json_t *object_json(const struct member *members);
+/* null for a NULL or empty text. Bytes that are not UTF-8 become U+FFFD. */
+json_t *text_json(const char *text);
+json_t *count_json(uint64_t count);
+/* null for NAN. */
+json_t *figure_json(double figure);
+
+void append_json(json_t *array, json_t *value);
+/* With the flag JSON_EMBED, the outer brackets are left out. */
+void print_json(const char *before, json_t *value, size_t flags);
 
 #endif

@@ -144,47 +144,42 @@ static const char *state_of(const struct vbuf_peer_status *peer)
 
 #define TEXT_OF(field) format("%.*s", (int)sizeof(field), field)
 
-static void write_peer_json(const struct rank *rank, const struct vbuf_peer_status *peer)
+static json_t *peer_json(const struct rank *rank, const struct vbuf_peer_status *peer)
 {
-    json_begin_object(NULL);
-    json_integer("job", peer->name >> 32);
-    json_integer("rank", (uint32_t)peer->name);
-    json_string("host", TEXT_OF(peer->host));
-    json_string("link", vbuf_medium_name(peer->medium));
-    json_string("device", TEXT_OF(peer->device));
-    json_string("state", state_of(peer));
-    json_bool("ring", peer->ring);
-    json_integer("credits", peer->credits);
-    json_integer("queued_sends", peer->queued_sends);
-    json_integer("transfers", peer->transfers);
-    json_number("oldest_send_s", peer->queued_sends ? age(rank, peer->oldest_send_ms) : NAN);
-    json_number("last_progress_s", age(rank, peer->last_progress_ms));
-    json_end_object();
+    double oldest_send = peer->queued_sends ? age(rank, peer->oldest_send_ms) : NAN;
+    return OBJECT_JSON(
+        {"job", count_json(peer->name >> 32)}, {"rank", count_json((uint32_t)peer->name)},
+        {"host", text_json(TEXT_OF(peer->host))},
+        {"link", text_json(vbuf_medium_name(peer->medium))},
+        {"device", text_json(TEXT_OF(peer->device))}, {"state", text_json(state_of(peer))},
+        {"ring", json_boolean(peer->ring)}, {"credits", count_json(peer->credits)},
+        {"queued_sends", count_json(peer->queued_sends)},
+        {"transfers", count_json(peer->transfers)}, {"oldest_send_s", figure_json(oldest_send)},
+        {"last_progress_s", figure_json(age(rank, peer->last_progress_ms))});
 }
 
+static json_t *rank_json(const struct rank *rank)
+{
+    const struct vbuf_status *status = rank->status;
+    json_t *peers = json_array();
+    for (uint32_t i = 0; i < status->peers; i++)
+        append_json(peers, peer_json(rank, &rank->peers[i]));
+    return OBJECT_JSON({"job", count_json(status->name >> 32)},
+                       {"rank", count_json((uint32_t)status->name)}, {"pid", count_json(rank->pid)},
+                       {"user", text_json(rank->user)}, {"command", text_json(rank->command)},
+                       {"stopped", json_boolean(is_stopped(rank))},
+                       {"last_poll_s", figure_json(age(rank, status->last_poll_ms))},
+                       {"pinned_bytes", count_json(status->pinned_bytes)},
+                       {"shared_bytes", count_json(status->shared_bytes)}, {"peers", peers});
+}
+
+/* One rank at a time: a node of a large job has a million peers. */
 static void write_json(const struct rank *ranks, size_t count)
 {
-    json_begin_document();
-    json_begin_array("ranks");
-    for (const struct rank *rank = ranks; rank < ranks + count; rank++) {
-        json_begin_object(NULL);
-        json_integer("job", rank->status->name >> 32);
-        json_integer("rank", (uint32_t)rank->status->name);
-        json_integer("pid", rank->pid);
-        json_string("user", rank->user);
-        json_string("command", rank->command);
-        json_bool("stopped", is_stopped(rank));
-        json_number("last_poll_s", age(rank, rank->status->last_poll_ms));
-        json_integer("pinned_bytes", rank->status->pinned_bytes);
-        json_integer("shared_bytes", rank->status->shared_bytes);
-        json_begin_array("peers");
-        for (uint32_t i = 0; i < rank->status->peers; i++)
-            write_peer_json(rank, &rank->peers[i]);
-        json_end_array();
-        json_end_object();
-    }
-    json_end_array();
-    json_end_document();
+    printf("{\"format\":%d,\"ranks\":[", JSON_FORMAT);
+    for (size_t i = 0; i < count; i++)
+        print_json(i > 0 ? "," : "", rank_json(&ranks[i]), 0);
+    puts("]}");
 }
 
 static void print_peer(const struct rank *rank, const struct vbuf_peer_status *peer)

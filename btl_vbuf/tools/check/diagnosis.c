@@ -183,22 +183,16 @@ static void examine_pair(const struct inquiry *inquiry, int one, int other)
                "run the check again; if it stays, look at the switches between them");
 }
 
-/* The two ranks of a one-node check share their node's ports and limits. */
-static int node_count(const struct fabric *fabric)
-{
-    return fabric->is_one_node ? 1 : fabric->host_count;
-}
-
 static void examine_rail(const struct fabric *fabric, const struct rail *rail,
                          struct finding **findings)
 {
     int hosts = fabric->host_count, served = count_served_hosts(fabric, rail);
     struct inquiry inquiry = {fabric, rail, findings, tally_results(fabric, rail, EVERY_HOST),
                               scratch(hosts, sizeof(bool))};
-    for (int host = 0; host < node_count(fabric); host++)
+    for (int host = 0; host < fabric_node_count(fabric); host++)
         if (!rail_serves(rail, host))
             examine_absent_host(&inquiry, host, 2 * served >= hosts);
-    mention_spare(&inquiry, node_count(fabric));
+    mention_spare(&inquiry, fabric_node_count(fabric));
     if (served > 2 && !rail->has_passed) {
         int witness = 0;
         while (!rail_serves(rail, witness))
@@ -241,11 +235,11 @@ struct finding *diagnose(const struct fabric *fabric)
 {
     struct finding *findings = NULL;
     bool is_installed = false;
-    for (int host = 0; host < node_count(fabric); host++) {
+    for (int host = 0; host < fabric_node_count(fabric); host++) {
         examine_node(fabric, &fabric->hosts[host], &findings);
         is_installed |= fabric->hosts[host].has_component;
     }
-    for (int host = 0; host < node_count(fabric) && is_installed; host++)
+    for (int host = 0; host < fabric_node_count(fabric) && is_installed; host++)
         if (!fabric->hosts[host].has_component)
             findings_add(&findings,
                          (struct finding){NULL, FAULT, "not_installed", fabric->hosts[host].name,

@@ -58,6 +58,11 @@ void fabric_find_rails(struct fabric *fabric, bool keep_results)
         fabric->rails[i].results = scratch((size_t)host_count * host_count, sizeof(struct result));
 }
 
+int fabric_node_count(const struct fabric *fabric)
+{
+    return fabric->is_one_node ? 1 : fabric->host_count;
+}
+
 bool rail_serves(const struct rail *rail, int host)
 {
     const struct host_port *port = rail->members[host].port;

@@ -65,6 +65,8 @@ struct fabric {
 
 /* Groups the hosts' ports into rails. */
 void fabric_find_rails(struct fabric *fabric, bool keep_results);
+/* The two ranks of a one-node check share their node's ports and limits. */
+int fabric_node_count(const struct fabric *fabric);
 bool rail_serves(const struct rail *rail, int host);
 struct result *fabric_result(const struct fabric *fabric, const struct rail *rail, int from,
                              int to);

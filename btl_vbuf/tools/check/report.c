@@ -100,47 +100,53 @@ static void print_verdict(const struct fabric *fabric, const struct finding *fin
                unnamed ? format(" and %d more", unnamed) : "");
 }
 
+static json_t *test_json(const struct result *result, const char *from, const char *to)
+{
+    bool passed = result->outcome == PASSED;
+    return OBJECT_JSON({"from", text_json(from)}, {"to", text_json(to)},
+                       {"outcome", text_json(outcome_names[result->outcome])},
+                       {"latency_us", figure_json(passed ? result->latency_us : NAN)},
+                       {"megabytes_per_s", figure_json(passed ? result->megabytes_per_s : NAN)});
+}
+
+/* One test at a time: as a tree, those of a thousand hosts would take gigabytes. */
 static void write_rail_json(const struct fabric *fabric, const struct rail *rail)
 {
-    json_begin_object(NULL);
-    json_string("name", rail->name);
-    json_string("link", link_of(rail));
-    json_string("network", rail->network);
-    json_begin_array("tests");
+    const char *comma = "";
+    print_json("{",
+               OBJECT_JSON({"name", text_json(rail->name)}, {"link", text_json(link_of(rail))},
+                           {"network", text_json(rail->network)}),
+               JSON_EMBED);
+    printf(",\"tests\":[");
     for (int from = 0; from < fabric->host_count; from++) {
         for (int to = 0; to < fabric->host_count; to++) {
             const struct result *result = fabric_result(fabric, rail, from, to);
             if (result->outcome == UNTESTED)
                 continue;
-            bool passed = result->outcome == PASSED;
-            json_begin_object(NULL);
-            json_string("from", fabric->hosts[from].name);
-            json_string("to", fabric->hosts[to].name);
-            json_string("outcome", outcome_names[result->outcome]);
-            json_number("latency_us", passed ? result->latency_us : NAN);
-            json_number("megabytes_per_s", passed ? result->megabytes_per_s : NAN);
-            json_end_object();
+            print_json(comma, test_json(result, fabric->hosts[from].name, fabric->hosts[to].name),
+                       0);
+            comma = ",";
         }
     }
-    json_end_array();
-    json_end_object();
+    printf("]}");
 }
 
 static void write_json(const struct fabric *fabric, const struct finding *findings)
 {
-    json_begin_document();
-    json_bool("ok", findings_count(findings, FAULT) == 0);
-    json_integer("rounds", fabric_round_count(fabric));
-    json_begin_array("hosts");
-    for (int host = 0; host < (fabric->is_one_node ? 1 : fabric->host_count); host++)
-        json_string(NULL, fabric->hosts[host].name);
-    json_end_array();
-    findings_write_json(findings);
-    json_begin_array("rails");
-    for (int i = 0; i < fabric->rail_count; i++)
+    json_t *hosts = json_array();
+    for (int host = 0; host < fabric_node_count(fabric); host++)
+        append_json(hosts, text_json(fabric->hosts[host].name));
+    json_t *head = OBJECT_JSON({"format", count_json(JSON_FORMAT)},
+                               {"ok", json_boolean(findings_count(findings, FAULT) == 0)},
+                               {"rounds", count_json(fabric_round_count(fabric))}, {"hosts", hosts},
+                               {"problems", findings_json(findings)});
+    print_json("{", head, JSON_EMBED);
+    printf(",\"rails\":[");
+    for (int i = 0; i < fabric->rail_count; i++) {
+        fputs(i > 0 ? "," : "", stdout);
         write_rail_json(fabric, &fabric->rails[i]);
-    json_end_array();
-    json_end_document();
+    }
+    puts("]}");
 }
 
 bool report_print(const struct fabric *fabric, bool as_json)
