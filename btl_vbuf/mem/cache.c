@@ -21,7 +21,7 @@ static void deregister(struct vbuf_caches *caches, struct vbuf_registration *reg
     free(registration);
 }
 
-static void wake(struct vbuf_caches *caches, struct vbuf_registration *registration)
+static void leave_idle(struct vbuf_caches *caches, struct vbuf_registration *registration)
 {
     vbuf_list_remove(&registration->idle);
     caches->idle_bytes -= extent(registration);
@@ -32,7 +32,7 @@ static void forget(struct vbuf_caches *caches, struct vbuf_registration *registr
     vbuf_ranges_remove(registration->tree, &registration->range);
     registration->tree = NULL;
     if (!registration->users) {
-        wake(caches, registration);
+        leave_idle(caches, registration);
         deregister(caches, registration);
     }
 }
@@ -105,7 +105,7 @@ static void drop_covered(struct vbuf_caches *caches, struct vbuf_range **tree, u
 }
 
 /* Registrations that are in use leave an eighth of the budget, so that pools can still grow. */
-static size_t room(const struct vbuf_caches *caches)
+static size_t headroom(const struct vbuf_caches *caches)
 {
     const struct vbuf_budget *budget = &caches->link->budget;
     size_t share = vbuf_budget_optional(budget) / 8 * 7;
@@ -167,7 +167,7 @@ static struct vbuf_registration *miss(struct vbuf_caches *caches, unsigned rail,
      */
     for (unsigned other = 0; watched && other < caches->link->rails; other++) {
         const struct vbuf_registration *twin = find(caches, other, start, end, access);
-        if (twin && extent(twin) <= room(caches) &&
+        if (twin && extent(twin) <= headroom(caches) &&
             vbuf_monitor_covers(caches->monitor, twin->range.start, twin->range.end)) {
             start = twin->range.start;
             end = twin->range.end;
@@ -202,12 +202,12 @@ struct vbuf_registration *vbuf_cache_acquire(struct vbuf_caches *caches, unsigne
         registration = find(caches, rail, start, start + 2 * caches->page, access);
     if (registration) {
         if (!registration->users++)
-            wake(caches, registration);
+            leave_idle(caches, registration);
         return registration;
     }
 
     counters->cache_misses++;
-    size_t affordable = room(caches) & ~(caches->page - 1);
+    size_t affordable = headroom(caches) & ~(caches->page - 1);
     if (end - start > affordable && (!partly || affordable < LEAST_PART))
         return NULL;
     return miss(caches, rail, start, start + vbuf_min(end - start, affordable), access, lock);

@@ -102,7 +102,7 @@ static void *read_events(void *argument)
 /*
  * UFFDIO_CONTINUE does nothing to anonymous memory, but how it fails tells all: EAGAIN while an
  * event is pending, ENOENT unless one watched mapping holds the range, and otherwise EINVAL. So it
- * also notifications shmat(SHM_REMAP), which raises no event.
+ * also notices shmat(SHM_REMAP), which raises no event.
  */
 static bool in_one_watched_mapping(const struct vbuf_monitor *monitor, uintptr_t start,
                                    uintptr_t end)

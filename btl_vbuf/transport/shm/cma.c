@@ -22,7 +22,7 @@ static bool copy(struct shm_peer *peer, bool write, uint64_t here, uint64_t ther
     return (size_t)copied == size;
 }
 
-void shm_attach_probe(struct shm_peer *peer, pid_t pid, const struct shm_connect_data *connect_data)
+void shm_cma_probe(struct shm_peer *peer, pid_t pid, const struct shm_connect_data *connect_data)
 {
     uint64_t token = 0;
     peer->pid = connect_data->token_address ? pid : 0;
@@ -88,7 +88,7 @@ static bool claim(struct shm_job *job, bool helper, uint32_t *part)
 /* A lone transfer is halved. With more to do, for any peer, whole ones make fewer system calls. */
 static void post_job(struct shm_peer *peer, unsigned index, struct vbuf_rdma *rdma, bool lone)
 {
-    struct shm_job *job = &peer->outlet->jobs[index];
+    struct shm_job *job = &peer->remote_inbox->jobs[index];
     size_t share = lone ? vbuf_round_up((rdma->size + 1) / 2, PART_UNIT) : rdma->size;
     size_t part_size = vbuf_min(share, LARGEST_PART);
     uint64_t parts = (rdma->size + part_size - 1) / part_size;
@@ -99,7 +99,7 @@ static void post_job(struct shm_peer *peer, unsigned index, struct vbuf_rdma *rd
     job->size = rdma->size;
     job->part_size = part_size;
     atomic_store_explicit(&job->helped, 0, memory_order_relaxed);
-    atomic_store_explicit(&job->spoiled, false, memory_order_relaxed);
+    atomic_store_explicit(&job->helper_failed, false, memory_order_relaxed);
     atomic_store_explicit(&job->unclaimed, parts << 32, memory_order_release);
 }
 
@@ -144,12 +144,12 @@ static bool work(struct shm_peer *peer)
         struct shm_own_job *own = &peer->jobs[index];
         uint32_t part;
         if (!own->rdma || own->copied == own->parts ||
-            !claim(&peer->outlet->jobs[index], false, &part))
+            !claim(&peer->remote_inbox->jobs[index], false, &part))
             continue;
         own->copied++;
         if (!copy_own(peer, own->rdma, (size_t)part * own->part_size, own->part_size))
             own->failed = true;
-        peer->current_job = index + !has_unclaimed(&peer->outlet->jobs[index]);
+        peer->current_job = index + !has_unclaimed(&peer->remote_inbox->jobs[index]);
         return true;
     }
     return false;
@@ -160,7 +160,7 @@ static int finish_jobs(struct shm_peer *peer, bool *busy)
     int finished = 0;
     for (unsigned index = 0; index < SHM_JOBS; index++) {
         struct shm_own_job *own = &peer->jobs[index];
-        struct shm_job *job = &peer->outlet->jobs[index];
+        struct shm_job *job = &peer->remote_inbox->jobs[index];
         struct vbuf_rdma *rdma = own->rdma;
         if (!rdma)
             continue;
@@ -169,9 +169,9 @@ static int finish_jobs(struct shm_peer *peer, bool *busy)
             continue;
         }
         /* The peer may be unable to reach us although we can reach it. */
-        bool spoiled = atomic_load_explicit(&job->spoiled, memory_order_relaxed);
+        bool helper_failed = atomic_load_explicit(&job->helper_failed, memory_order_relaxed);
         own->rdma = NULL;
-        finish(peer, rdma, !own->failed && (!spoiled || copy_own(peer, rdma, 0, rdma->size)));
+        finish(peer, rdma, !own->failed && (!helper_failed || copy_own(peer, rdma, 0, rdma->size)));
         finished++;
     }
     return finished;
@@ -180,7 +180,7 @@ static int finish_jobs(struct shm_peer *peer, bool *busy)
 static bool help(struct shm_link *shm, struct shm_peer *peer)
 {
     for (unsigned index = SHM_JOBS; peer->pid && index--;) {
-        struct shm_job *job = &peer->inlet->jobs[index];
+        struct shm_job *job = &peer->inbox->jobs[index];
         uint32_t part;
         if (!claim(job, true, &part))
             continue;
@@ -189,17 +189,17 @@ static bool help(struct shm_link *shm, struct shm_peer *peer)
         if (copy(peer, !job->owner_writes, job->at_helper + offset, job->at_owner + offset, size))
             shm->link.host->counters->shm_helped_bytes += size;
         else
-            atomic_store_explicit(&job->spoiled, true, memory_order_relaxed);
+            atomic_store_explicit(&job->helper_failed, true, memory_order_relaxed);
         atomic_fetch_add_explicit(&job->helped, 1, memory_order_release);
         return true;
     }
     return false;
 }
 
-void shm_notice_jobs(struct shm_link *shm, struct shm_peer *peer)
+void shm_check_jobs(struct shm_link *shm, struct shm_peer *peer)
 {
     for (unsigned index = 0; index < SHM_JOBS; index++)
-        if (has_unclaimed(&peer->inlet->jobs[index]))
+        if (has_unclaimed(&peer->inbox->jobs[index]))
             start_copying(shm, peer);
 }
 
@@ -227,7 +227,7 @@ void shm_cancel_transfers(struct shm_peer *peer)
     const struct vbuf_link_events *events = peer->conn->link->host->events;
     for (unsigned index = 0; index < SHM_JOBS; index++)
         if (peer->jobs[index].rdma) {
-            atomic_store(&peer->outlet->jobs[index].unclaimed, 0);
+            atomic_store(&peer->remote_inbox->jobs[index].unclaimed, 0);
             events->transferred(peer->jobs[index].rdma, VBUF_INTERRUPTED);
         }
     for (struct vbuf_list *node; (node = vbuf_list_pop(&peer->waiting));)

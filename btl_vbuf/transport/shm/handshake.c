@@ -10,8 +10,8 @@
 
 enum {
     RETRY_MS = 2,
-    SLOW_VISITOR_MS = 1000, /* after that it must be stopped, and the usual tick will do */
-    VISITORS_A_TURN = 64,
+    SLOW_SENDER_MS = 1000, /* after that it must be stopped, and the usual tick will do */
+    ACCEPT_BATCH = 64,
 };
 
 static bool has_lasted_too_long(const struct shm_link *shm, uint64_t since)
@@ -20,10 +20,10 @@ static bool has_lasted_too_long(const struct shm_link *shm, uint64_t since)
 }
 
 /* Returns whether it has to be tried again. */
-static bool offer_segment(struct shm_link *shm, struct shm_peer *peer)
+static bool send_segment(struct shm_link *shm, struct shm_peer *peer)
 {
     const struct vbuf_link_host *host = shm->link.host;
-    if (peer->request_sent || peer->cause)
+    if (peer->segment_sent || peer->cause)
         return false;
     if (!shm->holds_alive) /* the peer would take us for dead */
         return true;
@@ -31,22 +31,22 @@ static bool offer_segment(struct shm_link *shm, struct shm_peer *peer)
         .version = VBUF_WIRE_VERSION,
         .kind = peer->our_kind,
         .index = peer->index,
-        .caller_index = peer->remote_index,
-        .secret = peer->our_kind == SHM_CALL ? peer->conn->secret : host->secret,
+        .request_index = peer->remote_index,
+        .secret = peer->our_kind == SHM_REQUEST ? peer->conn->secret : host->secret,
         .name = host->config->name,
         .socket = shm->address.socket,
-        .inlet = peer->block.address,
+        .inbox = peer->block.address,
         .token = shm->token,
         .token_address = host->config->single_copy ? (uintptr_t)&shm->token : 0};
     int error = shm_send_connect_data(shm, peer->socket, &connect_data);
-    peer->request_sent = !error;
+    peer->segment_sent = !error;
     /* A full backlog, or too many descriptors in flight, passes once the peers run again. */
     if (error == EAGAIN || error == ETOOMANYREFS)
         peer->tried_since = host->now;
     if (error == ECONNREFUSED)
-        shm_end(peer, SHM_UNANSWERED);
+        shm_peer_down(peer, SHM_UNANSWERED);
     else if (error && has_lasted_too_long(shm, peer->tried_since))
-        shm_end(peer, vbuf_shortage_text(error));
+        shm_peer_down(peer, vbuf_shortage_text(error));
     return error && !peer->cause;
 }
 
@@ -55,9 +55,9 @@ bool shm_connect(struct vbuf_conn *conn)
     struct shm_link *shm = shm_link_of(conn->link);
     if (conn->state)
         return true;
-    struct shm_peer *peer =
-        shm_peer_create(shm, conn, ((const struct shm_address *)conn->address)->socket, SHM_CALL);
-    if (peer && offer_segment(shm, peer))
+    struct shm_peer *peer = shm_peer_create(
+        shm, conn, ((const struct shm_address *)conn->address)->socket, SHM_REQUEST);
+    if (peer && send_segment(shm, peer))
         vbuf_link_wake(conn->link->host);
     return peer != NULL;
 }
@@ -69,43 +69,44 @@ static void bring_up(struct shm_link *shm, struct shm_peer *peer,
     if (peer->head || peer->cause)
         return;
     peer->remote_index = connect_data->index;
-    if (!shm_view_open(peer, segment_fd, connect_data->inlet)) {
-        shm_end(peer, vbuf_shortage_text(errno));
+    if (!shm_view_open(peer, segment_fd, connect_data->inbox)) {
+        shm_peer_down(peer, vbuf_shortage_text(errno));
         return;
     }
     if (shm->link.host->config->single_copy)
-        shm_attach_probe(peer, pid, connect_data);
-    conn->slots = peer->outlet->slots[0];
+        shm_cma_probe(peer, pid, connect_data);
+    conn->slots = peer->remote_inbox->slots[0];
     conn->send_credits = UINT32_MAX;
     shm->link.host->events->up(conn, (struct vbuf_resume_state){0, 0});
     /* It may have rung before we could listen. */
     shm_ring_doorbell(shm->head, peer->index);
 }
 
-/* If a refusal cannot be sent, the caller finds out when we end. */
-static struct shm_peer *admit(struct shm_link *shm, const struct shm_connect_data *call)
+/* If a rejection cannot be sent, the active side finds out when we end. */
+static struct shm_peer *admit(struct shm_link *shm, const struct shm_connect_data *request)
 {
     struct vbuf_link_host *host = shm->link.host;
     struct vbuf_conn *conn = NULL;
-    if (call->secret == host->secret)
-        conn = host->events->accept(&shm->link, call->name);
+    if (request->secret == host->secret)
+        conn = host->events->accept(&shm->link, request->name);
     else
         host->counters->refused_connections++;
-    if (conn && (conn->state || shm_peer_create(shm, conn, call->socket, SHM_ANSWER)))
+    if (conn && (conn->state || shm_peer_create(shm, conn, request->socket, SHM_REPLY)))
         return conn->state;
-    shm_send_connect_data(shm, call->socket,
+    shm_send_connect_data(shm, request->socket,
                           &(struct shm_connect_data){.version = VBUF_WIRE_VERSION,
-                                                     .kind = SHM_REFUSAL,
-                                                     .caller_index = call->index,
-                                                     .secret = call->secret,
+                                                     .kind = SHM_REJECT,
+                                                     .request_index = request->index,
+                                                     .secret = request->secret,
                                                      .name = host->config->name});
     return NULL;
 }
 
-static struct shm_peer *callee(const struct shm_link *shm, const struct shm_connect_data *reply)
+static struct shm_peer *peer_of_reply(const struct shm_link *shm,
+                                      const struct shm_connect_data *reply)
 {
     struct shm_peer *peer =
-        reply->caller_index < SHM_MAX_PEERS ? shm->peers[reply->caller_index] : NULL;
+        reply->request_index < SHM_MAX_PEERS ? shm->peers[reply->request_index] : NULL;
     return peer && peer->conn->name == reply->name && peer->conn->secret == reply->secret ? peer
                                                                                           : NULL;
 }
@@ -113,75 +114,75 @@ static struct shm_peer *callee(const struct shm_link *shm, const struct shm_conn
 static void on_connect_data(struct shm_link *shm, const struct shm_connect_data *connect_data,
                             int segment_fd, pid_t pid)
 {
-    struct shm_peer *peer =
-        connect_data->kind == SHM_CALL ? admit(shm, connect_data) : callee(shm, connect_data);
+    struct shm_peer *peer = connect_data->kind == SHM_REQUEST ? admit(shm, connect_data)
+                                                              : peer_of_reply(shm, connect_data);
     if (!peer)
         return;
-    if (connect_data->kind == SHM_REFUSAL || connect_data->index >= SHM_MAX_PEERS)
-        shm_end(peer, "it refuses our call: it is finalizing, or has no shared memory left");
+    if (connect_data->kind == SHM_REJECT || connect_data->index >= SHM_MAX_PEERS)
+        shm_peer_down(peer, "it refuses our call: it is finalizing, or has no shared memory left");
     else
         bring_up(shm, peer, connect_data, segment_fd, pid);
 }
 
-/* Returns the error that keeps the visitor waiting, or 0 once it has been dismissed. */
-static int hear(struct shm_link *shm, struct shm_visitor *visitor)
+/* Returns the error that keeps the connection waiting, or 0 once it has been closed. */
+static int receive_from(struct shm_link *shm, struct shm_incoming *incoming)
 {
     struct shm_connect_data connect_data;
-    int segment_fd, error = shm_read_connect_data(visitor, &connect_data, &segment_fd);
+    int segment_fd, error = shm_read_connect_data(incoming, &connect_data, &segment_fd);
     if (error == EAGAIN || error == EMFILE)
         return error;
     if (!error)
-        on_connect_data(shm, &connect_data, segment_fd, visitor->pid);
+        on_connect_data(shm, &connect_data, segment_fd, incoming->pid);
     shm->link.host->counters->refused_connections += error == EPROTO;
     if (segment_fd >= 0)
         close(segment_fd);
-    shm_dismiss(visitor);
+    shm_close_incoming(incoming);
     return 0;
 }
 
 /* One at a time, so that two free descriptors are enough. Returns whether we had those. */
-static bool hear_visitors(struct shm_link *shm)
+static bool receive_all(struct shm_link *shm)
 {
-    for (int turn = 0; turn < VISITORS_A_TURN; turn++) {
-        VBUF_LIST_EACH (node, &shm->visitors)
-            if (hear(shm, VBUF_OWNER(node, struct shm_visitor, node)) == EMFILE)
+    for (int turn = 0; turn < ACCEPT_BATCH; turn++) {
+        VBUF_LIST_EACH (node, &shm->incoming)
+            if (receive_from(shm, VBUF_OWNER(node, struct shm_incoming, node)) == EMFILE)
                 return false;
-        int error = shm_accept_visitor(shm);
+        int error = shm_accept(shm);
         if (error)
             return error != EMFILE && error != ENFILE;
     }
     return true;
 }
 
-/* With none free, accept fails even if nobody calls, and then there is nothing to give up on. */
-static void note_hearing(struct shm_link *shm, bool deaf)
+/* With none free, accept fails even if nobody connects, and then there is nothing to give up on. */
+static void track_descriptor_shortage(struct shm_link *shm, bool out_of_fds)
 {
     const struct vbuf_link_host *host = shm->link.host;
-    if (deaf && !shm->deaf) /* it would wake us without end; each tick tries again */
+    if (out_of_fds && !shm->out_of_fds) /* it would wake us without end; each tick tries again */
         vbuf_link_ignore(host, shm->listen_fd);
-    else if (shm->deaf && !deaf)
+    else if (shm->out_of_fds && !out_of_fds)
         vbuf_link_listen(host, shm->listen_fd);
-    if (!shm->deaf || !deaf || !shm_has_visitors(shm))
-        shm->could_hear_at = host->now;
-    shm->deaf = deaf;
-    if (!has_lasted_too_long(shm, shm->could_hear_at))
+    if (!shm->out_of_fds || !out_of_fds || !shm_has_incoming(shm))
+        shm->could_accept_at = host->now;
+    shm->out_of_fds = out_of_fds;
+    if (!has_lasted_too_long(shm, shm->could_accept_at))
         return;
-    shm_close_listener(shm); /* so that callers end with a message */
-    VBUF_LIST_EACH (node, &shm->known) {
+    shm_close_listener(shm); /* so that peers that connect end with a message */
+    VBUF_LIST_EACH (node, &shm->peer_list) {
         struct shm_peer *peer = VBUF_OWNER(node, struct shm_peer, node);
         if (!peer->head)
-            shm_end(peer, vbuf_shortage_text(EMFILE));
+            shm_peer_down(peer, vbuf_shortage_text(EMFILE));
     }
 }
 
-unsigned shm_meet(struct shm_link *shm)
+unsigned shm_handshake(struct shm_link *shm)
 {
     bool retry = false;
-    note_hearing(shm, shm->listen_fd < 0 || !hear_visitors(shm));
-    VBUF_LIST_EACH (node, &shm->visitors)
-        retry |= shm->link.host->now - VBUF_OWNER(node, struct shm_visitor, node)->since <
-                 SLOW_VISITOR_MS;
-    VBUF_LIST_EACH (node, &shm->known)
-        retry |= offer_segment(shm, VBUF_OWNER(node, struct shm_peer, node));
+    track_descriptor_shortage(shm, shm->listen_fd < 0 || !receive_all(shm));
+    VBUF_LIST_EACH (node, &shm->incoming)
+        retry |= shm->link.host->now - VBUF_OWNER(node, struct shm_incoming, node)->since <
+                 SLOW_SENDER_MS;
+    VBUF_LIST_EACH (node, &shm->peer_list)
+        retry |= send_segment(shm, VBUF_OWNER(node, struct shm_peer, node));
     return retry ? RETRY_MS : VBUF_NEVER;
 }

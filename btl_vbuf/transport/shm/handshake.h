@@ -9,6 +9,6 @@
 
 bool shm_connect(struct vbuf_conn *conn);
 /* Receives and sends connect data. Returns the milliseconds until it is due again. */
-unsigned shm_meet(struct shm_link *shm);
+unsigned shm_handshake(struct shm_link *shm);
 
 #endif

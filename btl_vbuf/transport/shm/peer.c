@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-enum { ROLL_CALL_MS = 100, PROBE_MS = 1000 };
+enum { LIVENESS_MS = 100, PROBE_MS = 1000 };
 
 #define ENDED "its process has ended without MPI_Finalize. Its own output should say why"
 
@@ -22,24 +22,24 @@ struct shm_peer *shm_peer_create(struct shm_link *shm, struct vbuf_conn *conn, u
         return NULL;
     }
     struct shm_peer *peer = calloc(1, sizeof *peer);
-    if (!peer || !shm_alloc_apart(&shm->link, &peer->block, sizeof *peer->inlet, VBUF_ESSENTIAL)) {
+    if (!peer || !shm_alloc_apart(&shm->link, &peer->block, sizeof *peer->inbox, VBUF_ESSENTIAL)) {
         free(peer);
         return NULL;
     }
     peer->conn = conn;
     peer->index = index;
-    peer->inlet = (struct shm_inlet *)peer->block.base;
+    peer->inbox = (struct shm_inbox *)peer->block.base;
     peer->socket = socket;
     peer->our_kind = our_kind;
     peer->tried_since = shm->link.host->now;
     vbuf_list_init(&peer->copying);
     vbuf_list_init(&peer->waiting);
-    vbuf_list_append(&shm->known, &peer->node);
-    conn->mailbox = &peer->inlet->mailbox;
+    vbuf_list_append(&shm->peer_list, &peer->node);
+    conn->mailbox = &peer->inbox->mailbox;
     return conn->state = shm->peers[index] = peer;
 }
 
-void shm_end(struct shm_peer *peer, const char *cause)
+void shm_peer_down(struct shm_peer *peer, const char *cause)
 {
     struct vbuf_conn *conn = peer->conn;
     const struct vbuf_link_host *host = conn->link->host;
@@ -49,7 +49,7 @@ void shm_end(struct shm_peer *peer, const char *cause)
     peer->pid = 0; /* it may be somebody else's soon */
     peer->cause = cause;
     bool unexpected = host->events->down(conn);
-    peer->ends_at = host->now + (unexpected && !conn->parting ? VBUF_GRACE_MS : 0);
+    peer->report_at = host->now + (unexpected && !conn->parting ? VBUF_GRACE_MS : 0);
 }
 
 static bool is_due(uint64_t *at, uint64_t now, uint64_t interval)
@@ -60,25 +60,25 @@ static bool is_due(uint64_t *at, uint64_t now, uint64_t interval)
     return true;
 }
 
-void shm_notice_ends(struct shm_link *shm)
+void shm_check_peers(struct shm_link *shm)
 {
     const struct vbuf_link_host *host = shm->link.host;
-    bool roll_call = is_due(&shm->next_roll_call_at, host->now, ROLL_CALL_MS);
+    bool check_liveness = is_due(&shm->next_liveness_at, host->now, LIVENESS_MS);
     bool probe = is_due(&shm->next_probe_at, host->now, PROBE_MS);
-    VBUF_LIST_EACH (node, &shm->known) {
+    VBUF_LIST_EACH (node, &shm->peer_list) {
         struct shm_peer *peer = VBUF_OWNER(node, struct shm_peer, node);
         if (peer->cause) {
-            if (host->now >= peer->ends_at || peer->conn->parting)
+            if (host->now >= peer->report_at || peer->conn->parting)
                 host->events->lost(peer->conn, peer->cause);
             continue;
         }
-        if (peer->head && (peer->inlet->closed_by == peer->socket ||
-                           (roll_call && !shm_owner_is_alive(peer->head)))) {
+        if (peer->head && (peer->inbox->closed_by == peer->socket ||
+                           (check_liveness && !shm_owner_is_alive(peer->head)))) {
             peer->conn->process_ended = true;
-            shm_end(peer, ENDED);
+            shm_peer_down(peer, ENDED);
         } else if (!peer->head && probe &&
                    shm_send_connect_data(shm, peer->socket, NULL) == ECONNREFUSED) {
-            shm_end(peer, SHM_UNANSWERED);
+            shm_peer_down(peer, SHM_UNANSWERED);
         }
         /* What it wrote before it ended is to be polled first. */
         if (peer->cause)
@@ -86,13 +86,13 @@ void shm_notice_ends(struct shm_link *shm)
     }
 }
 
-void shm_close(struct vbuf_conn *conn)
+void shm_peer_close(struct vbuf_conn *conn)
 {
     struct shm_link *shm = shm_link_of(conn->link);
     struct shm_peer *peer = conn->state;
     shm_cancel_transfers(peer);
     if (peer->head && !peer->cause) {
-        peer->outlet->closed_by = shm->address.socket;
+        peer->remote_inbox->closed_by = shm->address.socket;
         shm_wake(shm, peer);
     }
     shm_view_close(peer);

@@ -45,9 +45,9 @@ bool shm_owner_is_alive(struct shm_head *head)
 
 bool shm_segment_create(struct shm_link *shm)
 {
-    /* Twice the budget, against fragmentation, and room for inlets beyond it. */
-    enum { SPARE_INLETS = 1024 };
-    size_t size = vbuf_round_up(2 * shm->link.budget.limit, shm->page) + SPARE_INLETS * shm->page;
+    /* Twice the budget, against fragmentation, and room for inboxes beyond it. */
+    enum { SPARE_INBOXES = 1024 };
+    size_t size = vbuf_round_up(2 * shm->link.budget.limit, shm->page) + SPARE_INBOXES * shm->page;
     struct rlimit files;
     getrlimit(RLIMIT_FSIZE, &files); /* passing it would raise SIGXFSZ */
     shm->segment_size = vbuf_min(size, files.rlim_cur & ~(shm->page - 1));
@@ -93,7 +93,7 @@ static bool alloc(struct vbuf_link *link, struct vbuf_block *block, size_t size,
     struct shm_link *shm = shm_link_of(link);
     struct vbuf_budget *budget = &link->budget;
     size = vbuf_round_up(size, shm->page);
-    /* More node mates than expected, as after a spawn, each still get their page. */
+    /* More local peers than expected, as after a spawn, each still get their page. */
     if (need == VBUF_ESSENTIAL)
         budget->limit = vbuf_max(budget->limit, *budget->level + size);
     if (!vbuf_budget_take(budget, size, need))

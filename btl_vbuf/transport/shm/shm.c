@@ -37,7 +37,7 @@ static void post_slot(struct vbuf_conn *conn, unsigned slot, size_t size, unsign
     struct shm_peer *peer = conn->state;
     bool control = slot >= VBUF_DATA_SLOTS;
     (void)size;
-    atomic_store_explicit(&peer->outlet->posted[control], ++peer->posted[control],
+    atomic_store_explicit(&peer->remote_inbox->posted[control], ++peer->posted[control],
                           memory_order_release);
     shm_ring_doorbell(peer->head, peer->remote_index);
     if (flags & VBUF_POST_URGENT)
@@ -54,7 +54,7 @@ static void post_ring(struct vbuf_conn *conn, size_t offset, size_t size, uint32
 
 static void post_credit(struct vbuf_conn *conn, uint64_t data, uint64_t control, uint64_t check)
 {
-    struct vbuf_mailbox *mailbox = &((struct shm_peer *)conn->state)->outlet->mailbox;
+    struct vbuf_mailbox *mailbox = &((struct shm_peer *)conn->state)->remote_inbox->mailbox;
     /* Release: we have finished reading what these let the peer overwrite. */
     atomic_store_explicit(&mailbox->data, data, memory_order_release);
     atomic_store_explicit(&mailbox->control, control, memory_order_release);
@@ -65,16 +65,16 @@ static void post_credit(struct vbuf_conn *conn, uint64_t data, uint64_t control,
 static int take_slots(struct shm_link *shm, struct shm_peer *peer, bool control)
 {
     uint32_t count = control ? VBUF_CONTROL_SLOTS : VBUF_DATA_SLOTS;
-    uint32_t posted = atomic_load_explicit(&peer->inlet->posted[control], memory_order_acquire);
+    uint32_t posted = atomic_load_explicit(&peer->inbox->posted[control], memory_order_acquire);
     uint32_t fresh = vbuf_min(posted - peer->seen[control], count);
     for (uint32_t i = 0; i < fresh; i++) {
         unsigned slot = (control ? VBUF_DATA_SLOTS : 0) + peer->seen[control]++ % count;
-        shm->link.host->events->slot(peer->conn, peer->inlet->slots[slot], VBUF_SLOT_SIZE);
+        shm->link.host->events->slot(peer->conn, peer->inbox->slots[slot], VBUF_SLOT_SIZE);
     }
     return (int)fresh;
 }
 
-static int answer_doorbells(struct shm_link *shm)
+static int poll_doorbells(struct shm_link *shm)
 {
     int events = 0;
     uint64_t summary = atomic_fetch_and(&shm->head->summary, SHM_OWN_DOORBELL) & ~SHM_OWN_DOORBELL;
@@ -82,9 +82,9 @@ static int answer_doorbells(struct shm_link *shm)
         int word = __builtin_ctzll(summary);
         for (uint64_t bits = atomic_exchange(&shm->head->words[word], 0); bits; bits &= bits - 1) {
             struct shm_peer *peer = shm->peers[64 * word + __builtin_ctzll(bits)];
-            if (!peer || !peer->outlet)
+            if (!peer || !peer->remote_inbox)
                 continue;
-            shm_notice_jobs(shm, peer);
+            shm_check_jobs(shm, peer);
             events += take_slots(shm, peer, true);
             events += take_slots(shm, peer, false);
         }
@@ -101,7 +101,7 @@ static int poll_link(struct vbuf_link *link, bool all)
     struct shm_link *shm = shm_link_of(link);
     int events = 0;
     if (atomic_load_explicit(&shm->head->summary, memory_order_relaxed) & ~SHM_OWN_DOORBELL)
-        events = answer_doorbells(shm);
+        events = poll_doorbells(shm);
     if (atomic_load_explicit(&shm->head->summary, memory_order_relaxed) & SHM_OWN_DOORBELL)
         events += shm_copy(shm, !all && !link->host->under_valgrind);
     return events;
@@ -113,8 +113,8 @@ static unsigned service(struct vbuf_link *link)
     if (!shm->holds_alive)
         shm->holds_alive = pthread_mutex_trylock(&shm->head->alive) == 0;
     shm_take_wakes(shm);
-    unsigned due = shm_meet(shm);
-    shm_notice_ends(shm);
+    unsigned due = shm_handshake(shm);
+    shm_check_peers(shm);
     return due;
 }
 
@@ -141,7 +141,7 @@ static const struct vbuf_link_ops ops = {
     .destroy = destroy,
     .reaches = reaches,
     .connect = shm_connect,
-    .close = shm_close,
+    .close = shm_peer_close,
     .describe = describe,
     .alloc = shm_alloc,
     .alloc_ring = shm_alloc_apart,
@@ -190,8 +190,8 @@ struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *address,
                                       .level = &host->counters->shared_bytes,
                                       .peak = &host->counters->shared_peak_bytes}};
     shm->segment_fd = shm->listen_fd = shm->wake_fd = -1;
-    vbuf_list_init(&shm->visitors);
-    vbuf_list_init(&shm->known);
+    vbuf_list_init(&shm->incoming);
+    vbuf_list_init(&shm->peer_list);
     vbuf_list_init(&shm->copying);
     if (!write_address(shm) || !shm_segment_create(shm) || !shm_listen(shm)) {
         bool is_missing = errno == ENOENT || errno == EPERM || errno == EACCES || errno == ENOSYS;

@@ -10,7 +10,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { WAKES_A_TURN = 64 };
+enum { WAKE_BATCH = 64 };
 
 union rights {
     struct cmsghdr header;
@@ -65,16 +65,16 @@ bool shm_listen(struct shm_link *shm)
            listen(shm->listen_fd, SHM_MAX_PEERS) == 0;
 }
 
-bool shm_has_visitors(const struct shm_link *shm)
+bool shm_has_incoming(const struct shm_link *shm)
 {
-    return shm->listen_fd < 0 || !vbuf_list_empty(&shm->visitors) ||
+    return shm->listen_fd < 0 || !vbuf_list_empty(&shm->incoming) ||
            poll(&(struct pollfd){shm->listen_fd, POLLIN, 0}, 1, 0) > 0;
 }
 
 void shm_close_listener(struct shm_link *shm)
 {
-    VBUF_LIST_EACH (node, &shm->visitors)
-        shm_dismiss(VBUF_OWNER(node, struct shm_visitor, node));
+    VBUF_LIST_EACH (node, &shm->incoming)
+        shm_close_incoming(VBUF_OWNER(node, struct shm_incoming, node));
     close_own(shm, &shm->listen_fd, &shm->unshared_listen);
 }
 
@@ -103,7 +103,7 @@ static int send_connect_data(const struct shm_link *shm, int fd,
                              .msg_iovlen = 1,
                              .msg_control = &rights,
                              .msg_controllen =
-                                 connect_data->kind == SHM_REFUSAL ? 0 : sizeof rights};
+                                 connect_data->kind == SHM_REJECT ? 0 : sizeof rights};
     if (sendmsg(fd, &message, MSG_NOSIGNAL) == sizeof *connect_data)
         return 0;
     return errno == EPIPE || errno == ECONNRESET ? ECONNREFUSED : errno;
@@ -126,35 +126,34 @@ int shm_send_connect_data(const struct shm_link *shm, uint64_t socket,
     return error;
 }
 
-int shm_accept_visitor(struct shm_link *shm)
+int shm_accept(struct shm_link *shm)
 {
     int fd = accept4(shm->listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd < 0)
         return errno;
-    struct ucred caller = credentials(fd);
-    struct shm_visitor *visitor = caller.uid == geteuid() ? calloc(1, sizeof *visitor) : NULL;
-    if (!visitor) {
+    struct ucred sender = credentials(fd);
+    struct shm_incoming *incoming = sender.uid == geteuid() ? calloc(1, sizeof *incoming) : NULL;
+    if (!incoming) {
         shm->link.host->counters->refused_connections++;
         close(fd);
         return 0;
     }
-    *visitor = (struct shm_visitor){.fd = fd, .pid = caller.pid, .since = shm->link.host->now};
-    vbuf_close_in_children(&visitor->unshared, fd);
-    vbuf_list_append(&shm->visitors, &visitor->node);
+    *incoming = (struct shm_incoming){.fd = fd, .pid = sender.pid, .since = shm->link.host->now};
+    vbuf_close_in_children(&incoming->unshared, fd);
+    vbuf_list_append(&shm->incoming, &incoming->node);
     return 0;
 }
 
-/* Only peeks, so that the connect request is still there if we have no descriptor for its segment.
- */
-int shm_read_connect_data(const struct shm_visitor *visitor, struct shm_connect_data *connect_data,
-                          int *segment_fd)
+/* Only peeks, so that the data is still there if we have no descriptor for its segment. */
+int shm_read_connect_data(const struct shm_incoming *incoming,
+                          struct shm_connect_data *connect_data, int *segment_fd)
 {
     union rights rights;
     struct msghdr message = {.msg_iov = &(struct iovec){connect_data, sizeof *connect_data},
                              .msg_iovlen = 1,
                              .msg_control = &rights,
                              .msg_controllen = CMSG_LEN(sizeof(int))};
-    ssize_t size = recvmsg(visitor->fd, &message, MSG_PEEK | MSG_CMSG_CLOEXEC);
+    ssize_t size = recvmsg(incoming->fd, &message, MSG_PEEK | MSG_CMSG_CLOEXEC);
     *segment_fd = -1;
     if (size <= 0)
         return size < 0 ? errno : ECONNRESET;
@@ -165,12 +164,12 @@ int shm_read_connect_data(const struct shm_visitor *visitor, struct shm_connect_
     return *segment_fd < 0 && message.msg_flags & MSG_CTRUNC ? EMFILE : 0;
 }
 
-void shm_dismiss(struct shm_visitor *visitor)
+void shm_close_incoming(struct shm_incoming *incoming)
 {
-    vbuf_stop_closing_in_children(&visitor->unshared);
-    close(visitor->fd);
-    vbuf_list_remove(&visitor->node);
-    free(visitor);
+    vbuf_stop_closing_in_children(&incoming->unshared);
+    close(incoming->fd);
+    vbuf_list_remove(&incoming->node);
+    free(incoming);
 }
 
 /* It fails if the peer has ended, or has wakes waiting already. */
@@ -182,6 +181,6 @@ void shm_wake(const struct shm_link *shm, const struct shm_peer *peer)
 
 void shm_take_wakes(const struct shm_link *shm)
 {
-    for (int turn = 0; turn < WAKES_A_TURN && recv(shm->wake_fd, NULL, 0, 0) == 0; turn++)
+    for (int turn = 0; turn < WAKE_BATCH && recv(shm->wake_fd, NULL, 0, 0) == 0; turn++)
         continue;
 }

@@ -7,8 +7,8 @@
 
 #include "transport/shm/types.h"
 
-/* A connection from a process of our own user, whose connect request we have yet to read. */
-struct shm_visitor {
+/* A connection from a process of our own user, whose connect data we have yet to read. */
+struct shm_incoming {
     struct vbuf_list node;
     int fd;
     pid_t pid;
@@ -20,17 +20,17 @@ bool shm_listen(struct shm_link *shm);
 void shm_close_listener(struct shm_link *shm);
 void shm_stop_listening(struct shm_link *shm);
 /* Also once the listener is closed, since some may then connect in vain. */
-bool shm_has_visitors(const struct shm_link *shm);
+bool shm_has_incoming(const struct shm_link *shm);
 
 /* These three return 0 or an errno, of which ECONNREFUSED means that the process has ended. */
 /* With no connect data it only finds out whether the process is there. */
 int shm_send_connect_data(const struct shm_link *shm, uint64_t socket,
                           const struct shm_connect_data *connect_data);
-int shm_accept_visitor(struct shm_link *shm);
+int shm_accept(struct shm_link *shm);
 /* The caller closes *segment_fd unless it is -1. After EAGAIN or EMFILE it may try again. */
-int shm_read_connect_data(const struct shm_visitor *visitor, struct shm_connect_data *connect_data,
-                          int *segment_fd);
-void shm_dismiss(struct shm_visitor *visitor);
+int shm_read_connect_data(const struct shm_incoming *incoming,
+                          struct shm_connect_data *connect_data, int *segment_fd);
+void shm_close_incoming(struct shm_incoming *incoming);
 
 void shm_wake(const struct shm_link *shm, const struct shm_peer *peer);
 void shm_take_wakes(const struct shm_link *shm);

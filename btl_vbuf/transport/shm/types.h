@@ -22,9 +22,9 @@ struct shm_own_job {
 
 struct shm_peer {
     struct vbuf_conn *conn;
-    struct shm_inlet *inlet, *outlet; /* in our segment, and in its */
-    struct shm_head *head;            /* the start of its segment, which may move; NULL until up */
-    size_t viewed, segment_size;      /* what we have mapped from there, and the most there is */
+    struct shm_inbox *inbox, *remote_inbox; /* in our segment, and in its */
+    struct shm_head *head;       /* the start of its segment, which may move; NULL until up */
+    size_t viewed, segment_size; /* what we have mapped from there, and the most there is */
     char *ring;
     size_t ring_size;
     uint64_t socket;
@@ -33,10 +33,10 @@ struct shm_peer {
     struct vbuf_block block;
     struct vbuf_list node;
     enum shm_connect_kind our_kind;
-    bool request_sent;    /* our connect request has been sent */
-    uint64_t tried_since; /* since when we try to */
+    bool segment_sent;    /* in our request or reply */
+    uint64_t tried_since; /* to send it */
     const char *cause;    /* set once it has ended */
-    uint64_t ends_at;
+    uint64_t report_at;
 
     pid_t pid;                /* 0 unless cross-memory attach works */
     struct vbuf_list copying; /* on the link's list while either side has a job */
@@ -54,11 +54,11 @@ struct shm_link {
     int segment_fd, listen_fd, wake_fd;
     struct vbuf_unshared unshared_listen, unshared_wake;
     bool holds_alive;
-    bool deaf; /* connect requests wait, since we had no descriptor to take one with */
-    uint64_t could_hear_at, next_roll_call_at, next_probe_at;
+    bool out_of_fds; /* connect requests wait, since we had no descriptor to take one with */
+    uint64_t could_accept_at, next_liveness_at, next_probe_at;
     bool *pages_taken;
     uint64_t token;
-    struct vbuf_list visitors, known, copying; /* the second: all peers */
+    struct vbuf_list incoming, peer_list, copying;
     struct shm_peer *peers[SHM_MAX_PEERS];
 };
 

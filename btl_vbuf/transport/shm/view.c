@@ -20,7 +20,7 @@ static bool is_in_segment(const struct shm_peer *peer, uint64_t address, size_t 
     return false;
 }
 
-bool shm_view_open(struct shm_peer *peer, int fd, uint64_t inlet)
+bool shm_view_open(struct shm_peer *peer, int fd, uint64_t inbox)
 {
     struct stat status;
     size_t page = page_of(peer);
@@ -28,11 +28,12 @@ bool shm_view_open(struct shm_peer *peer, int fd, uint64_t inlet)
         return false;
     peer->segment_size = (size_t)status.st_size;
     peer->viewed = page;
-    if (!is_in_segment(peer, inlet, page, page) || !(peer->outlet = shm_map_file(fd, inlet, page)))
+    if (!is_in_segment(peer, inbox, page, page) ||
+        !(peer->remote_inbox = shm_map_file(fd, inbox, page)))
         return false;
     if (!(peer->head = shm_map_file(fd, 0, page))) {
-        munmap(peer->outlet, page);
-        peer->outlet = NULL;
+        munmap(peer->remote_inbox, page);
+        peer->remote_inbox = NULL;
     }
     return peer->head != NULL;
 }
@@ -42,7 +43,7 @@ void shm_view_close(struct shm_peer *peer)
     if (!peer->head)
         return;
     munmap(peer->head, peer->viewed);
-    munmap(peer->outlet, page_of(peer));
+    munmap(peer->remote_inbox, page_of(peer));
     if (peer->ring)
         munmap(peer->ring, peer->ring_size);
 }

@@ -1,5 +1,5 @@
 /*
- * What we map of a peer's segment: our inlet, our ring, and the start of it as far as its buffers
+ * What we map of a peer's segment: our inbox, our ring, and the start of it as far as its buffers
  * have reached. We keep no descriptor for it, so the last two come from growing the mapping.
  */
 #ifndef VBUF_SHM_VIEW_H
@@ -7,8 +7,8 @@
 
 #include "transport/shm/types.h"
 
-/* Sets peer->head and peer->outlet, or errno. */
-bool shm_view_open(struct shm_peer *peer, int fd, uint64_t inlet);
+/* Sets peer->head and peer->remote_inbox, or errno. */
+bool shm_view_open(struct shm_peer *peer, int fd, uint64_t inbox);
 void shm_view_close(struct shm_peer *peer);
 char *shm_map_ring(struct vbuf_conn *conn, uint64_t address, size_t size);
 char *shm_map_buffer(struct vbuf_conn *conn, uint64_t address, size_t size);

@@ -28,21 +28,21 @@ struct shm_head {
 struct shm_job {
     _Alignas(VBUF_LINE) _Atomic uint64_t unclaimed; /* the first part, and above it the end */
     _Atomic uint32_t helped;                        /* parts that the peer has finished */
-    _Atomic bool spoiled;                           /* one of those failed */
+    _Atomic bool helper_failed;                     /* one of those failed */
     bool owner_writes;
     uint64_t at_owner, at_helper, size, part_size; /* read only after claiming a part */
 };
 
 /* The page of a segment that one peer writes to. */
-struct shm_inlet {
+struct shm_inbox {
     char slots[VBUF_SLOTS][VBUF_SLOT_SIZE];
     struct vbuf_mailbox mailbox;
     _Atomic uint32_t posted[2]; /* data slots, and control slots */
-    _Atomic uint64_t closed_by; /* its socket, since the page may have passed to another mate */
+    _Atomic uint64_t closed_by; /* its socket, since the page may have passed to another peer */
     struct shm_job jobs[SHM_JOBS];
 };
 
-_Static_assert(sizeof(struct shm_inlet) == 4096, "one page for each peer");
+_Static_assert(sizeof(struct shm_inbox) == 4096, "one page for each peer");
 
 struct shm_address {
     char boot[40];    /* the kernel's boot id */
@@ -52,18 +52,18 @@ struct shm_address {
 
 _Static_assert(sizeof(struct shm_address) <= VBUF_LINK_ADDRESS_SIZE, "an address has room for it");
 
-enum shm_connect_kind { SHM_CALL, SHM_ANSWER, SHM_REFUSAL };
+enum shm_connect_kind { SHM_REQUEST, SHM_REPLY, SHM_REJECT };
 
-/* All but a refusal come with the sender's segment. */
+/* All but a rejection come with the sender's segment. */
 struct shm_connect_data {
     uint32_t version;
     uint32_t kind;
-    uint32_t index;        /* the receiver's doorbell bit in the sender's segment */
-    uint32_t caller_index; /* unless this is the call: the index that the call gave */
-    uint64_t secret;       /* of the side that was called */
+    uint32_t index;         /* the receiver's doorbell bit in the sender's segment */
+    uint32_t request_index; /* in a reply or rejection: the index that the request gave */
+    uint64_t secret;        /* of the passive side */
     uint64_t name;
     uint64_t socket;
-    uint64_t inlet;
+    uint64_t inbox;
     uint64_t token, token_address; /* to try cross-memory attach on; 0 if it is not wanted */
 };
 

@@ -12,7 +12,7 @@
 enum {
     RESOLVE_MS = 2000,
     NO_LISTENER = 8, /* InfiniBand's reason for a rejection: invalid service id */
-    EVENTS_A_TURN = 64,
+    EVENT_BATCH = 64,
 };
 
 static const struct vbuf_link_host *host_of(const struct verbs_qp *qp)
@@ -47,7 +47,7 @@ void verbs_qp_connect(struct verbs_peer *peer, struct verbs_path *path, enum ver
     peer->verbs->attempts++;
     qp->path = path;
     qp->remote_rail = path->remote_rail;
-    if (peer->conn->on_trial) /* a call and a host probe then take the time of one */
+    if (peer->conn->on_trial) /* a connect and a host probe then take the time of one */
         qp->deadline -= 500 * host_of(qp)->config->probe_timeout;
     else if (path->failures > 1) /* the listener may just be slow */
         qp->deadline += 1000 * host_of(qp)->config->probe_timeout;
@@ -102,7 +102,8 @@ static bool start_again_with_service_level(struct verbs_qp *qp, unsigned level)
 }
 
 /* Credit is exact, so a send that finds no receive is a fault and is not retried. */
-static struct rdma_conn_param offer(struct verbs_qp *qp, struct verbs_connect_data *connect_data)
+static struct rdma_conn_param connect_parameters(struct verbs_qp *qp,
+                                                 struct verbs_connect_data *connect_data)
 {
     const struct verbs_peer *peer = qp->peer;
     const struct verbs_rail *rail = &peer->verbs->rails[qp->rail];
@@ -135,23 +136,22 @@ static bool on_route(struct verbs_qp *qp)
     if (level && !qp->sl_path && qp->id->route.num_paths &&
         qp->peer->verbs->rails[qp->rail].port.fabric == VBUF_INFINIBAND)
         return start_again_with_service_level(qp, level);
-    if (!verbs_qp_equip(qp))
+    if (!verbs_qp_create_queues(qp))
         return false;
-    qp->call.parameters = offer(qp, &qp->call.connect_data);
+    qp->request.parameters = connect_parameters(qp, &qp->request.connect_data);
     verbs_qp_enter(qp, VERBS_CONNECTING);
-    verbs_call_place(qp);
+    verbs_connect_start(qp);
     return true;
 }
 
 static void on_no_queue_pair(struct verbs_qp *qp)
 {
     struct verbs_peer *peer = qp->peer;
-    if (qp->cq_room_soon) { /* no fault of the path's */
+    if (qp->cq_draining) { /* no fault of the path's */
         verbs_qp_destroy(qp);
     } else if (qp->role != VERBS_STRIPE && !peer->host_probe_unanswered &&
-               verbs_has_abandoned_call(peer)) {
-        /* That holds the memory for a host probe, without which a stopped peer would pass for dead.
-         */
+               verbs_has_abandoned_connect(peer)) {
+        /* It holds the memory for a host probe, without which a stopped peer passes for dead. */
         peer->outage_since = host_of(qp)->now;
         qp->path->retry_at = peer->outage_since + 1000;
         verbs_qp_destroy(qp);
@@ -161,7 +161,7 @@ static void on_no_queue_pair(struct verbs_qp *qp)
     }
 }
 
-static bool is_sound(const struct verbs_connect_data *connect_data, uint64_t secret)
+static bool is_valid(const struct verbs_connect_data *connect_data, uint64_t secret)
 {
     return connect_data->version == VBUF_WIRE_VERSION && connect_data->secret == secret &&
            (connect_data->role == VERBS_MESSAGES || connect_data->role == VERBS_STRIPE) &&
@@ -181,7 +181,7 @@ void verbs_qp_opened(struct verbs_qp *qp)
     qp->rdma_window = vbuf_min(vbuf_min(rail->read_depth, qp->theirs.read_depth),
                                VERBS_RDMA_REQUESTS / (1 + qp->iwarp));
     qp->heard_at = qp->probed_at = host->now;
-    verbs_attend(peer);
+    verbs_schedule(peer);
     if (qp->role == VERBS_STRIPE) {
         if (!qp->is_passive && vbuf_much_slower(peer->primary->speed, qp->speed)) {
             qp->path->failures = 0;
@@ -195,7 +195,7 @@ void verbs_qp_opened(struct verbs_qp *qp)
     peer->host_probe_unanswered = false;
     peer->conn->send_credits = VERBS_FRAMES;
     if (!qp->is_passive)
-        verbs_post_first_word(qp);
+        verbs_post_ready(qp);
     if (!peer->broken)
         host->events->up(peer->conn, qp->theirs.resume_state);
 }
@@ -204,12 +204,12 @@ static void on_established(struct verbs_qp *qp, const struct verbs_connect_data 
 {
     struct verbs_peer *peer = qp->peer;
     if (qp->is_passive) {
-        /* On iWARP the caller has to send first, so for messages the passive side opens then. */
+        /* On iWARP the active side sends first, so for messages the passive side opens then. */
         if (qp->role == VERBS_STRIPE && qp->state == VERBS_ACCEPTED)
             verbs_qp_opened(qp);
         return;
     }
-    if (!is_sound(connect_data, peer->conn->secret) || connect_data->role != qp->role ||
+    if (!is_valid(connect_data, peer->conn->secret) || connect_data->role != qp->role ||
         connect_data->name != peer->conn->name) {
         verbs_attempt_failed(qp, "something else answered at its address");
         return;
@@ -235,13 +235,13 @@ static void on_rejected(struct verbs_qp *qp, int status,
         verbs_qp_destroy(qp);
     } else if (from_vbuf && connect_data->role == VERBS_LATER) {
         peer->conn->host_answers = true;
-        peer->trouble = "it keeps putting us off, perhaps for want of pinned memory";
+        peer->last_error = "it keeps putting us off, perhaps for want of pinned memory";
         path->retry_at = now + (qp->role == VERBS_STRIPE ? 1000 : 50);
         verbs_qp_destroy(qp);
     } else {
         bool refused = from_vbuf || status == NO_LISTENER || status == -ECONNREFUSED;
         verbs_attempt_failed(qp, "its host rejects our calls");
-        peer->turned_us_away = from_vbuf;
+        peer->rejected_by_vbuf = from_vbuf;
         path->refused = refused;
         path->has_failed |= refused;
         path->probe_host_next = !refused;
@@ -249,7 +249,7 @@ static void on_rejected(struct verbs_qp *qp, int status,
 }
 
 /* siw reports a refusal this way, and not by an event. */
-void verbs_call_failed(struct verbs_qp *qp, int error)
+void verbs_connect_failed(struct verbs_qp *qp, int error)
 {
     if (error == ECONNREFUSED)
         on_rejected(qp, -error, &(struct verbs_connect_data){0});
@@ -263,7 +263,7 @@ static void on_qp_event(struct verbs_link *verbs, struct verbs_qp *qp,
 {
     if (event == RDMA_CM_EVENT_TIMEWAIT_EXIT || event == RDMA_CM_EVENT_ADDR_CHANGE)
         return;
-    verbs_call_answered(qp);
+    verbs_connect_answered(qp);
     if (!qp->peer) {
         verbs_qp_release(verbs, qp);
         return;
@@ -320,7 +320,7 @@ static struct verbs_qp *admit(struct verbs_link *verbs, int rail,
 {
     struct vbuf_link_host *host = verbs->link.host;
     *verdict = VERBS_NEVER;
-    if (rail < 0 || !is_sound(connect_data, host->secret)) {
+    if (rail < 0 || !is_valid(connect_data, host->secret)) {
         host->counters->refused_connections++;
         return NULL;
     }
@@ -369,8 +369,8 @@ static void on_request(struct verbs_link *verbs, struct rdma_cm_id *id, int rail
     qp->theirs = *theirs;
     set_options(qp);
     struct verbs_connect_data connect_data;
-    struct rdma_conn_param parameters = offer(qp, &connect_data);
-    if (verbs_qp_equip(qp) && rdma_accept(id, &parameters) == 0) {
+    struct rdma_conn_param parameters = connect_parameters(qp, &connect_data);
+    if (verbs_qp_create_queues(qp) && rdma_accept(id, &parameters) == 0) {
         verbs_qp_enter(qp, VERBS_ACCEPTED);
         return;
     }
@@ -381,7 +381,7 @@ static void on_request(struct verbs_link *verbs, struct rdma_cm_id *id, int rail
 void verbs_read_connection_events(struct verbs_link *verbs)
 {
     struct rdma_cm_event *pending;
-    for (int turn = 0; turn < EVENTS_A_TURN && rdma_get_cm_event(verbs->events, &pending) == 0;
+    for (int turn = 0; turn < EVENT_BATCH && rdma_get_cm_event(verbs->events, &pending) == 0;
          turn++) {
         /* Copied and acknowledged first, since destroying an id waits for that. */
         struct rdma_cm_event event = *pending;

@@ -8,6 +8,6 @@ void verbs_qp_connect(struct verbs_peer *peer, struct verbs_path *path, enum ver
 void verbs_read_connection_events(struct verbs_link *verbs);
 /* The two steps that no event of rdma_cm reports: the first receive, and rdma_connect's failure. */
 void verbs_qp_opened(struct verbs_qp *qp);
-void verbs_call_failed(struct verbs_qp *qp, int error);
+void verbs_connect_failed(struct verbs_qp *qp, int error);
 
 #endif

@@ -7,7 +7,7 @@
 enum { LONGEST_BACKOFF_MS = 4000 };
 enum { SAME_NETWORK, ROUTED, LINK_LOCAL, UNREACHABLE };
 
-static unsigned kinship(const struct vbuf_port_address *ours, const struct vbuf_network *theirs)
+static unsigned proximity(const struct vbuf_port_address *ours, const struct vbuf_network *theirs)
 {
     bool link_local = vbuf_network_is_link_local(theirs);
     if (ours->network.version != theirs->version ||
@@ -40,18 +40,18 @@ static unsigned between(const struct verbs_link *verbs, unsigned rail,
     if (theirs->fabric != ours->fabric || theirs->addresses > VBUF_PORT_ADDRESSES)
         return 0;
     /* Devices of one name are usually cabled to one switch. */
-    bool namesakes = !strncmp(theirs->name, ours->name, sizeof theirs->name - 1);
+    bool same_name = !strncmp(theirs->name, ours->name, sizeof theirs->name - 1);
     unsigned count = 0;
     for (unsigned local = 0; local < ours->addresses; local++)
         for (unsigned remote = 0; remote < theirs->addresses; remote++) {
-            unsigned kin = kinship(&ours->address[local], &theirs->address[remote].network);
-            if (kin != UNREACHABLE)
+            unsigned nearness = proximity(&ours->address[local], &theirs->address[remote].network);
+            if (nearness != UNREACHABLE)
                 paths[count++] = (struct verbs_path){
                     .rail = rail,
                     .address = local,
                     .remote_rail = remote_rail,
                     .remote_address = remote,
-                    .rank = 2 * kin + !namesakes,
+                    .rank = 2 * nearness + !same_name,
                     .was_down = verbs->address.rail[rail].was_down || theirs->was_down,
                     .speed = vbuf_min(ours->speed, theirs->speed)};
         }

@@ -17,9 +17,9 @@ struct verbs_peer *verbs_peer_for(struct vbuf_conn *conn)
     peer->conn = conn;
     peer->verbs = verbs;
     peer->page = (struct verbs_page *)peer->block.base;
-    peer->trouble = "our calls get no answer";
+    peer->last_error = "our calls get no answer";
     vbuf_list_init(&peer->qps);
-    vbuf_list_init(&peer->restless);
+    vbuf_list_init(&peer->work);
     vbuf_list_append(&verbs->peers, &peer->node);
     verbs->peer_count++;
     conn->slots = peer->page->outgoing[0];
@@ -32,7 +32,7 @@ void verbs_peer_free(struct verbs_peer *peer)
     verbs_free(&peer->verbs->link, &peer->block);
     if (peer->more_receives.base)
         verbs_free(&peer->verbs->link, &peer->more_receives);
-    vbuf_list_remove(&peer->restless);
+    vbuf_list_remove(&peer->work);
     vbuf_list_remove(&peer->node);
     peer->verbs->peer_count--;
     free(peer);
@@ -44,27 +44,27 @@ void verbs_learn_paths(struct verbs_peer *peer)
         peer->path_count = verbs_paths_find(peer->verbs, peer->conn->address, peer->paths);
 }
 
-void verbs_attend(struct verbs_peer *peer)
+void verbs_schedule(struct verbs_peer *peer)
 {
-    vbuf_list_remove(&peer->restless);
-    vbuf_list_append(&peer->verbs->restless, &peer->restless);
+    vbuf_list_remove(&peer->work);
+    vbuf_list_append(&peer->verbs->pending, &peer->work);
 }
 
 /* What is posted until the epoch ends goes nowhere, and is replayed with the rest. */
-void verbs_break(struct verbs_peer *peer, struct verbs_qp *blamed, const char *trouble)
+void verbs_break(struct verbs_peer *peer, struct verbs_qp *blamed, const char *reason)
 {
     if (peer->broken)
         return;
     VBUF_LOG(peer->verbs->link.host->config, VBUF_LOG_PEERS, "rank %u: the connection broke: %s",
-             (uint32_t)peer->conn->name, trouble);
+             (uint32_t)peer->conn->name, reason);
     peer->broken = true;
-    peer->trouble = trouble;
+    peer->last_error = reason;
     verbs_learn_paths(peer);
     for (unsigned i = 0; blamed && i < peer->path_count; i++)
         if (peer->paths[i].rail == blamed->rail &&
             peer->paths[i].remote_rail == blamed->remote_rail)
             verbs_path_back_off(&peer->paths[i], verbs_now(peer));
-    verbs_attend(peer);
+    verbs_schedule(peer);
     vbuf_link_wake(peer->verbs->link.host);
 }
 

@@ -11,9 +11,9 @@ void verbs_peer_free(struct verbs_peer *peer);
 /* Does nothing once done, or while the peer's address is unknown. */
 void verbs_learn_paths(struct verbs_peer *peer);
 /* Has the next service call look at the peer. */
-void verbs_attend(struct verbs_peer *peer);
+void verbs_schedule(struct verbs_peer *peer);
 /* Ends the epoch at the next service call. `blamed` is the queue pair at fault, if known. */
-void verbs_break(struct verbs_peer *peer, struct verbs_qp *blamed, const char *trouble);
+void verbs_break(struct verbs_peer *peer, struct verbs_qp *blamed, const char *reason);
 void verbs_start_outage(struct verbs_peer *peer);
 
 static inline uint64_t verbs_now(const struct verbs_peer *peer)

@@ -40,18 +40,18 @@ static void on_receive(struct verbs_qp *qp, const struct ibv_wc *completion)
 static void on_completion(struct verbs_link *verbs, const struct ibv_wc *completion)
 {
     struct verbs_qp *qp = vbuf_handles_find(&verbs->qps, completion->wr_id >> 32);
-    enum verbs_request request = (uint8_t)(completion->wr_id >> 8);
+    enum verbs_wr_kind kind = (uint8_t)(completion->wr_id >> 8);
     if (VBUF_UNLIKELY(!qp || qp->peer->broken))
         return;
     if (VBUF_UNLIKELY(completion->status != IBV_WC_SUCCESS)) {
         /* An attempt that fails is flushed too, and its event tells more. */
         bool flushed = completion->status == IBV_WC_WR_FLUSH_ERR;
-        qp->denied = request == VERBS_RDMA && completion->status == IBV_WC_REM_ACCESS_ERR;
+        qp->denied = kind == VERBS_RDMA && completion->status == IBV_WC_REM_ACCESS_ERR;
         if (qp->state == VERBS_OPEN)
             verbs_break(qp->peer, flushed ? NULL : qp, ibv_wc_status_str(completion->status));
-    } else if (request == VERBS_RECEIVE) {
+    } else if (kind == VERBS_RECEIVE) {
         on_receive(qp, completion);
-    } else if (request == VERBS_FRAME) {
+    } else if (kind == VERBS_FRAME) {
         qp->peer->conn->send_credits += VERBS_SIGNAL_EVERY;
     } else {
         verbs_rdma_ended(qp, VBUF_DONE);

@@ -4,7 +4,7 @@
 #include <endian.h>
 #include <string.h>
 
-enum { FIRST_WORD_SIZE = 1 };
+enum { READY_SIZE = 1 };
 
 static unsigned inline_flag(const struct verbs_qp *qp, size_t size)
 {
@@ -15,7 +15,8 @@ static unsigned inline_flag(const struct verbs_qp *qp, size_t size)
 VBUF_INLINE unsigned frame_flags(struct vbuf_conn *conn, struct verbs_qp *qp, size_t size,
                                  unsigned flags)
 {
-    _Static_assert(VERBS_FRAMES % VERBS_SIGNAL_EVERY == 0, "the room tells whose turn it is");
+    _Static_assert(VERBS_FRAMES % VERBS_SIGNAL_EVERY == 0,
+                   "the credits tell which frame is signalled");
     VBUF_ASSERT(conn->send_credits > 0 && qp->state == VERBS_OPEN);
     qp->counters->verbs_crossings++;
     qp->counters->verbs_wire_bytes += size;
@@ -28,9 +29,9 @@ static void post_from_page(struct verbs_peer *peer, enum ibv_wr_opcode opcode, c
                            size_t size, unsigned flags)
 {
     struct verbs_qp *qp = peer->primary;
-    struct ibv_sge part = {(uintptr_t)bytes, size, peer->block.mr[qp->rail].lkey};
+    struct ibv_sge sge = {(uintptr_t)bytes, size, peer->block.mr[qp->rail].lkey};
     struct ibv_send_wr request = {.wr_id = qp->id_bits | VERBS_FRAME << 8,
-                                  .sg_list = &part,
+                                  .sg_list = &sge,
                                   .num_sge = 1,
                                   .opcode = opcode,
                                   .send_flags = frame_flags(peer->conn, qp, size, flags) |
@@ -45,10 +46,9 @@ void verbs_post_slot(struct vbuf_conn *conn, unsigned slot, size_t size, unsigne
     post_from_page(peer, IBV_WR_SEND, peer->page->outgoing[slot], size, flags);
 }
 
-void verbs_post_first_word(struct verbs_qp *qp)
+void verbs_post_ready(struct verbs_qp *qp)
 {
-    post_from_page(qp->peer, IBV_WR_SEND, qp->peer->page->credit, FIRST_WORD_SIZE,
-                   VBUF_POST_URGENT);
+    post_from_page(qp->peer, IBV_WR_SEND, qp->peer->page->credit, READY_SIZE, VBUF_POST_URGENT);
 }
 
 /* If an earlier write still reads the source, the check fails and this one mends it. */
@@ -63,9 +63,9 @@ void verbs_post_credit(struct vbuf_conn *conn, uint64_t data, uint64_t control, 
 void verbs_aim_at_ring(struct vbuf_conn *conn)
 {
     struct verbs_qp *qp = ((struct verbs_peer *)conn->state)->primary;
-    qp->ring_part.lkey = conn->shadow.mr[qp->rail].lkey;
+    qp->ring_sge.lkey = conn->shadow.mr[qp->rail].lkey;
     qp->ring_write = (struct ibv_send_wr){.wr_id = qp->id_bits | VERBS_FRAME << 8,
-                                          .sg_list = &qp->ring_part,
+                                          .sg_list = &qp->ring_sge,
                                           .num_sge = 1,
                                           .opcode = IBV_WR_RDMA_WRITE,
                                           .wr.rdma.rkey = conn->ring_key.rkey[qp->remote_rail]};
@@ -74,8 +74,8 @@ void verbs_aim_at_ring(struct vbuf_conn *conn)
 VBUF_INLINE struct ibv_send_wr *ring_write(const struct vbuf_conn *conn, struct verbs_qp *qp,
                                            const char *bytes, size_t size, unsigned flags)
 {
-    qp->ring_part.addr = (uintptr_t)bytes;
-    qp->ring_part.length = size;
+    qp->ring_sge.addr = (uintptr_t)bytes;
+    qp->ring_sge.length = size;
     qp->ring_write.send_flags = flags | inline_flag(qp, size);
     qp->ring_write.wr.rdma.remote_addr = conn->ring_address + (bytes - conn->shadow.base);
     return &qp->ring_write;
@@ -105,11 +105,11 @@ void verbs_post_ring(struct vbuf_conn *conn, size_t offset, size_t size, uint32_
     }
     uint32_t *notification = &peer->page->notifications[qp->notifications++ % VERBS_FRAMES];
     *notification = htobe32(position);
-    struct ibv_sge part = {(uintptr_t)notification, VERBS_NOTIFICATION_SIZE,
-                           peer->block.mr[qp->rail].lkey};
+    struct ibv_sge sge = {(uintptr_t)notification, VERBS_NOTIFICATION_SIZE,
+                          peer->block.mr[qp->rail].lkey};
     write->next =
         &(struct ibv_send_wr){.wr_id = write->wr_id,
-                              .sg_list = &part,
+                              .sg_list = &sge,
                               .num_sge = 1,
                               .opcode = IBV_WR_SEND,
                               .send_flags = flags | inline_flag(qp, VERBS_NOTIFICATION_SIZE)};
@@ -122,17 +122,17 @@ bool verbs_repost(struct verbs_qp *qp)
 {
     const struct verbs_peer *peer = qp->peer;
     struct ibv_recv_wr requests[VERBS_REPOST_BATCH], *bad;
-    struct ibv_sge parts[VERBS_REPOST_BATCH];
+    struct ibv_sge sges[VERBS_REPOST_BATCH];
     unsigned count = qp->to_repost;
     qp->to_repost = 0;
     for (unsigned i = 0; i < count; i++) {
         unsigned index = qp->reposts[i];
         const struct vbuf_block *block =
             index < VERBS_FIRST_RECEIVES ? &peer->block : &peer->more_receives;
-        parts[i] = (struct ibv_sge){(uintptr_t)verbs_receive_buffer(peer, index), VBUF_SLOT_SIZE,
-                                    block->mr[qp->rail].lkey};
+        sges[i] = (struct ibv_sge){(uintptr_t)verbs_receive_buffer(peer, index), VBUF_SLOT_SIZE,
+                                   block->mr[qp->rail].lkey};
         requests[i] = (struct ibv_recv_wr){qp->id_bits | VERBS_RECEIVE << 8 | index,
-                                           i + 1 < count ? &requests[i + 1] : NULL, &parts[i], 1};
+                                           i + 1 < count ? &requests[i + 1] : NULL, &sges[i], 1};
     }
     return !count || ibv_post_recv(qp->native, requests, &bad) == 0;
 }

@@ -4,7 +4,7 @@
 
 #include "transport/verbs/peer.h"
 
-enum verbs_request { VERBS_RECEIVE, VERBS_FRAME, VERBS_RDMA }; /* in bits 8 to 15 of an id */
+enum verbs_wr_kind { VERBS_RECEIVE, VERBS_FRAME, VERBS_RDMA }; /* in bits 8 to 15 of an id */
 enum { VERBS_NOTIFICATION_SIZE = sizeof(uint32_t) };
 
 void verbs_post_slot(struct vbuf_conn *conn, unsigned slot, size_t size, unsigned flags);
@@ -14,7 +14,7 @@ void verbs_post_ring(struct vbuf_conn *conn, size_t offset, size_t size, uint32_
                      unsigned flags);
 void verbs_post_quietly(struct vbuf_conn *conn, const char *bytes, size_t size);
 /* The active side's first send, before which the passive side must not send. */
-void verbs_post_first_word(struct verbs_qp *qp);
+void verbs_post_ready(struct verbs_qp *qp);
 
 bool verbs_post_receives(struct verbs_qp *qp, unsigned first, unsigned end);
 /* Posts the receives that qp->reposts lists. */

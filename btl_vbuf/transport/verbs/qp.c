@@ -28,7 +28,7 @@ struct verbs_qp *verbs_qp_create(struct verbs_peer *peer, enum verbs_role role, 
     vbuf_list_append(&peer->qps, &qp->node);
     if (role != VERBS_STRIPE)
         peer->primary = qp;
-    verbs_attend(peer);
+    verbs_schedule(peer);
     return qp;
 }
 
@@ -88,14 +88,14 @@ static bool create_qp(struct verbs_qp *qp, struct verbs_rail *rail)
     }
 }
 
-bool verbs_qp_equip(struct verbs_qp *qp)
+bool verbs_qp_create_queues(struct verbs_qp *qp)
 {
     struct verbs_link *verbs = qp->peer->verbs;
     struct verbs_rail *rail = &verbs->rails[qp->rail];
     if (qp->id->verbs != rail->port.device)
         return false;
     qp->cq_entries = verbs_cq_need(qp->role, qp->iwarp);
-    qp->cq = verbs_cq_reserve(verbs, rail, qp->cq_entries, need_of(qp), &qp->cq_room_soon);
+    qp->cq = verbs_cq_reserve(verbs, rail, qp->cq_entries, need_of(qp), &qp->cq_draining);
     if (!qp->cq || !vbuf_budget_take(&verbs->link.budget, VERBS_QP_COST, need_of(qp)))
         return false;
     if (!create_qp(qp, rail)) {
@@ -136,8 +136,8 @@ void verbs_qp_destroy(struct verbs_qp *qp)
     struct verbs_peer *peer = qp->peer;
     struct verbs_link *verbs = peer->verbs;
     log_event(qp, "destroyed");
-    bool withdrawn = verbs_call_withdraw(qp);
-    if (withdrawn)
+    bool cancelled = verbs_connect_cancel(qp);
+    if (cancelled)
         destroy_queue_pair_and_id(verbs, qp);
     /* Only now has the device let go of their memory. */
     while (!vbuf_list_empty(&qp->rdmas))
@@ -149,19 +149,19 @@ void verbs_qp_destroy(struct verbs_qp *qp)
     vbuf_handles_remove(&verbs->qps, qp->id_bits >> 32);
     vbuf_list_remove(&qp->node);
     free(qp->sl_path);
-    if (withdrawn) {
+    if (cancelled) {
         free(qp);
         return;
     }
-    /* Nothing can land through it, since the side that was called never speaks first. */
+    /* Nothing can land through it, since the passive side never sends first. */
     qp->peer = NULL;
     vbuf_list_append(&verbs->abandoned, &qp->node);
 }
 
-void verbs_attempt_failed(struct verbs_qp *qp, const char *trouble)
+void verbs_attempt_failed(struct verbs_qp *qp, const char *reason)
 {
     struct verbs_path *path = qp->path;
-    log_event(qp, trouble);
+    log_event(qp, reason);
     if (path) {
         verbs_path_back_off(path, verbs_now(qp->peer));
         path->refused = false;
@@ -171,7 +171,7 @@ void verbs_attempt_failed(struct verbs_qp *qp, const char *trouble)
         qp->peer->host_probe_unanswered |= qp->role == VERBS_HOST_PROBE;
     }
     if (path && qp->role != VERBS_STRIPE)
-        qp->peer->trouble = trouble;
+        qp->peer->last_error = reason;
     verbs_qp_destroy(qp);
 }
 
@@ -191,7 +191,7 @@ bool verbs_end_epoch(struct verbs_peer *peer)
         events->lost(peer->conn, "it has left");
         return false;
     }
-    peer->breaks = vbuf_min(peer->breaks + 1, VERBS_MOST_BREAKS);
+    peer->breaks = vbuf_min(peer->breaks + 1, VERBS_MAX_BREAKS);
     peer->connect_at = verbs_now(peer) + (peer->in_outage ? VERBS_RETRY_MS : 0);
     verbs_start_outage(peer);
     return true;

@@ -6,7 +6,7 @@
 
 struct verbs_qp *verbs_qp_create(struct verbs_peer *peer, enum verbs_role role, unsigned rail);
 /* Gives it its queues on the device and its receives, once its id is bound. */
-bool verbs_qp_equip(struct verbs_qp *qp);
+bool verbs_qp_create_queues(struct verbs_qp *qp);
 /* Its state changes here and nowhere else. */
 void verbs_qp_enter(struct verbs_qp *qp, enum verbs_state state);
 /* Its reads and writes come back unfinished. */
@@ -14,7 +14,7 @@ void verbs_qp_destroy(struct verbs_qp *qp);
 /* For an abandoned one. It blocks if the connect request is still unanswered. */
 void verbs_qp_release(struct verbs_link *verbs, struct verbs_qp *qp);
 /* Destroys one that never opened, and holds that against its path. */
-void verbs_attempt_failed(struct verbs_qp *qp, const char *trouble);
+void verbs_attempt_failed(struct verbs_qp *qp, const char *reason);
 
 void verbs_destroy_qps(struct verbs_peer *peer);
 /* Ends a broken epoch now. False if the peer has left, and has been closed. */

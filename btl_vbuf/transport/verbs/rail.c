@@ -49,8 +49,8 @@ bool verbs_rail_open(struct verbs_link *verbs, unsigned index, const struct vbuf
     snprintf(address->name, sizeof address->name, "%.*s", (int)sizeof address->name - 1,
              port->name);
     if (ibv_query_device(port->device, &device) != 0 || !(rail->pd = ibv_alloc_pd(port->device)) ||
-        !(rail->wakes = ibv_create_comp_channel(port->device)) ||
-        !(rail->events = ibv_open_device(port->device->device)) ||
+        !(rail->comp_channel = ibv_create_comp_channel(port->device)) ||
+        !(rail->async_context = ibv_open_device(port->device->device)) ||
         !listen_on_addresses(verbs, rail, address))
         return false;
     if (address->was_down) /* it may have come up before we could hear of it */
@@ -58,8 +58,8 @@ bool verbs_rail_open(struct verbs_link *verbs, unsigned index, const struct vbuf
     rail->max_cqe = device.max_cqe;
     rail->read_depth =
         vbuf_min(vbuf_min(device.max_qp_rd_atom, device.max_qp_init_rd_atom), VERBS_RDMA_REQUESTS);
-    vbuf_link_listen(verbs->link.host, rail->wakes->fd);
-    vbuf_link_listen(verbs->link.host, rail->events->async_fd);
+    vbuf_link_listen(verbs->link.host, rail->comp_channel->fd);
+    vbuf_link_listen(verbs->link.host, rail->async_context->async_fd);
     return true;
 }
 
@@ -69,17 +69,17 @@ void verbs_rail_close(struct verbs_link *verbs, unsigned index)
     for (size_t i = 0; i < VBUF_COUNT(rail->ids); i++)
         if (rail->ids[i])
             rdma_destroy_id(rail->ids[i]);
-    if (rail->events)
-        ibv_close_device(rail->events);
-    if (rail->wakes)
-        ibv_destroy_comp_channel(rail->wakes);
+    if (rail->async_context)
+        ibv_close_device(rail->async_context);
+    if (rail->comp_channel)
+        ibv_destroy_comp_channel(rail->comp_channel);
     if (rail->pd)
         ibv_dealloc_pd(rail->pd);
 }
 
 /*
  * With one peer to spare, for a connection that replaces another, and with a stripe in each
- * direction, since stripes must not take the room that was set aside for messages.
+ * direction, since stripes must not take the entries that were set aside for messages.
  */
 uint32_t verbs_first_cq_size(const struct verbs_link *verbs, bool iwarp)
 {
@@ -95,7 +95,7 @@ static struct verbs_cq *cq_create(struct verbs_link *verbs, struct verbs_rail *r
     uint32_t size = vbuf_min(vbuf_max(first, rail->cq_entries), rail->max_cqe);
     struct verbs_cq *cq = size < least ? NULL : calloc(1, sizeof *cq);
     if (cq && vbuf_budget_take(&verbs->link.budget, size * VERBS_CQE_COST, need)) {
-        cq->cq = ibv_create_cq(rail->port.device, (int)size, cq, rail->wakes, 0);
+        cq->cq = ibv_create_cq(rail->port.device, (int)size, cq, rail->comp_channel, 0);
         if (!cq->cq)
             vbuf_budget_give(&verbs->link.budget, size * VERBS_CQE_COST, need);
     }
@@ -116,20 +116,20 @@ static struct verbs_cq *cq_create(struct verbs_link *verbs, struct verbs_rail *r
 }
 
 struct verbs_cq *verbs_cq_reserve(struct verbs_link *verbs, struct verbs_rail *rail,
-                                  uint32_t entries, enum vbuf_need need, bool *room_soon)
+                                  uint32_t entries, enum vbuf_need need, bool *draining)
 {
     struct verbs_cq *cq = verbs->next_cq;
     uint64_t left = verbs->cq_count;
     for (; left; left--, cq = cq->next) {
         if (cq->rail != rail || cq->dead || cq->reserved + entries > cq->size)
             continue;
-        *room_soon = cq->reserved + cq->retiring + entries > cq->size;
-        if (!*room_soon)
+        *draining = cq->reserved + cq->retiring + entries > cq->size;
+        if (!*draining)
             break;
     }
     /* A new queue would hold its budget for good. */
     if (!left)
-        cq = *room_soon ? NULL : cq_create(verbs, rail, entries, need);
+        cq = *draining ? NULL : cq_create(verbs, rail, entries, need);
     if (cq)
         cq->reserved += entries;
     return cq;
@@ -146,14 +146,14 @@ void verbs_cqs_destroy(struct verbs_link *verbs)
     }
 }
 
-static void break_qps(struct verbs_link *verbs, const struct verbs_rail *rail, const char *trouble)
+static void break_qps(struct verbs_link *verbs, const struct verbs_rail *rail, const char *reason)
 {
     VBUF_LIST_EACH (entry, &verbs->peers) {
         struct verbs_peer *peer = VBUF_OWNER(entry, struct verbs_peer, node);
         VBUF_LIST_EACH (node, &peer->qps) {
             struct verbs_qp *qp = verbs_qp_at(node);
             if (qp->state == VERBS_OPEN && &verbs->rails[qp->rail] == rail)
-                verbs_break(peer, qp, trouble);
+                verbs_break(peer, qp, reason);
         }
     }
 }
@@ -176,12 +176,12 @@ void verbs_read_device_events(struct verbs_link *verbs)
     for (struct verbs_rail *rail = verbs->rails; rail < verbs->rails + verbs->link.rails; rail++) {
         struct ibv_cq *woken;
         void *cq;
-        while (ibv_get_cq_event(rail->wakes, &woken, &cq) == 0) {
+        while (ibv_get_cq_event(rail->comp_channel, &woken, &cq) == 0) {
             ibv_ack_cq_events(woken, 1);
             ((struct verbs_cq *)cq)->armed = VERBS_UNARMED;
         }
         struct ibv_async_event event;
-        while (ibv_get_async_event(rail->events, &event) == 0) {
+        while (ibv_get_async_event(rail->async_context, &event) == 0) {
             on_device_event(verbs, rail, &event);
             ibv_ack_async_event(&event);
         }
@@ -195,8 +195,8 @@ void verbs_rail_removed(struct verbs_link *verbs, struct rdma_cm_id *id)
         for (size_t i = 0; i < VBUF_COUNT(rail->ids); i++)
             if (rail->ids[i] == id) {
                 rail->ids[i] = NULL;
-                vbuf_link_ignore(verbs->link.host, rail->wakes->fd);
-                vbuf_link_ignore(verbs->link.host, rail->events->async_fd);
+                vbuf_link_ignore(verbs->link.host, rail->comp_channel->fd);
+                vbuf_link_ignore(verbs->link.host, rail->async_context->async_fd);
             }
     rdma_destroy_id(id);
 }

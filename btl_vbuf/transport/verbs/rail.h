@@ -10,9 +10,9 @@ void verbs_read_device_events(struct verbs_link *verbs);
 void verbs_rail_removed(struct verbs_link *verbs, struct rdma_cm_id *id);
 
 uint32_t verbs_first_cq_size(const struct verbs_link *verbs, bool iwarp);
-/* With NULL, *room_soon may be set: a queue will have the room once it has been polled. */
+/* With NULL, *draining may be set: a queue will have space once it has been polled. */
 struct verbs_cq *verbs_cq_reserve(struct verbs_link *verbs, struct verbs_rail *rail,
-                                  uint32_t entries, enum vbuf_need need, bool *room_soon);
+                                  uint32_t entries, enum vbuf_need need, bool *draining);
 void verbs_cqs_destroy(struct verbs_link *verbs);
 
 /* Completions that one queue pair can have outstanding. Failed requests complete too. */

@@ -25,7 +25,7 @@ enum vbuf_lane_state verbs_find_lane(struct vbuf_conn *conn, const struct vbuf_k
         return VBUF_LANE_BUSY;
     if (stripe && !peer->wants_stripes && key->rails & (key->rails - 1)) {
         peer->wants_stripes = true;
-        verbs_attend(peer);
+        verbs_schedule(peer);
         vbuf_link_wake(conn->link->host);
     }
     struct verbs_qp *best = is_usable(peer->primary, key) ? peer->primary : NULL;
@@ -53,30 +53,30 @@ unsigned verbs_rails_to(struct vbuf_conn *conn, bool stripe)
     unsigned rails = up ? 1U << peer->primary->rail : 0;
     verbs_learn_paths(peer);
     for (unsigned i = 0; (stripe || !up) && i < peer->path_count; i++)
-        if (!peer->paths[i].emergency && !verbs_rail_is_dark(peer->verbs, peer->paths[i].rail))
+        if (!peer->paths[i].emergency && !verbs_rail_never_up(peer->verbs, peer->paths[i].rail))
             rails |= 1U << peer->paths[i].rail;
     return rails;
 }
 
-static struct ibv_send_wr request(const struct verbs_qp *qp, bool write, struct ibv_sge *part,
+static struct ibv_send_wr request(const struct verbs_qp *qp, bool write, struct ibv_sge *sge,
                                   uint64_t remote, uint32_t rkey)
 {
     qp->counters->verbs_crossings += write ? 1 : 2;
-    qp->counters->verbs_wire_bytes += part->length;
+    qp->counters->verbs_wire_bytes += sge->length;
     return (struct ibv_send_wr){.wr_id = qp->id_bits | VERBS_RDMA << 8,
-                                .sg_list = part,
+                                .sg_list = sge,
                                 .num_sge = 1,
                                 .opcode = write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
                                 .send_flags = IBV_SEND_SIGNALED,
                                 .wr.rdma = {remote, rkey}};
 }
 
-static struct ibv_send_wr probe_request(const struct verbs_qp *qp, struct ibv_sge *part)
+static struct ibv_send_wr probe_request(const struct verbs_qp *qp, struct ibv_sge *sge)
 {
     const struct verbs_peer *peer = qp->peer;
-    *part = (struct ibv_sge){(uintptr_t)&peer->page->scratch, sizeof peer->page->scratch,
-                             peer->block.mr[qp->rail].lkey};
-    return request(qp, false, part, qp->theirs.mailbox, qp->theirs.mailbox_key);
+    *sge = (struct ibv_sge){(uintptr_t)&peer->page->scratch, sizeof peer->page->scratch,
+                            peer->block.mr[qp->rail].lkey};
+    return request(qp, false, sge, qp->theirs.mailbox, qp->theirs.mailbox_key);
 }
 
 static void track(struct verbs_qp *qp, struct vbuf_rdma *rdma)
@@ -89,14 +89,14 @@ static void track(struct verbs_qp *qp, struct vbuf_rdma *rdma)
 void verbs_transfer(struct vbuf_conn *conn, const struct vbuf_lane *lane, struct vbuf_rdma *rdma)
 {
     struct verbs_qp *qp = lane->qp;
-    struct ibv_sge part = {(uintptr_t)rdma->local, rdma->size, rdma->lkey}, probe_part;
-    struct ibv_send_wr first = request(qp, rdma->write, &part, rdma->remote,
+    struct ibv_sge sge = {(uintptr_t)rdma->local, rdma->size, rdma->lkey}, probe_sge;
+    struct ibv_send_wr first = request(qp, rdma->write, &sge, rdma->remote,
                                        rdma->key->rkey[qp->remote_rail]),
                        second;
     (void)conn;
     /* On iWARP a write completes before it arrives. A read behind it proves that it has. */
     if (rdma->write && qp->iwarp) {
-        second = probe_request(qp, &probe_part);
+        second = probe_request(qp, &probe_sge);
         first.send_flags = 0;
         first.next = &second;
     }
@@ -108,8 +108,8 @@ void verbs_probe(struct verbs_qp *qp)
 {
     if (!vbuf_list_empty(&qp->rdmas))
         return;
-    struct ibv_sge part;
-    struct ibv_send_wr read = probe_request(qp, &part);
+    struct ibv_sge sge;
+    struct ibv_send_wr read = probe_request(qp, &sge);
     track(qp, &qp->probe);
     verbs_post(qp, &read, 1);
 }

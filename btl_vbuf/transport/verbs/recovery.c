@@ -9,12 +9,12 @@
 #include <stdio.h>
 
 enum {
-    MOST_ATTEMPTS = 32,
+    MAX_ATTEMPTS = 32,
     SWEEP_MS = 500,
     PROBE_SPACING_MS = 20, /* so that a rank with many peers probes each less often */
 };
 
-bool verbs_connect(struct vbuf_conn *conn)
+bool verbs_peer_connect(struct vbuf_conn *conn)
 {
     struct verbs_peer *peer = verbs_peer_for(conn);
     if (!peer)
@@ -23,13 +23,13 @@ bool verbs_connect(struct vbuf_conn *conn)
         peer->wanted = true;
         peer->in_outage =
             peer->in_outage && peer->path_count; /* without its address we could not try */
-        verbs_attend(peer);
+        verbs_schedule(peer);
         vbuf_link_wake(conn->link->host);
     }
     return true;
 }
 
-void verbs_close(struct vbuf_conn *conn)
+void verbs_peer_close(struct vbuf_conn *conn)
 {
     verbs_destroy_qps(conn->state);
     verbs_peer_free(conn->state);
@@ -63,7 +63,7 @@ static struct verbs_path *path_for_stripe(struct verbs_peer *peer)
     for (struct verbs_path *path = peer->paths; path < peer->paths + peer->path_count; path++)
         if (!path->emergency && path->retry_at <= verbs_now(peer) && !peer->conn->parting &&
             (peer->wants_stripes || vbuf_much_slower(peer->primary->speed, path->speed)) &&
-            !verbs_rail_is_dark(peer->verbs, path->rail) && !shares_a_rail(peer, path))
+            !verbs_rail_never_up(peer->verbs, path->rail) && !shares_a_rail(peer, path))
             return path;
     return NULL;
 }
@@ -104,14 +104,14 @@ static bool gives_up(struct verbs_peer *peer)
         if (!fails_trial(peer, lasted, &refused))
             return false;
         peer->conn->host_answers = refused;
-        host->events->lost(peer->conn, peer->trouble);
+        host->events->lost(peer->conn, peer->last_error);
         return true;
     }
-    peer->conn->process_ended = has_ended(peer) && !peer->turned_us_away;
+    peer->conn->process_ended = has_ended(peer) && !peer->rejected_by_vbuf;
     if (has_ended(peer) && (peer->conn->parting || lasted >= VBUF_GRACE_MS))
         snprintf(
             cause, sizeof cause, "%s",
-            peer->turned_us_away
+            peer->rejected_by_vbuf
                 ? "it refuses our calls: it is finalizing or has failed, or it has left us to "
                   "TCP since its own calls to our host got no answer"
                 : "its host answers, but its process has ended. Its own output should say why");
@@ -119,7 +119,7 @@ static bool gives_up(struct verbs_peer *peer)
         snprintf(cause, sizeof cause,
                  "no rail has worked for %zu s (last: %s). A cable, a switch or its host is likely "
                  "down: run vbufctl check, or raise btl_vbuf_recovery_timeout",
-                 host->config->recovery_timeout, peer->trouble);
+                 host->config->recovery_timeout, peer->last_error);
     else
         return false;
     host->events->lost(peer->conn, cause);
@@ -132,9 +132,9 @@ static bool expire_attempts(struct verbs_peer *peer)
     bool connecting = false;
     VBUF_LIST_EACH (node, &peer->qps) {
         struct verbs_qp *qp = verbs_qp_at(node);
-        int error = verbs_call_error(qp);
+        int error = verbs_connect_error(qp);
         if (error)
-            verbs_call_failed(qp, error);
+            verbs_connect_failed(qp, error);
         else if (qp->state != VERBS_OPEN && verbs_now(peer) >= qp->deadline)
             verbs_attempt_failed(qp, "our calls get no answer");
         else
@@ -144,7 +144,7 @@ static bool expire_attempts(struct verbs_peer *peer)
 }
 
 /* The peer is on no list. It goes back on one if it needs more. */
-static void tend(struct verbs_peer *peer)
+static void service_peer(struct verbs_peer *peer)
 {
     struct verbs_link *verbs = peer->verbs;
     if (peer->broken && !verbs_end_epoch(peer))
@@ -159,7 +159,7 @@ static void tend(struct verbs_peer *peer)
         unsettled = unsettled || peer->in_outage || peer->broken;
         path = path_for_stripe(peer);
     } else if (peer->wanted && peer->conn->address) {
-        /* Without the address only the peer can call, and only it can tell how long to try. */
+        /* Without the address only the peer can connect, and only it can tell how long to try. */
         if (gives_up(peer))
             return;
         unsettled = true;
@@ -168,13 +168,13 @@ static void tend(struct verbs_peer *peer)
         path = peer->primary || verbs_now(peer) < peer->connect_at ? NULL : path_for_messages(peer);
     }
 
-    if (path && verbs->attempts >= MOST_ATTEMPTS && !peer->primary) {
-        vbuf_list_append(&verbs->queued, &peer->restless);
+    if (path && verbs->attempts >= MAX_ATTEMPTS && !peer->primary) {
+        vbuf_list_append(&verbs->queued, &peer->work);
         return;
     }
     if (unsettled)
-        verbs_attend(peer);
-    if (!path || verbs->attempts >= MOST_ATTEMPTS)
+        verbs_schedule(peer);
+    if (!path || verbs->attempts >= MAX_ATTEMPTS)
         return;
     if (!peer->primary)
         verbs_start_outage(peer);
@@ -185,7 +185,7 @@ static void tend(struct verbs_peer *peer)
 }
 
 /* A probe is a read, which the peer's device answers even if its process is stopped. */
-static void watch_over(struct verbs_qp *qp, uint64_t now, uint64_t timeout)
+static void keep_alive(struct verbs_qp *qp, uint64_t now, uint64_t timeout)
 {
     struct verbs_peer *peer = qp->peer;
     if (qp->answered || vbuf_list_empty(&qp->rdmas))
@@ -212,11 +212,11 @@ static void sweep(struct verbs_link *verbs)
         VBUF_LIST_EACH (node, &peer->qps) {
             struct verbs_qp *qp = verbs_qp_at(node);
             if (qp->state == VERBS_OPEN && (!qp->is_passive || qp == peer->primary))
-                watch_over(qp, host->now, 1000 * host->config->probe_timeout);
+                keep_alive(qp, host->now, 1000 * host->config->probe_timeout);
         }
         verbs_learn_paths(peer);
         if (!peer->broken && path_for_stripe(peer))
-            verbs_attend(peer);
+            verbs_schedule(peer);
     }
 }
 
@@ -229,10 +229,10 @@ unsigned verbs_service(struct vbuf_link *link)
         sweep(verbs);
 
     struct vbuf_list turn, *node;
-    vbuf_list_move(&turn, &verbs->restless);
+    vbuf_list_move(&turn, &verbs->pending);
     while ((node = vbuf_list_pop(&turn)))
-        tend(VBUF_OWNER(node, struct verbs_peer, restless));
-    while (verbs->attempts < MOST_ATTEMPTS && (node = vbuf_list_pop(&verbs->queued)))
-        tend(VBUF_OWNER(node, struct verbs_peer, restless));
-    return vbuf_list_empty(&verbs->restless) ? SWEEP_MS : VERBS_RETRY_MS;
+        service_peer(VBUF_OWNER(node, struct verbs_peer, work));
+    while (verbs->attempts < MAX_ATTEMPTS && (node = vbuf_list_pop(&verbs->queued)))
+        service_peer(VBUF_OWNER(node, struct verbs_peer, work));
+    return vbuf_list_empty(&verbs->pending) ? SWEEP_MS : VERBS_RETRY_MS;
 }

@@ -4,8 +4,8 @@
 
 #include "transport/verbs/types.h"
 
-bool verbs_connect(struct vbuf_conn *conn);
-void verbs_close(struct vbuf_conn *conn);
+bool verbs_peer_connect(struct vbuf_conn *conn);
+void verbs_peer_close(struct vbuf_conn *conn);
 unsigned verbs_service(struct vbuf_link *link);
 
 #endif

@@ -30,7 +30,7 @@ enum {
     VERBS_REPOST_BATCH = 8,
     VERBS_NOTIFICATIONS = VERBS_MORE_RECEIVES - VERBS_REPOST_BATCH - 2, /* 2 for a replay's */
     VERBS_MAX_PATHS = 16,
-    VERBS_MOST_BREAKS = 5,     /* that are remembered; each halves the size of a chunk */
+    VERBS_MAX_BREAKS = 5,      /* that are remembered; each halves the size of a chunk */
     VERBS_QP_COST = 12 * 1024, /* what a provider pins for one of our queue pairs, at a guess */
     VERBS_CQE_COST = 64,
     VERBS_RETRY_MS = 20, /* between service calls while a peer has work pending */
@@ -64,11 +64,11 @@ struct verbs_cq {
 
 struct verbs_rail {
     struct vbuf_port_info port;
-    struct ibv_context
-        *events; /* our own: all users of librdmacm share port.device and its events */
+    /* Our own, since all users of librdmacm share port.device and its events. */
+    struct ibv_context *async_context;
     struct ibv_pd *pd;
-    struct ibv_comp_channel *wakes;
-    struct rdma_cm_id *ids[2 * VBUF_PORT_ADDRESSES]; /* listeners and knockers */
+    struct ibv_comp_channel *comp_channel;
+    struct rdma_cm_id *ids[2 * VBUF_PORT_ADDRESSES]; /* listeners, and targets of host probes */
     uint32_t inline_size, read_depth, max_cqe;
     uint32_t cq_entries; /* in all its queues */
 };
@@ -78,7 +78,7 @@ struct verbs_path {
     uint8_t rank;   /* lower is better */
     bool emergency; /* much slower than the best */
     bool was_down;  /* at either end, when that rank started */
-    bool worked;    /* so a refusal comes from the peer's host, and not from a namesake */
+    bool worked;    /* so a refusal is from the peer's host, and not another with its address */
     bool refused;   /* the last time */
     bool probe_host_next;
     bool has_failed; /* once, in a way that a busy process does not explain */
@@ -90,14 +90,14 @@ struct verbs_path {
 /* Ours go from resolving to connecting to open, and a peer's from resolving to accepted to open. */
 enum verbs_state { VERBS_RESOLVING, VERBS_CONNECTING, VERBS_ACCEPTED, VERBS_OPEN };
 
-struct verbs_call {
+struct verbs_connect_request {
     struct verbs_connect_data connect_data;
     struct rdma_conn_param parameters;
     pthread_t thread;
     bool has_thread;
-    bool open; /* no event has answered it yet */
+    bool unanswered; /* by any event of rdma_cm */
     _Atomic int error;
-    uint64_t callee; /* its name */
+    uint64_t peer_name; /* outlives the peer */
 };
 
 struct verbs_qp {
@@ -110,7 +110,7 @@ struct verbs_qp {
     bool iwarp;
     bool is_passive;               /* the peer made it */
     struct ibv_send_wr ring_write; /* filled in once, and changed as little as can be */
-    struct ibv_sge ring_part;
+    struct ibv_sge ring_sge;
     uint64_t notifications; /* sent as messages of their own */
     uint32_t to_repost;
     uint8_t reposts[VERBS_REPOST_BATCH];
@@ -128,13 +128,13 @@ struct verbs_qp {
     struct rdma_cm_id *id;
     struct verbs_cq *cq;
     uint32_t cq_entries;
-    bool cq_room_soon;
+    bool cq_draining;
     struct verbs_path *path; /* NULL for the passive side */
     enum verbs_role role;
     enum verbs_state state;
     uint64_t deadline;
     uint32_t speed;
-    struct verbs_call call;
+    struct verbs_connect_request request;
     struct verbs_connect_data theirs;
     struct ibv_path_data *sl_path; /* with our service level in it */
 };
@@ -146,20 +146,20 @@ struct verbs_peer {
     struct verbs_page *page;
     bool broken; /* its queue pairs are to be destroyed, and their completions no longer count */
     bool wanted, wants_stripes;
-    bool turned_us_away;        /* the last rejection was vbuf's, and not its kernel's */
+    bool rejected_by_vbuf;      /* the last rejection was vbuf's, and not its kernel's */
     bool host_probe_unanswered; /* the last one */
     bool in_outage;             /* until a read has come back over the new connection */
     uint64_t outage_since;
     uint64_t connect_at; /* a fault that returns with every connection must not make us spin */
     uint32_t epoch;
-    uint32_t breaks;     /* of late: each quiet probe interval forgives one */
-    const char *trouble; /* the latest */
+    uint32_t breaks; /* of late: each quiet probe interval forgives one */
+    const char *last_error;
     struct vbuf_block block, more_receives;
     struct vbuf_list qps;
     struct verbs_path paths[VERBS_MAX_PATHS];
     unsigned path_count;
     struct vbuf_list node;
-    struct vbuf_list restless; /* on one of the link's two lists while it needs looking after */
+    struct vbuf_list work; /* on the link's pending or queued list while it has work to do */
 };
 
 struct verbs_link {
@@ -175,8 +175,8 @@ struct verbs_link {
     uint32_t expected_peers, peer_count;
     uint32_t attempts; /* our own queue pairs that are being connected */
     uint64_t next_sweep_at;
-    struct vbuf_list peers, restless, queued; /* the last: waiting their turn to connect */
-    struct vbuf_list abandoned;               /* queue pairs whose call could not be withdrawn */
+    struct vbuf_list peers, pending, queued; /* the last: waiting their turn to connect */
+    struct vbuf_list abandoned;              /* queue pairs whose connect could not be cancelled */
     struct vbuf_handles qps;
 };
 
@@ -191,7 +191,7 @@ static inline struct verbs_qp *verbs_qp_at(struct vbuf_list *node)
 }
 
 /* It has been down ever since the start. */
-static inline bool verbs_rail_is_dark(const struct verbs_link *verbs, unsigned rail)
+static inline bool verbs_rail_never_up(const struct verbs_link *verbs, unsigned rail)
 {
     return verbs->rails[rail].port.fault == VBUF_PORT_DOWN;
 }

@@ -57,8 +57,8 @@ static void destroy(struct vbuf_link *link)
 static const struct vbuf_link_ops ops = {
     .destroy = destroy,
     .reaches = reaches,
-    .connect = verbs_connect,
-    .close = verbs_close,
+    .connect = verbs_peer_connect,
+    .close = verbs_peer_close,
     .describe = describe,
     .alloc = verbs_alloc,
     .alloc_ring = verbs_alloc,
@@ -144,8 +144,7 @@ static void explain_ports(const struct vbuf_port_info *ports, unsigned count, ch
                          port->number, vbuf_port_fault_text(port));
 }
 
-/* A port that is down but has an address may come up. Until then it is taken for as fast as the
- * best. */
+/* A port that is down but has an address may come up. Until then it counts as fast as the best. */
 static bool is_worth_opening(const struct verbs_link *verbs, struct vbuf_port_info *port)
 {
     if (port->fault != VBUF_PORT_DOWN || !port->addresses || !verbs->link.rails)
@@ -220,7 +219,7 @@ static struct verbs_link *create(struct vbuf_link_host *host)
                                                 .peak = &host->counters->pinned_peak_bytes}};
     verbs->link.budget.limit = budget_limit(verbs);
     vbuf_list_init(&verbs->peers);
-    vbuf_list_init(&verbs->restless);
+    vbuf_list_init(&verbs->pending);
     vbuf_list_init(&verbs->queued);
     vbuf_list_init(&verbs->abandoned);
     return verbs;

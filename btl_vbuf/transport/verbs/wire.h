@@ -15,7 +15,7 @@ struct verbs_address {
         struct verbs_listener {
             struct vbuf_network network;
             uint16_t port;
-            uint16_t host_probe_port; /* bound but not listening: the kernel itself refuses calls */
+            uint16_t host_probe_port; /* bound but not listening, so the kernel itself rejects */
         } address[VBUF_PORT_ADDRESSES];
     } rail[VBUF_MAX_RAILS];
 };
