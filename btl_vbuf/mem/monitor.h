@@ -16,10 +16,9 @@ struct vbuf_monitor *vbuf_monitor_open(const char **why);
 struct vbuf_monitor *vbuf_monitor_open_trusting(void);
 void vbuf_monitor_close(struct vbuf_monitor *monitor);
 
-/* Ranges are page aligned. */
 /*
  * Whether the range is watched. Once it returns, every earlier release of those pages can be
- * collected.
+ * collected. Here and below, ranges are page aligned.
  */
 bool vbuf_monitor_covers(struct vbuf_monitor *monitor, uintptr_t start, uintptr_t end);
 /*

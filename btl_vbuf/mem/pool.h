@@ -18,7 +18,7 @@ struct vbuf_slab {
 };
 
 struct vbuf_buffer {
-    struct vbuf_list node;  /* in its class while ready, in a port or with the done while active */
+    struct vbuf_list node;  /* in its class while ready, on the engine's lists while in use */
     char *data;             /* VBUF_HEADER_RESERVE bytes before it are the engine's */
     struct vbuf_slab *slab; /* NULL on the heap */
     uint32_t capacity;      /* of the payload alone */

@@ -1,5 +1,6 @@
 #include "transport/verbs/handshake.h"
 #include "transport/verbs/connect.h"
+#include "transport/verbs/peer.h"
 #include "transport/verbs/post.h"
 #include "transport/verbs/qp.h"
 #include "transport/verbs/rail.h"
@@ -152,7 +153,7 @@ static void on_no_queue_pair(struct verbs_qp *qp)
     } else if (qp->role != VERBS_STRIPE && !peer->host_probe_unanswered &&
                verbs_has_abandoned_connect(peer)) {
         /* It holds the memory for a host probe, without which a stopped peer passes for dead. */
-        peer->outage_since = host_of(qp)->now;
+        peer->outage_since = verbs_now(peer);
         qp->path->retry_at = peer->outage_since + 1000;
         verbs_qp_destroy(qp);
     } else {
@@ -225,7 +226,7 @@ static void on_rejected(struct verbs_qp *qp, int status,
 {
     struct verbs_peer *peer = qp->peer;
     struct verbs_path *path = qp->path;
-    uint64_t now = host_of(qp)->now;
+    uint64_t now = verbs_now(peer);
     bool from_vbuf = connect_data->version == VBUF_WIRE_VERSION;
     if (qp->role == VERBS_HOST_PROBE) {
         /* Its host answers, so it is busy or stopped, and is waited for. */

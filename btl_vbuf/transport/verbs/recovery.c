@@ -107,8 +107,9 @@ static bool gives_up(struct verbs_peer *peer)
         host->events->lost(peer->conn, peer->last_error);
         return true;
     }
-    peer->conn->process_ended = has_ended(peer) && !peer->rejected_by_vbuf;
-    if (has_ended(peer) && (peer->conn->parting || lasted >= VBUF_GRACE_MS))
+    bool ended = has_ended(peer);
+    peer->conn->process_ended = ended && !peer->rejected_by_vbuf;
+    if (ended && (peer->conn->parting || lasted >= VBUF_GRACE_MS))
         snprintf(
             cause, sizeof cause, "%s",
             peer->rejected_by_vbuf
