@@ -2,29 +2,46 @@
 noinst_LTLIBRARIES = libvbuf.la
 libvbuf_la_SOURCES = \
     btl_vbuf/engine/backlog.c \
-    btl_vbuf/engine/context.c \
+    btl_vbuf/engine/backlog.h \
+    btl_vbuf/engine/connection.c \
+    btl_vbuf/engine/connection.h \
+    btl_vbuf/engine/context.h \
     btl_vbuf/engine/control.c \
-    btl_vbuf/engine/credit.c \
+    btl_vbuf/engine/control.h \
+    btl_vbuf/engine/credit.h \
+    btl_vbuf/engine/directory.c \
+    btl_vbuf/engine/directory.h \
     btl_vbuf/engine/emulated.c \
-    btl_vbuf/engine/engine.h \
+    btl_vbuf/engine/emulated.h \
     btl_vbuf/engine/failure.c \
+    btl_vbuf/engine/failure.h \
     btl_vbuf/engine/fast_path.h \
     btl_vbuf/engine/grant.c \
+    btl_vbuf/engine/grant.h \
+    btl_vbuf/engine/inbox.c \
+    btl_vbuf/engine/inbox.h \
+    btl_vbuf/engine/open.c \
     btl_vbuf/engine/peer.c \
+    btl_vbuf/engine/peer.h \
     btl_vbuf/engine/progress.c \
     btl_vbuf/engine/progress.h \
     btl_vbuf/engine/receive.c \
-    btl_vbuf/engine/record.c \
+    btl_vbuf/engine/receive.h \
+    btl_vbuf/engine/record.h \
     btl_vbuf/engine/region.c \
-    btl_vbuf/engine/ring.h \
+    btl_vbuf/engine/region.h \
     btl_vbuf/engine/send.c \
+    btl_vbuf/engine/send.h \
     btl_vbuf/engine/service.c \
+    btl_vbuf/engine/service.h \
     btl_vbuf/engine/stall.c \
-    btl_vbuf/engine/state.c \
+    btl_vbuf/engine/stall.h \
     btl_vbuf/engine/status.c \
     btl_vbuf/engine/status.h \
     btl_vbuf/engine/transfer.c \
+    btl_vbuf/engine/transfer.h \
     btl_vbuf/engine/trial.c \
+    btl_vbuf/engine/trial.h \
     btl_vbuf/engine/vbuf.h \
     btl_vbuf/engine/wire.h \
     btl_vbuf/mem/cache.c \
@@ -35,6 +52,8 @@ libvbuf_la_SOURCES = \
     btl_vbuf/mem/pool.h \
     btl_vbuf/mem/ranges.c \
     btl_vbuf/mem/ranges.h \
+    btl_vbuf/transport/ring.c \
+    btl_vbuf/transport/ring.h \
     btl_vbuf/transport/shm/cma.c \
     btl_vbuf/transport/shm/cma.h \
     btl_vbuf/transport/shm/handshake.c \
@@ -50,6 +69,8 @@ libvbuf_la_SOURCES = \
     btl_vbuf/transport/shm/view.c \
     btl_vbuf/transport/shm/view.h \
     btl_vbuf/transport/shm/wire.h \
+    btl_vbuf/transport/stream.c \
+    btl_vbuf/transport/stream.h \
     btl_vbuf/transport/transport.c \
     btl_vbuf/transport/transport.h \
     btl_vbuf/transport/verbs/connect.c \
@@ -87,6 +108,7 @@ libvbuf_la_SOURCES = \
     btl_vbuf/util/common.h \
     btl_vbuf/util/config.c \
     btl_vbuf/util/config.h \
+    btl_vbuf/util/copy.h \
     btl_vbuf/util/counters.h \
     btl_vbuf/util/fork.c \
     btl_vbuf/util/fork.h \

@@ -1,8 +1,4 @@
-/*
- * Bounds what waits on a peer. Work counts from when it is queued until its callback, so room comes
- * back only inside a callback. That is where Open MPI retries what we refused, oldest first.
- */
-#include "engine/engine.h"
+#include "engine/backlog.h"
 
 enum {
     PEER_SEND_BYTES = 16 * 1024 * 1024,
@@ -86,4 +82,21 @@ bool vbuf_has_too_many_gets(struct vbuf_context *context)
     bool full = context->backlog.transfers >= ALL_RENDEZVOUS_GETS;
     vbuf_unlock(&context->lock);
     return full;
+}
+
+void vbuf_transfer_finish(struct vbuf_transfer *transfer)
+{
+    struct vbuf_peer *peer = transfer->peer;
+    if (transfer->internal) {
+        transfer->done(transfer);
+        return;
+    }
+    if (transfer->opcode <= VBUF_PUT && !peer->self && !transfer->failed) {
+        enum vbuf_route direct = transfer->opcode == VBUF_GET ? VBUF_ROUTE_GET : VBUF_ROUTE_PUT;
+        vbuf_count(peer, transfer->emulated || transfer->bounced ? VBUF_ROUTE_COPY : direct,
+                   transfer->size);
+    }
+    vbuf_list_remove(&transfer->open);
+    vbuf_list_append(&peer->context->finished, &transfer->node);
+    peer->context->has_pending_work = true;
 }

@@ -1,9 +1,12 @@
-/* Decodes the engine's own messages, and carries the introduction and the FIN. */
-#include "engine/engine.h"
+#include "engine/control.h"
+#include "engine/directory.h"
+#include "engine/emulated.h"
+#include "engine/grant.h"
+#include "engine/inbox.h"
+#include "engine/send.h"
+#include "engine/stall.h"
 
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* The side that was called learns from this how to call back after a break. */
 void vbuf_introduce(struct vbuf_peer *peer)
@@ -40,7 +43,7 @@ static bool fin_arrived(struct vbuf_peer *peer, uint64_t end)
     VBUF_LOG(&peer->context->config, VBUF_LOG_PEERS, "rank %u is finalizing",
              (uint32_t)peer->conn.name);
     peer->fin_received = peer->conn.parting = true;
-    vbuf_credit_promptly(peer, end);
+    vbuf_credit_promptly(&peer->conn.in, end);
     vbuf_credit_recount(peer);
     return true;
 }
@@ -79,7 +82,11 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
     case VBUF_TAG_ADDRESS:
         return introduced(peer, &head.piece, bytes, size);
     case VBUF_TAG_RING_ASK:
-        return vbuf_ring_asked(peer, &head.terms);
+        if (!vbuf_ring_grant(peer, &head.terms))
+            return false;
+        vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_RING_GRANT, &head.terms, sizeof head.terms,
+                  NULL, 0);
+        return true;
     case VBUF_TAG_RING_GRANT:
         return vbuf_ring_granted(peer, &head.terms);
     case VBUF_TAG_ATOMIC:
@@ -111,54 +118,6 @@ void vbuf_send_fin_when_drained(struct vbuf_peer *peer)
         !vbuf_list_empty(&peer->streams))
         return;
     peer->fin_sent = true;
-    vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_FIN, &peer->out.position, sizeof(uint64_t), NULL,
-              0);
-}
-
-void vbuf_leave(struct vbuf_context *context)
-{
-    /* So that the quick way need not ask whether we are leaving. */
-    vbuf_lock_unbias(&context->lock);
-    vbuf_lock(&context->lock);
-    context->leaving = true;
-    VBUF_LIST_EACH (node, &context->peers) {
-        struct vbuf_peer *peer = VBUF_OWNER(node, struct vbuf_peer, node);
-        peer->conn.parting = true;
-        vbuf_credit_recount(peer);
-        vbuf_send_fin_when_drained(peer);
-    }
-    vbuf_unlock(&context->lock);
-}
-
-static bool settled(struct vbuf_peer *peer)
-{
-    const struct vbuf_outgoing *out = &peer->out;
-    bool has_connected = peer->state >= VBUF_CONN_CONNECTED;
-    if (vbuf_peer_has_ended(peer) || (!has_connected && !peer->queued_sends) ||
-        (!vbuf_peer_is_up(peer) && !peer->conn.address))
-        return true;
-    if (has_connected)
-        vbuf_credit_read_mailbox(peer);
-    return peer->fin_sent && !peer->queued_sends && out->acknowledged == out->position &&
-           out->control_acknowledged == out->control;
-}
-
-bool vbuf_has_left(struct vbuf_context *context)
-{
-    bool left = true;
-    vbuf_lock(&context->lock);
-    VBUF_LIST_EACH (node, &context->peers)
-        left = left && settled(VBUF_OWNER(node, struct vbuf_peer, node));
-    vbuf_unlock(&context->lock);
-    return left;
-}
-
-void vbuf_drain(struct vbuf_context *context)
-{
-    enum { NAP_US = 200 };
-    uint64_t deadline = vbuf_clock_ms() + 1000 * context->config.recovery_timeout;
-    vbuf_leave(context);
-    while (!vbuf_has_left(context) && vbuf_clock_ms() < deadline)
-        if (!vbuf_progress(context))
-            usleep(NAP_US);
+    vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_FIN, &peer->conn.out.position, sizeof(uint64_t),
+              NULL, 0);
 }

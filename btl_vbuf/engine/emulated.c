@@ -1,8 +1,9 @@
-/*
- * Transfers that the target's CPU carries out: atomics, and gets and puts of memory that the link
- * cannot reach. They are messages, so each takes effect once, whatever breaks on the way.
- */
-#include "engine/engine.h"
+#include "engine/emulated.h"
+#include "engine/backlog.h"
+#include "engine/failure.h"
+#include "engine/record.h"
+#include "engine/region.h"
+#include "engine/send.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -25,7 +26,7 @@ static size_t send_range(struct vbuf_peer *peer, enum vbuf_tag tag, struct vbuf_
 {
     size_t part = vbuf_min(size, peer->context->config.max_send_size - sizeof range);
     if (!vbuf_list_empty(&peer->ports[VBUF_PORT_COPY].outbox) ||
-        (peer->out.ring && !vbuf_record_place(peer, VBUF_PORT_COPY, sizeof range + part)))
+        (peer->conn.out.ring && !vbuf_record_place(peer, VBUF_PORT_COPY, sizeof range + part)))
         return 0;
     if (tag == VBUF_TAG_STORE && part < size)
         range.transfer = 0;
@@ -132,9 +133,9 @@ void vbuf_emulated_locally(struct vbuf_transfer *transfer)
     void *target = transfer->opcode > VBUF_PUT
                        ? reach_word(self, region, transfer->remote)
                        : vbuf_region_reach(self, region, transfer->remote, transfer->size, access);
-    if (!target)
-        return;
-    vbuf_transfer_locally(transfer, target);
+    transfer->failed = !target;
+    if (target)
+        vbuf_transfer_locally(transfer, target);
     vbuf_transfer_finish(transfer);
 }
 

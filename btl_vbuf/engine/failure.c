@@ -1,5 +1,4 @@
-/* Words a failure and holds it for the next progress call. Each peer fails once. */
-#include "engine/engine.h"
+#include "engine/failure.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -6,6 +6,8 @@
 #define VBUF_FAST_PATH_H
 
 #include "engine/progress.h"
+#include "engine/send.h"
+#include "util/copy.h"
 
 /* From now on several threads may call in. */
 VBUF_INLINE void vbuf_allow_threads(struct vbuf_context *context)
@@ -14,54 +16,64 @@ VBUF_INLINE void vbuf_allow_threads(struct vbuf_context *context)
         vbuf_lock_unbias(&context->lock);
 }
 
-/* ---- Any size: begin, reserve, write the payload, commit if there was a place, and end ---- */
-
-VBUF_INLINE void vbuf_direct_begin(struct vbuf_peer *peer)
+VBUF_INLINE char *vbuf_line_payload(const struct vbuf_peer *peer)
 {
-    vbuf_lock(&peer->context->lock);
+    return (char *)(vbuf_ring_header(&peer->conn.out, peer->conn.out.position) + 1);
 }
 
-VBUF_INLINE void vbuf_direct_end(struct vbuf_peer *peer)
+/* Counts a message that takes the fast path, and returns its word. */
+VBUF_INLINE uint64_t vbuf_fast_word(struct vbuf_peer *peer, uint8_t tag, size_t size)
 {
+    VBUF_ASSERT(vbuf_list_empty(&peer->ports[VBUF_PORT_MESSAGE].outbox)); /* nothing overtakes */
+    VBUF_ASSERT(peer->conn.out.position + vbuf_ring_span(&peer->conn, size) <=
+                peer->conn.out.acknowledged + peer->conn.out.mask);
+    vbuf_count(peer, VBUF_ROUTE_RING, size);
+    return vbuf_word(VBUF_WHOLE, VBUF_PORT_MESSAGE, peer->ports[VBUF_PORT_MESSAGE].sent++, tag,
+                     size);
+}
+
+/* ---- Any size ---- */
+
+/* Where the payload goes, with the lock held for vbuf_direct_send. NULL if it has to take a buffer.
+ */
+VBUF_INLINE char *vbuf_direct_begin(struct vbuf_peer *peer, size_t size)
+{
+    vbuf_lock(&peer->context->lock);
+    if (VBUF_LIKELY(vbuf_ring_fits(&peer->conn, size)))
+        return vbuf_line_payload(peer);
+    char *payload = vbuf_claim(peer, size);
+    if (!payload)
+        vbuf_unlock(&peer->context->lock);
+    return payload;
+}
+
+/* The size may be less than was asked for. */
+VBUF_INLINE void vbuf_direct_send(struct vbuf_peer *peer, char *payload, uint8_t tag, size_t size)
+{
+    if (VBUF_LIKELY(vbuf_ring_fits(&peer->conn, size)))
+        vbuf_ring_write(&peer->conn, (struct vbuf_header *)payload - 1,
+                        vbuf_fast_word(peer, tag, size), size);
+    else
+        vbuf_commit(peer, tag, size);
     vbuf_unlock(&peer->context->lock);
 }
 
-/* The common case of vbuf_claim and vbuf_commit. After NULL those may still find a place. */
-VBUF_INLINE char *vbuf_ring_reserve(struct vbuf_peer *peer, size_t size)
-{
-    return VBUF_LIKELY(vbuf_ring_fits(peer, size))
-               ? (char *)(vbuf_ring_header(&peer->out, peer->out.position) + 1)
-               : NULL;
-}
-
-VBUF_INLINE void vbuf_ring_send(struct vbuf_peer *peer, char *payload, uint8_t tag, size_t size)
-{
-    vbuf_ring_commit(peer, (struct vbuf_header *)payload - 1, tag, size);
-}
-
-/* ---- A record of one cache line, with no call on the way to a node mate ---- */
+/* ---- Its common case: a record of one cache line, with no call on the way to a node mate ---- */
 
 enum { VBUF_LINE_PAYLOAD = VBUF_LINE - VBUF_HEADER - VBUF_CHECKSUM };
 
-/* After false the caller has to go on with vbuf_direct_begin, and after true with vbuf_line_send.
- */
+/* After false comes vbuf_direct_begin; after true, vbuf_line_payload and vbuf_line_send. */
 VBUF_INLINE bool vbuf_line_begin(struct vbuf_peer *peer)
 {
-    return vbuf_lock_quickly(&peer->context->lock) && peer->out.position < peer->out.limit;
-}
-
-VBUF_INLINE char *vbuf_line_payload(const struct vbuf_peer *peer)
-{
-    return (char *)(vbuf_ring_header(&peer->out, peer->out.position) + 1);
+    return vbuf_lock_quickly(&peer->context->lock) &&
+           peer->conn.out.position < peer->conn.out.limit;
 }
 
 /* Apart, so that the way to a node mate saves no registers. */
 static __attribute__((noinline, unused)) int
 vbuf_line_post(struct vbuf_peer *peer, struct vbuf_header *record, uint64_t word)
 {
-    uint64_t position = peer->out.position;
-    vbuf_shadow_append(peer, record, word, VBUF_LINE);
-    vbuf_shadow_post_checksummed(peer, record, word, position);
+    vbuf_ring_post_line(&peer->conn, record, word);
     vbuf_unlock_quickly(&peer->context->lock);
     return 0;
 }
@@ -71,10 +83,9 @@ VBUF_INLINE int vbuf_line_send(struct vbuf_peer *peer, char *payload, uint8_t ta
 {
     struct vbuf_header *record = (struct vbuf_header *)payload - 1;
     struct vbuf_lock *lock = &peer->context->lock;
-    uint64_t word = vbuf_ring_count(peer, tag, size);
-    if (!peer->mapped)
+    uint64_t word = vbuf_fast_word(peer, tag, size);
+    if (!vbuf_ring_store_line(&peer->conn, record, word))
         return vbuf_line_post(peer, record, word);
-    vbuf_ring_publish(&peer->out, record, word, VBUF_LINE);
     vbuf_unlock_quickly(lock);
     return 0;
 }

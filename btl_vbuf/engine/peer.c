@@ -1,288 +1,42 @@
-/* A peer's life: found by address or by its request, connected, broken, and gone. */
-#include "engine/engine.h"
-#include "util/shortage.h"
+#include "engine/peer.h"
 
-#include <errno.h>
-#include <search.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#define FROM(state) (1U << VBUF_CONN_##state)
 
-enum { BUSY_AFTER = 16 }; /* records, after which a peer is worth a ring */
+static const struct {
+    const char *name;
+    unsigned reached_from;
+} states[] = {
+    [VBUF_CONN_IDLE] = {"idle", 0},
+    [VBUF_CONN_ACCEPTING] = {"accepting", FROM(IDLE)},
+    [VBUF_CONN_CONNECTING] = {"connecting", FROM(IDLE) | FROM(ACCEPTING)},
+    [VBUF_CONN_CONNECTED] = {"connected", FROM(ACCEPTING) | FROM(CONNECTING) | FROM(DOWN)},
+    [VBUF_CONN_DOWN] = {"down", FROM(CONNECTED)},
+    [VBUF_CONN_FAILED] = {"failed", ~(FROM(FAILED) | FROM(CLOSED))},
+    [VBUF_CONN_CLOSED] = {"closed", ~FROM(CLOSED)},
+};
 
-static struct vbuf_peer *of_conn(struct vbuf_conn *conn)
+void vbuf_peer_enter(struct vbuf_peer *peer, enum vbuf_conn_state state)
 {
-    return VBUF_OWNER(conn, struct vbuf_peer, conn);
-}
-
-static int compare_names(const void *a, const void *b)
-{
-    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-    return (first > second) - (first < second);
-}
-
-static struct vbuf_peer *find(struct vbuf_context *context, uint64_t name)
-{
-    uint64_t **found = tfind(&name, &context->peers_by_name, compare_names);
-    return found ? VBUF_OWNER(*found, struct vbuf_peer, conn.name) : NULL;
-}
-
-static struct vbuf_peer *create(struct vbuf_context *context, struct vbuf_link *link, uint64_t name)
-{
-    struct vbuf_peer *peer = calloc(1, sizeof *peer);
-    if (!peer)
-        return NULL;
-    peer->conn = (struct vbuf_conn){.link = link, .name = name};
-    peer->link_address = calloc(1, sizeof *peer->link_address);
-    if (!peer->link_address || !tsearch(&peer->conn.name, &context->peers_by_name, compare_names)) {
-        free(peer->link_address);
-        free(peer);
-        return NULL;
+    struct vbuf_context *context = peer->context;
+    VBUF_ASSERT(states[state].reached_from >> peer->state & 1);
+    if (peer->state != VBUF_CONN_IDLE || state != VBUF_CONN_CLOSED)
+        VBUF_LOG(&context->config, VBUF_LOG_PEERS, "rank %u over %s: %s -> %s",
+                 (uint32_t)peer->conn.name, vbuf_medium_name(peer->conn.link->medium),
+                 states[peer->state].name, states[state].name);
+    context->counters->connections -= peer->state == VBUF_CONN_CONNECTED;
+    context->counters->connections += state == VBUF_CONN_CONNECTED;
+    context->counters->reconnections +=
+        peer->state == VBUF_CONN_DOWN && state == VBUF_CONN_CONNECTED;
+    peer->state = state;
+    peer->conn.is_up = state == VBUF_CONN_CONNECTED;
+    vbuf_fast_path_close(&peer->conn);
+    if (state == VBUF_CONN_FAILED) {
+        context->peers_to_close = true;
+        vbuf_link_wake(&context->host);
     }
-    peer->context = context;
-    peer->traffic = context->counters->traffic[link->medium];
-    peer->mapped = link->mapped;
-    peer->self = name == context->config.name;
-    peer->out.largest = VBUF_SLOT_PAYLOAD;
-    peer->out.overhead = VBUF_HEADER + (link->mapped ? 0 : VBUF_CHECKSUM) + VBUF_LINE - 1;
-    peer->out.ask_at = context->config.max_rings ? BUSY_AFTER * VBUF_LINE : UINT64_MAX;
-    for (enum vbuf_port_id id = 0; id <= VBUF_PORT_CONTROL; id++) {
-        peer->ports[id].id = id;
-        vbuf_list_init(&peer->ports[id].inbox);
-        vbuf_list_init(&peer->ports[id].outbox);
-        vbuf_list_init(&peer->ports[id].ready);
-    }
-    vbuf_list_init(&peer->in.pulls);
-    vbuf_list_init(&peer->loans);
-    vbuf_list_init(&peer->transfers);
-    vbuf_list_init(&peer->pulls);
-    vbuf_list_init(&peer->atomics);
-    vbuf_list_init(&peer->streams);
-    vbuf_list_append(&context->peers, &peer->node);
-    return peer;
-}
-
-void vbuf_peer_learn(struct vbuf_peer *peer)
-{
-    peer->link_address->host[sizeof peer->link_address->host - 1] = '\0';
-    peer->conn.secret = peer->link_address->secret;
-    peer->conn.address = peer->link_address->link;
-    if (peer->state == VBUF_CONN_DOWN) /* until now only it could call */
-        peer->conn.link->ops->connect(&peer->conn);
-}
-
-static struct vbuf_link *link_to(struct vbuf_context *context, const struct vbuf_address *address)
-{
-    for (struct vbuf_link **link = context->links; *link; link++)
-        if (address->links >> (*link)->medium & 1 &&
-            (address->name == context->config.name ||
-             (*link)->ops->reaches(*link, address->link[(*link)->medium])))
-            return *link;
-    return NULL;
-}
-
-static struct vbuf_peer *add(struct vbuf_context *context, const struct vbuf_address *address,
-                             char *why)
-{
-    struct vbuf_peer *peer = address->links ? find(context, address->name) : NULL;
-    struct vbuf_link *link = peer ? peer->conn.link : link_to(context, address);
-    if (!link) {
-        snprintf(why, VBUF_TEXT_SIZE, "%s",
-                 !(address->links >> VBUF_VERBS & 1)
-                     ? "it has no usable RDMA port, or vbuf is not enabled there."
-                 : context->media[VBUF_VERBS].link
-                     ? "it has no RDMA port on a fabric and network that we can reach."
-                     : "we have no usable RDMA port.");
-        return NULL;
-    }
-    if (!peer && !(peer = create(context, link, address->name))) {
-        snprintf(why, VBUF_TEXT_SIZE, "we are out of memory.");
-        return NULL;
-    }
-    if (!peer->conn.address && !vbuf_peer_is_closed(peer)) {
-        peer->link_address->secret = address->secret;
-        memcpy(peer->link_address->host, address->host, sizeof address->host);
-        memcpy(peer->link_address->link, address->link[link->medium],
-               sizeof peer->link_address->link);
-        vbuf_peer_learn(peer);
-    }
-    return peer;
-}
-
-struct vbuf_peer *vbuf_peer_add(struct vbuf_context *context, const void *address,
-                                size_t address_size, char why[VBUF_TEXT_SIZE])
-{
-    struct vbuf_address theirs = {0};
-    memcpy(&theirs, address, vbuf_min(address_size, sizeof theirs));
-    if (theirs.version != VBUF_WIRE_VERSION || (theirs.links && address_size != sizeof theirs)) {
-        snprintf(why, VBUF_TEXT_SIZE,
-                 "its vbuf has wire version %u and ours has %d; install one release on all nodes.",
-                 theirs.version, VBUF_WIRE_VERSION);
-        return NULL;
-    }
-    vbuf_lock(&context->lock);
-    struct vbuf_peer *peer = add(context, &theirs, why);
-    vbuf_unlock(&context->lock);
-    return peer;
 }
 
 uint64_t vbuf_peer_name(const struct vbuf_peer *peer)
 {
     return peer->conn.name;
-}
-
-/* Pinned only now, so that a job that another transport carries pays nothing. */
-static bool reserve_landing(struct vbuf_medium_state *medium)
-{
-    struct vbuf_class *class = &medium->pool.classes[VBUF_CLASSES - 1];
-    if (medium->link->mapped || medium->landing)
-        return true;
-    struct vbuf_list spare;
-    vbuf_list_move(&spare, &class->ready);
-    if (vbuf_class_replenish(class, VBUF_ESSENTIAL))
-        medium->landing = vbuf_class_take(class);
-    vbuf_list_move(&class->ready, &spare);
-    return medium->landing != NULL;
-}
-
-void vbuf_peer_contact(struct vbuf_peer *peer)
-{
-    if (peer->state > VBUF_CONN_ACCEPTING || peer->self)
-        return;
-    vbuf_peer_enter(peer, VBUF_CONN_CONNECTING);
-    struct vbuf_link *link = peer->conn.link;
-    link->shortage = vbuf_shortage_text(ENOMEM);
-    if (!reserve_landing(vbuf_medium_of(peer)) || !link->ops->connect(&peer->conn))
-        vbuf_peer_fail(peer, link->shortage);
-}
-
-static struct vbuf_conn *on_accept(struct vbuf_link *link, uint64_t name)
-{
-    struct vbuf_context *context = VBUF_OWNER(link->host, struct vbuf_context, host);
-    struct vbuf_peer *peer = find(context, name);
-    if (!peer && !context->leaving)
-        peer = create(context, link, name);
-    if (!peer || peer->self || vbuf_peer_has_ended(peer) || peer->conn.link != link ||
-        !reserve_landing(vbuf_medium_of(peer)))
-        return NULL;
-    if (peer->state == VBUF_CONN_IDLE)
-        vbuf_peer_enter(peer, VBUF_CONN_ACCEPTING);
-    peer->has_our_address = true;
-    return &peer->conn;
-}
-
-static struct vbuf_resume_state on_resume_state(struct vbuf_conn *conn)
-{
-    const struct vbuf_incoming *in = &of_conn(conn)->in;
-    return (struct vbuf_resume_state){(uint32_t)in->position, (uint32_t)in->control};
-}
-
-static void on_up(struct vbuf_conn *conn, struct vbuf_resume_state theirs)
-{
-    struct vbuf_peer *peer = of_conn(conn);
-    bool first = peer->state != VBUF_CONN_DOWN;
-    if (vbuf_peer_has_ended(peer))
-        return;
-    vbuf_peer_enter(peer, VBUF_CONN_CONNECTED);
-    if (!vbuf_records_replay(peer, theirs))
-        vbuf_peer_garbled(peer);
-    if (first && !peer->has_our_address)
-        vbuf_introduce(peer);
-    if (!first) {
-        /* Whatever we told it last may have been lost. */
-        peer->in.told = peer->in.control_told = 0;
-        peer->in.owed = true;
-    }
-    for (enum vbuf_port_id id = 0; id <= VBUF_PORT_CONTROL; id++)
-        vbuf_schedule(peer, id);
-}
-
-static bool has_all_its_data(const struct vbuf_peer *peer)
-{
-    return peer->in.position >= peer->in.mark && vbuf_list_empty(&peer->in.pulls);
-}
-
-/* As far as we can tell, it has died after MPI_Comm_disconnect. */
-static bool may_be_former_peer(const struct vbuf_peer *peer)
-{
-    return vbuf_peer_is_of_another_job(peer) && peer->conn.process_ended &&
-           !peer->registered_buffers && vbuf_list_empty(&peer->ports[VBUF_PORT_MESSAGE].outbox) &&
-           vbuf_list_empty(&peer->ports[VBUF_PORT_BULK].outbox);
-}
-
-static bool on_down(struct vbuf_conn *conn)
-{
-    struct vbuf_peer *peer = of_conn(conn);
-    if (vbuf_peer_is_up(peer))
-        vbuf_peer_enter(peer, VBUF_CONN_DOWN);
-    peer->out.limit = 0;
-    return !peer->fin_received || !has_all_its_data(peer);
-}
-
-static void on_lost(struct vbuf_conn *conn, const char *cause)
-{
-    struct vbuf_peer *peer = of_conn(conn);
-    vbuf_ring_drain(peer);
-    bool is_idle = !peer->open_transfers && has_all_its_data(peer);
-    if (conn->on_trial && peer->state == VBUF_CONN_CONNECTING)
-        vbuf_trial_end(peer, cause);
-    else if (!peer->fin_received && is_idle && may_be_former_peer(peer))
-        vbuf_peer_lose_quietly(peer, cause);
-    else if (!peer->fin_received)
-        vbuf_peer_fail(peer, cause);
-    else if (!is_idle)
-        vbuf_peer_left_early(peer);
-    vbuf_peer_close(peer);
-}
-
-const struct vbuf_link_events vbuf_peer_events = {
-    .accept = on_accept,
-    .resume_state = on_resume_state,
-    .up = on_up,
-    .down = on_down,
-    .lost = on_lost,
-    .slot = vbuf_slot_arrived,
-    .notified = vbuf_credit_notified,
-    .transferred = vbuf_chunk_transferred,
-    .unlock = vbuf_service_unlock,
-    .relock = vbuf_service_relock,
-};
-
-/* Messages that have arrived whole can still be delivered afterwards. */
-void vbuf_peer_close(struct vbuf_peer *peer)
-{
-    if (vbuf_peer_is_closed(peer))
-        return;
-    if (peer->conn.state)
-        peer->conn.link->ops->close(&peer->conn);
-    vbuf_peer_enter(peer, VBUF_CONN_CLOSED);
-    peer->conn = (struct vbuf_conn){
-        .link = peer->conn.link, .name = peer->conn.name, .shadow = peer->conn.shadow};
-    vbuf_rings_free(peer);
-    vbuf_list_init(&peer->transfers);
-    vbuf_list_init(&peer->pulls);
-    vbuf_list_init(&peer->atomics);
-    vbuf_streams_discard(peer);
-    vbuf_loans_collect(peer);
-    for (enum vbuf_port_id id = 0; id <= VBUF_PORT_CONTROL; id++) {
-        vbuf_outbox_drain(peer, &peer->ports[id]);
-        vbuf_inbox_discard(peer, &peer->ports[id], false);
-    }
-    free(peer->link_address);
-    peer->link_address = NULL;
-}
-
-void vbuf_peers_destroy(struct vbuf_context *context)
-{
-    VBUF_LIST_EACH (node, &context->peers)
-        vbuf_peer_close(VBUF_OWNER(node, struct vbuf_peer, node));
-    VBUF_LIST_EACH (node, &context->peers) {
-        struct vbuf_peer *peer = VBUF_OWNER(node, struct vbuf_peer, node);
-        for (enum vbuf_port_id id = 0; id <= VBUF_PORT_CONTROL; id++)
-            vbuf_inbox_discard(peer, &peer->ports[id], true);
-        tdelete(&peer->conn.name, &context->peers_by_name, compare_names);
-        free(peer->failure);
-        free(peer->quiet_loss);
-        free(peer);
-    }
 }

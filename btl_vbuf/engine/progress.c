@@ -1,77 +1,16 @@
 /* One round of work: the links, the rings, the ports that are ready, and the callbacks. */
 #include "engine/progress.h"
+#include "engine/backlog.h"
+#include "engine/control.h"
+#include "engine/emulated.h"
+#include "engine/inbox.h"
+#include "engine/send.h"
+#include "engine/stall.h"
+#include "engine/transfer.h"
 
 enum {
-    RING_BATCH = 32,
     MOST_ROUNDS = 4096, /* in one call, so that it returns while other threads keep adding work */
 };
-
-static bool take_record(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word)
-{
-    struct vbuf_context *context = peer->context;
-    if (!peer->mapped &&
-        !vbuf_credit_accept(&peer->out.acknowledged, peer->out.position, header->credit))
-        return false;
-    if (context->serving || !vbuf_ring_is_usual(peer, word)) {
-        if (word & VBUF_MAY_STALL)
-            vbuf_stall_expect(peer, vbuf_ring_span(peer, vbuf_word_size(word)));
-        return vbuf_word_size(word) <= peer->in.largest &&
-               vbuf_word_port(word) != VBUF_PORT_CONTROL &&
-               vbuf_record_arrived(peer, word, (char *)(header + 1));
-    }
-    peer->ports[VBUF_PORT_MESSAGE].arrived++;
-    vbuf_deliver(peer, vbuf_word_tag(word), (char *)(header + 1), vbuf_word_size(word));
-    return true;
-}
-
-/*
- * Lets go of the lock once for a run of messages, and not once for each. Only the thread that is
- * `progressing` touches what this does, since a mapped ring's records carry no credit.
- */
-static int deliver_run(struct vbuf_peer *peer)
-{
-    struct vbuf_context *context = peer->context;
-    struct vbuf_incoming *in = &peer->in;
-    int taken = 0;
-    for (; taken < RING_BATCH; taken++) {
-        struct vbuf_header *header = vbuf_ring_next(in);
-        uint64_t word = atomic_load_explicit(&header->word, memory_order_acquire);
-        if (!vbuf_ring_is_usual(peer, word))
-            break;
-        if (!taken)
-            vbuf_unlock_exchanged(&context->lock);
-        peer->ports[VBUF_PORT_MESSAGE].arrived++;
-        context->callbacks.receive(context->callbacks.user, peer, vbuf_word_tag(word), header + 1,
-                                   vbuf_word_size(word));
-        in->position += vbuf_ring_span(peer, vbuf_word_size(word));
-    }
-    vbuf_lock_resume(&context->lock, taken > 0);
-    return taken;
-}
-
-int vbuf_ring_poll(struct vbuf_peer *peer)
-{
-    const struct vbuf_context *context = peer->context;
-    struct vbuf_incoming *in = &peer->in;
-    int taken =
-        peer->mapped && context->lock.by_exchange && !context->serving ? deliver_run(peer) : 0;
-    for (; taken < RING_BATCH; taken++) {
-        struct vbuf_header *header = vbuf_ring_next(in);
-        uint64_t word = atomic_load_explicit(&header->word, memory_order_acquire);
-        if (!word || (!peer->mapped && !vbuf_ring_landed(in, header, word)))
-            break;
-        if (VBUF_UNLIKELY(!take_record(peer, header, word))) {
-            vbuf_peer_garbled(peer);
-            break;
-        }
-        vbuf_ring_pass(in, peer->mapped, header,
-                       in->position + vbuf_ring_span(peer, vbuf_word_size(word)));
-    }
-    in->is_busy = taken > 0;
-    if (taken)
-        vbuf_credit_earn(peer, in->mask / 4);
-    return taken;
-}
 
 static int poll_rings(struct vbuf_context *context)
 {
@@ -93,14 +32,6 @@ static int poll_arrivals(struct vbuf_context *context)
     return events + poll_links(context);
 }
 
-bool vbuf_port_has_output(const struct vbuf_peer *peer, const struct vbuf_port *port)
-{
-    return !vbuf_list_empty(&port->outbox) ||
-           (port->id == VBUF_PORT_COPY &&
-            (!vbuf_list_empty(&peer->pulls) || !vbuf_list_empty(&peer->transfers) ||
-             !vbuf_list_empty(&peer->atomics) || !vbuf_list_empty(&peer->streams)));
-}
-
 /* While the connection is down only deliveries count: `up` schedules all ports again. */
 static bool has_work(const struct vbuf_peer *peer, const struct vbuf_port *port)
 {
@@ -110,7 +41,8 @@ static bool has_work(const struct vbuf_peer *peer, const struct vbuf_port *port)
         return false;
     return vbuf_port_has_output(peer, port) ||
            (port->id == VBUF_PORT_CONTROL &&
-            (peer->in.owed || !vbuf_list_empty(&peer->loans) || vbuf_peer_may_be_stalled(peer)));
+            (peer->conn.in.owed || !vbuf_list_empty(&peer->loans) ||
+             vbuf_peer_may_be_stalled(peer)));
 }
 
 static int serve_port(struct vbuf_peer *peer, struct vbuf_port *port)
@@ -122,13 +54,13 @@ static int serve_port(struct vbuf_peer *peer, struct vbuf_port *port)
     if (port->id == VBUF_PORT_CONTROL)
         events += vbuf_loans_collect(peer);
     /* Credit comes first, so that data which fills the send queue cannot starve it. */
-    vbuf_credit_pay(peer);
-    uint64_t position = peer->out.position;
+    vbuf_stream_pay(&peer->conn);
+    uint64_t position = peer->conn.out.position;
     if (!vbuf_list_empty(&port->outbox))
         events += vbuf_outbox_drain(peer, port);
     if (port->id == VBUF_PORT_COPY)
         events += vbuf_streams_advance(peer) + vbuf_transfers_advance(peer);
-    peer->context->output_moved |= position != peer->out.position;
+    peer->context->output_moved |= position != peer->conn.out.position;
     vbuf_send_fin_when_drained(peer);
     return events;
 }
@@ -137,8 +69,8 @@ static int serve_port(struct vbuf_peer *peer, struct vbuf_port *port)
 static int serve_ready_ports(struct vbuf_context *context)
 {
     int events = 0;
-    struct vbuf_list turn, emulated, *node;
-    vbuf_list_init(&emulated);
+    struct vbuf_list turn, served, *node;
+    vbuf_list_init(&served);
     vbuf_list_move(&turn, &context->ready);
     while ((node = vbuf_list_pop(&turn))) {
         struct vbuf_port *port = VBUF_OWNER(node, struct vbuf_port, ready);
@@ -146,9 +78,9 @@ static int serve_ready_ports(struct vbuf_context *context)
         int done = serve_port(peer, port);
         events += done;
         if (!vbuf_list_linked(node) && has_work(peer, port))
-            vbuf_list_append(done ? &emulated : &context->ready, node);
+            vbuf_list_append(done ? &served : &context->ready, node);
     }
-    while ((node = vbuf_list_pop(&emulated)))
+    while ((node = vbuf_list_pop(&served)))
         vbuf_list_append(&context->ready, node);
     context->has_pending_work = context->has_pending_work || !vbuf_list_empty(&context->ready);
     return events;
@@ -239,15 +171,6 @@ int vbuf_progress_quietly(struct vbuf_context *context)
     vbuf_stalls_watch(context);
     context->serving = false;
     return events;
-}
-
-void vbuf_ring_drain(struct vbuf_peer *peer)
-{
-    uint64_t end = peer->in.position + peer->in.mask;
-    peer->context->serving = true;
-    while (peer->in.ring && peer->in.position <= end && vbuf_ring_poll(peer))
-        continue;
-    peer->context->serving = false;
 }
 
 int vbuf_progress_slowly(struct vbuf_context *context)

@@ -1,5 +1,7 @@
-/* Memory that peers may reach: registered where the budget allows, and always known by handle. */
-#include "engine/engine.h"
+#include "engine/region.h"
+#include "engine/backlog.h"
+#include "engine/directory.h"
+#include "engine/failure.h"
 #include "util/memcheck.h"
 
 #include <stdlib.h>

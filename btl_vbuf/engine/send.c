@@ -1,5 +1,11 @@
-/* Buffers on their way out: chooses the route, and queues what cannot go yet. */
-#include "engine/ring.h"
+#include "engine/send.h"
+#include "engine/backlog.h"
+#include "engine/credit.h"
+#include "engine/directory.h"
+#include "engine/grant.h"
+#include "engine/inbox.h"
+#include "engine/record.h"
+#include "engine/stall.h"
 
 enum {
     IN_PLACE_ABOVE = 4096, /* a node mate reads a larger pool buffer where it is, ring or not */
@@ -34,29 +40,20 @@ static struct vbuf_buffer *take_buffer(struct vbuf_peer *peer, size_t size)
     return buffer;
 }
 
-struct vbuf_buffer *vbuf_buffer_take(struct vbuf_peer *peer, size_t size)
-{
-    vbuf_lock(&peer->context->lock);
-    struct vbuf_buffer *buffer = take_buffer(peer, size);
-    vbuf_unlock(&peer->context->lock);
-    return buffer;
-}
-
 /* ob1 asks again for each send that it holds. That can take long, so the link is kept busy. */
 static void refuse(struct vbuf_peer *peer)
 {
     struct vbuf_port *port = &peer->ports[VBUF_PORT_MESSAGE];
     peer->context->counters->refused_sends++;
     peer->context->has_refused = true;
-    peer->out.limit = 0;
+    vbuf_fast_path_close(&peer->conn);
     if (vbuf_peer_is_up(peer) && !vbuf_list_empty(&port->outbox)) {
         vbuf_credit_read_mailbox(peer);
         vbuf_outbox_drain(peer, port);
     }
 }
 
-struct vbuf_buffer *vbuf_buffer_try_take(struct vbuf_peer *peer, size_t size,
-                                         enum vbuf_refusal refusal)
+struct vbuf_buffer *vbuf_buffer_take(struct vbuf_peer *peer, size_t size, enum vbuf_refusal refusal)
 {
     struct vbuf_buffer *buffer = NULL;
     vbuf_lock(&peer->context->lock);
@@ -96,7 +93,7 @@ static bool send_whole(struct vbuf_peer *peer, enum vbuf_port_id port, struct vb
         return false;
     memcpy(payload, buffer->data, buffer->size);
     vbuf_record_seal(peer, port, VBUF_WHOLE, buffer->tag, buffer->size);
-    count(peer, port, peer->out.ring ? VBUF_ROUTE_RING : VBUF_ROUTE_SLOT, buffer->size);
+    count(peer, port, peer->conn.out.ring ? VBUF_ROUTE_RING : VBUF_ROUTE_SLOT, buffer->size);
     return true;
 }
 
@@ -158,7 +155,7 @@ static bool send_pull(struct vbuf_peer *peer, enum vbuf_port_id port, struct vbu
     vbuf_record_seal(peer, port, VBUF_PULL, buffer->tag, sizeof pull);
     count(peer, port, VBUF_ROUTE_PULL, pull.size);
 
-    lent->mark = peer->out.position;
+    lent->mark = peer->conn.out.position;
     vbuf_list_append(&peer->loans, &lent->loan);
     peer->pool_bytes += lent->capacity;
     vbuf_schedule(peer, VBUF_PORT_CONTROL);
@@ -170,7 +167,7 @@ int vbuf_loans_collect(struct vbuf_peer *peer)
     int returned = 0;
     VBUF_LIST_EACH (node, &peer->loans) {
         struct vbuf_buffer *buffer = VBUF_OWNER(node, struct vbuf_buffer, loan);
-        if (buffer->mark > peer->out.acknowledged && !vbuf_peer_is_closed(peer))
+        if (buffer->mark > peer->conn.out.acknowledged && !vbuf_peer_is_closed(peer))
             break;
         vbuf_list_remove(node);
         peer->pool_bytes -= buffer->capacity;
@@ -188,9 +185,9 @@ static bool try_send(struct vbuf_peer *peer, enum vbuf_port_id port, struct vbuf
         return true; /* it has finished without wanting this, or its loss has been reported */
     if (buffer->offset)
         return send_pieces(peer, port, buffer);
-    bool fits = buffer->size <= peer->out.largest;
-    bool in_place =
-        peer->mapped && buffer->size > IN_PLACE_ABOVE && lendable(buffer) && within_share(peer);
+    bool fits = buffer->size <= peer->conn.out.largest;
+    bool in_place = peer->conn.link->ops->map_buffer && buffer->size > IN_PLACE_ABOVE &&
+                    lendable(buffer) && within_share(peer);
     return fits && !in_place ? send_whole(peer, port, buffer) : send_pull(peer, port, buffer);
 }
 
@@ -205,7 +202,7 @@ static void enqueue(struct vbuf_peer *peer, struct vbuf_port *port, struct vbuf_
     if (!buffer->internal)
         vbuf_backlog_add_send(peer, buffer);
     if (port->id == VBUF_PORT_MESSAGE)
-        peer->out.limit = 0;
+        vbuf_fast_path_close(&peer->conn);
     vbuf_schedule(peer, port->id);
     vbuf_stall_begin(peer);
     vbuf_peer_contact(peer);
@@ -218,7 +215,7 @@ static bool send_or_queue(struct vbuf_peer *peer, enum vbuf_port_id id, uint8_t 
     buffer->tag = tag;
     buffer->offset = 0;
     bool gone = vbuf_list_empty(&port->outbox) && try_send(peer, id, buffer);
-    vbuf_records_flush(peer);
+    vbuf_ring_flush(&peer->conn);
     if (!gone)
         enqueue(peer, port, buffer);
     /* With the message on its way, there is time to get the next buffer ready. */
@@ -249,33 +246,18 @@ bool vbuf_send(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag,
     return gone;
 }
 
-static void fill(char *to, const void *head, size_t head_size, const void *body, size_t body_size)
-{
-    if (head_size)
-        memcpy(to, head, head_size);
-    if (body_size)
-        memcpy(to + head_size, body, body_size);
-}
-
 void vbuf_emit(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_tag tag, const void *head,
                size_t head_size, const void *body, size_t body_size)
 {
-    size_t size = head_size + body_size;
-    char *payload =
-        vbuf_list_empty(&peer->ports[port].outbox) ? vbuf_record_place(peer, port, size) : NULL;
-    if (payload) {
-        fill(payload, head, head_size, body, body_size);
-        vbuf_record_seal(peer, port, VBUF_WHOLE, tag, size);
-        vbuf_records_flush(peer);
+    if (vbuf_record_try(peer, port, tag, head, head_size, body, body_size))
         return;
-    }
-    struct vbuf_buffer *buffer = take_buffer(peer, size);
+    struct vbuf_buffer *buffer = take_buffer(peer, head_size + body_size);
     if (!buffer) {
         vbuf_out_of_memory(peer->context);
         return;
     }
     buffer->internal = true;
-    fill(buffer->data, head, head_size, body, body_size);
+    vbuf_record_fill(buffer->data, head, head_size, body, body_size);
     if (send_or_queue(peer, port, tag, buffer))
         vbuf_buffer_put(peer->context, buffer);
 }
@@ -300,7 +282,27 @@ int vbuf_outbox_drain(struct vbuf_peer *peer, struct vbuf_port *port)
             context->has_pending_work = true;
         }
     }
-    vbuf_records_flush(peer);
+    vbuf_ring_flush(&peer->conn);
     vbuf_ring_ask(peer);
     return sent;
+}
+
+char *vbuf_claim(struct vbuf_peer *peer, size_t size)
+{
+    if (!vbuf_list_empty(&peer->ports[VBUF_PORT_MESSAGE].outbox) ||
+        (peer->backlog.send_bytes && vbuf_backlog_refuses(peer, VBUF_REFUSE_WHEN_FULL)))
+        return NULL;
+    char *payload = vbuf_record_place(peer, VBUF_PORT_MESSAGE, size);
+    /* The fast path never says VBUF_MAY_STALL, so it ends before that is called for. */
+    if (payload && peer->conn.out.ring)
+        peer->conn.out.limit = vbuf_ring_easy_limit(&peer->conn);
+    return payload;
+}
+
+void vbuf_commit(struct vbuf_peer *peer, uint8_t tag, size_t size)
+{
+    vbuf_count(peer, peer->conn.out.ring ? VBUF_ROUTE_RING : VBUF_ROUTE_SLOT, size);
+    vbuf_record_seal(peer, VBUF_PORT_MESSAGE, VBUF_WHOLE, tag, size);
+    vbuf_ring_flush(&peer->conn);
+    vbuf_ring_ask(peer);
 }

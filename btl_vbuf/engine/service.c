@@ -1,8 +1,8 @@
-/*
- * The service thread. It connects, reconnects and keeps time, and while the program computes it
- * stands in for it: it acknowledges, replays and serves one-sided requests. It runs no callback.
- */
-#include "engine/engine.h"
+#include "engine/service.h"
+#include "engine/connection.h"
+#include "engine/progress.h"
+#include "engine/status.h"
+#include "util/clock.h"
 #include "util/thread.h"
 
 #include <sys/epoll.h>
@@ -107,27 +107,6 @@ static unsigned serve(struct vbuf_context *context, uint64_t now)
     context->service_is_near = due <= HUSH_MS;
     context->reminded = context->reminded && context->service_is_near;
     return due;
-}
-
-void vbuf_service_call(struct vbuf_context *context)
-{
-    if (!context->service_is_near)
-        vbuf_link_wake(&context->host);
-    context->service_is_near = true;
-}
-
-void vbuf_service_unlock(struct vbuf_link *link)
-{
-    vbuf_lock_return(&VBUF_OWNER(link->host, struct vbuf_context, host)->lock);
-}
-
-void vbuf_service_relock(struct vbuf_link *link)
-{
-    struct vbuf_context *context = VBUF_OWNER(link->host, struct vbuf_context, host);
-    for (vbuf_lock_seize(&context->lock); context->progressing; vbuf_lock_seize(&context->lock)) {
-        vbuf_lock_return(&context->lock);
-        usleep(RETRY_US);
-    }
 }
 
 unsigned vbuf_service(struct vbuf_context *context, uint64_t now_ms)

@@ -1,34 +1,33 @@
-/*
- * Keeps queues moving when one end is outside MPI. Credit wakes nobody, since a rank inside MPI
- * finds it sooner by polling. Instead, the rank that waits wakes the other's service thread once
- * the other has been quiet for longer than a polling rank would be:
- *
- *   - a sender that gets no credit;
- *   - a receiver that has given credit, and gets nothing after a record that said VBUF_MAY_STALL.
- *
- * On a slow link or a crowded node even a polling rank is quiet for long. It then says that it was
- * awake, and the other waits twice as long the next time.
- */
-#include "engine/engine.h"
+#include "engine/stall.h"
+#include "engine/record.h"
+#include "util/clock.h"
 
 enum { RARE_POLL_US = 500, MOST_DOUBLINGS = 5, FORGET_MS = 1000 };
+
+/* Has it look soon at `summoned` and `reminded`. */
+static void call_service_thread(struct vbuf_context *context)
+{
+    if (!context->service_is_near)
+        vbuf_link_wake(&context->host);
+    context->service_is_near = true;
+}
 
 static void remind(struct vbuf_context *context)
 {
     context->reminded = true;
-    vbuf_service_call(context);
+    call_service_thread(context);
 }
 
 /* If our last record did not foresee this stall, the peer will not wake us. */
 void vbuf_stall_begin(struct vbuf_peer *peer)
 {
-    if (vbuf_peer_is_up(peer) && peer->out.stall_told_at != peer->out.position)
+    if (vbuf_peer_is_up(peer) && peer->conn.out.stall_told_at != peer->conn.out.position)
         remind(peer->context);
 }
 
 void vbuf_stall_expect(struct vbuf_peer *peer, uint64_t span)
 {
-    peer->in.stalls_at = peer->in.position + span;
+    peer->stalls_at = peer->conn.in.position + span;
     vbuf_schedule(peer, VBUF_PORT_CONTROL);
 }
 
@@ -39,18 +38,14 @@ static uint64_t incoming_mark(const struct vbuf_incoming *in)
 
 bool vbuf_peer_may_be_stalled(const struct vbuf_peer *peer)
 {
-    const struct vbuf_incoming *in = &peer->in;
-    return in->stalls_at && in->stalls_at == in->position && !in->withheld &&
-           !(in->wait.has_woken && in->wait.mark == incoming_mark(in));
+    const struct vbuf_incoming *in = &peer->conn.in;
+    return peer->stalls_at && peer->stalls_at == in->position && !in->withheld &&
+           !(peer->data_wait.has_woken && peer->data_wait.mark == incoming_mark(in));
 }
 
 static bool emit_if_room(struct vbuf_peer *peer, enum vbuf_tag tag)
 {
-    if (peer->conn.parting || !vbuf_list_empty(&peer->ports[VBUF_PORT_CONTROL].outbox) ||
-        !vbuf_record_place(peer, VBUF_PORT_CONTROL, 0))
-        return false;
-    vbuf_emit(peer, VBUF_PORT_CONTROL, tag, NULL, 0, NULL, 0);
-    return true;
+    return !peer->conn.parting && vbuf_record_try(peer, VBUF_PORT_CONTROL, tag, NULL, 0, NULL, 0);
 }
 
 void vbuf_wake_arrived(struct vbuf_peer *peer)
@@ -114,11 +109,12 @@ void vbuf_stalls_watch(struct vbuf_context *context)
             continue;
         now_us = now_us ? now_us : vbuf_clock_us();
         blocked |= sends;
-        if (receives && !peer->in.owed)
-            wait_on(peer, &peer->in.wait, incoming_mark(&peer->in), now_us);
+        if (receives && !peer->conn.in.owed)
+            wait_on(peer, &peer->data_wait, incoming_mark(&peer->conn.in), now_us);
         if (sends && needs_credit(peer, port)) {
             vbuf_stall_begin(peer);
-            wait_on(peer, &peer->out.wait, peer->out.position + peer->out.acknowledged, now_us);
+            wait_on(peer, &peer->credit_wait, peer->conn.out.position + peer->conn.out.acknowledged,
+                    now_us);
         }
     }
     if (!context->serving)
@@ -131,5 +127,5 @@ void vbuf_stalls_note_return(struct vbuf_context *context)
     if (!context->away_from_us || vbuf_clock_us() <= context->away_from_us)
         return;
     context->summoned = true;
-    vbuf_service_call(context);
+    call_service_thread(context);
 }

@@ -1,5 +1,6 @@
 #include "engine/status.h"
-#include "engine/engine.h"
+#include "engine/credit.h"
+#include "util/clock.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,13 +28,13 @@ static uint64_t oldest_send(const struct vbuf_peer *peer, uint64_t now)
 
 static void describe(struct vbuf_peer *peer, struct vbuf_peer_status *status)
 {
-    const struct vbuf_outgoing *out = &peer->out;
+    const struct vbuf_outgoing *out = &peer->conn.out;
     uint64_t now = peer->context->host.now;
     if (vbuf_peer_is_up(peer))
         vbuf_credit_read_mailbox(peer);
     /* Sampled here, so that the data path reads no clock. */
-    uint64_t activity =
-        1 + out->position + out->acknowledged + out->control + peer->in.position + peer->in.control;
+    uint64_t activity = 1 + out->position + out->acknowledged + out->control +
+                        peer->conn.in.position + peer->conn.in.control;
     if (activity != peer->last_activity)
         peer->last_active_at = now;
     peer->last_activity = activity;
@@ -44,7 +45,7 @@ static void describe(struct vbuf_peer *peer, struct vbuf_peer_status *status)
         .medium = peer->conn.link->medium,
         .state = state_of(peer),
         .ring = out->ring != NULL,
-        .transfers = peer->open_transfers,
+        .transfers = vbuf_list_length(&peer->open),
         .credits = out->ring ? out->mask + 1 - VBUF_RING_MARGIN - used
                              : VBUF_DATA_SLOTS - vbuf_min(used / VBUF_LINE, VBUF_DATA_SLOTS),
         .queued_sends = peer->queued_sends,

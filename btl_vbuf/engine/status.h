@@ -43,4 +43,7 @@ struct vbuf_status {
     uint64_t pinned_bytes, shared_bytes;
 };
 
+struct vbuf_context;
+void vbuf_status_publish(struct vbuf_context *context);
+
 #endif

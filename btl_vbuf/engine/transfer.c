@@ -1,8 +1,10 @@
-/*
- * Gets and puts by the link's own means. A transfer is cut into chunks, and our side of each is
- * registered just before it is posted, so that registering one overlaps moving the one before.
- */
-#include "engine/engine.h"
+#include "engine/transfer.h"
+#include "engine/backlog.h"
+#include "engine/directory.h"
+#include "engine/emulated.h"
+#include "engine/failure.h"
+#include "engine/region.h"
+#include "engine/send.h"
 #include "util/memcheck.h"
 
 #include <stdlib.h>
@@ -13,15 +15,6 @@ enum {
     LEAST_STRIPE = 128 * 1024,
     STRIPES = 4,
     PIN_UNIT = 1024 * 1024,
-};
-
-struct chunk {
-    struct vbuf_rdma rdma;
-    struct vbuf_transfer *transfer;
-    size_t offset;
-    unsigned rail;
-    struct vbuf_registration *registration;
-    struct vbuf_buffer *bounce;
 };
 
 static struct vbuf_buffer *take_bounce(struct vbuf_medium_state *medium, size_t size)
@@ -37,7 +30,7 @@ static struct vbuf_buffer *take_bounce(struct vbuf_medium_state *medium, size_t 
     return medium->landing;
 }
 
-static bool back_with_bounce(struct chunk *chunk)
+static bool back_with_bounce(struct vbuf_chunk *chunk)
 {
     struct vbuf_rdma *rdma = &chunk->rdma;
     struct vbuf_buffer *bounce = take_bounce(vbuf_medium_of(chunk->transfer->peer), rdma->size);
@@ -59,8 +52,8 @@ static enum vbuf_lane_state find_lane(struct vbuf_transfer *transfer, struct vbu
     return conn->link->ops->find_lane(conn, &transfer->remote_key.key, stripe, lane);
 }
 
-/* Other threads may run meanwhile. False if that has spoilt the way or moved the transfer. */
-static bool register_chunk(struct chunk *chunk, struct vbuf_lane *lane)
+/* Other threads may run meanwhile. False if that has closed the lane or moved the transfer. */
+static bool register_chunk(struct vbuf_chunk *chunk, struct vbuf_lane *lane)
 {
     struct vbuf_transfer *transfer = chunk->transfer;
     struct vbuf_context *context = transfer->peer->context;
@@ -84,7 +77,7 @@ static bool register_chunk(struct chunk *chunk, struct vbuf_lane *lane)
 }
 
 /* Gives a chunk memory that the device can use, and may shorten it. False: try again later. */
-static bool back(struct chunk *chunk, struct vbuf_lane *lane)
+static bool back(struct vbuf_chunk *chunk, struct vbuf_lane *lane)
 {
     struct vbuf_transfer *transfer = chunk->transfer;
     struct vbuf_rdma *rdma = &chunk->rdma;
@@ -106,6 +99,14 @@ static bool back(struct chunk *chunk, struct vbuf_lane *lane)
     return back_with_bounce(chunk);
 }
 
+static void chunk_forget(struct vbuf_chunk *chunk)
+{
+    if (chunk == &chunk->transfer->own_chunk)
+        chunk->transfer = NULL;
+    else
+        free(chunk);
+}
+
 static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
 {
     struct vbuf_peer *peer = transfer->peer;
@@ -113,10 +114,12 @@ static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
     size_t most = lane->most;
     if (lane->striped)
         most = vbuf_min(most, vbuf_max(transfer->size / STRIPES, LEAST_STRIPE));
-    struct chunk *chunk = malloc(sizeof *chunk);
+    struct vbuf_chunk *chunk =
+        transfer->own_chunk.transfer ? malloc(sizeof *chunk) : &transfer->own_chunk;
     if (!chunk)
         return false;
-    *chunk = (struct chunk){.rdma = {.write = transfer->opcode == VBUF_PUT,
+    *chunk =
+        (struct vbuf_chunk){.rdma = {.write = transfer->opcode == VBUF_PUT,
                                      .local = (char *)transfer->local + transfer->issued,
                                      .remote = transfer->remote + transfer->issued,
                                      .key = &transfer->remote_key.key,
@@ -125,7 +128,7 @@ static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
                             .offset = transfer->issued,
                             .rail = lane->rail};
     if (link->rails && !back(chunk, lane)) {
-        free(chunk);
+        chunk_forget(chunk);
         return false;
     }
     transfer->issued += chunk->rdma.size;
@@ -165,7 +168,23 @@ static struct vbuf_list *queue_of(const struct vbuf_transfer *transfer)
     return transfer->opcode > VBUF_PUT ? &peer->atomics : &peer->transfers;
 }
 
-static int advance(const struct vbuf_peer *peer, struct vbuf_list *queue)
+void vbuf_transfers_abort(struct vbuf_peer *peer)
+{
+    vbuf_list_init(&peer->transfers);
+    vbuf_list_init(&peer->pulls);
+    vbuf_list_init(&peer->atomics);
+    VBUF_LIST_EACH (node, &peer->open) {
+        struct vbuf_transfer *transfer = VBUF_OWNER(node, struct vbuf_transfer, open);
+        if (transfer->registering) /* that thread comes back here */
+            continue;
+        if (transfer->handle)
+            vbuf_handles_remove(&peer->context->transfers, transfer->handle);
+        transfer->failed = true;
+        vbuf_transfer_finish(transfer);
+    }
+}
+
+static int advance(struct vbuf_peer *peer, struct vbuf_list *queue)
 {
     int issued = 0;
     for (; vbuf_peer_is_up(peer) && !vbuf_list_empty(queue); issued++) {
@@ -174,6 +193,8 @@ static int advance(const struct vbuf_peer *peer, struct vbuf_list *queue)
             break;
         vbuf_list_remove(first);
     }
+    if (vbuf_peer_is_closed(peer))
+        vbuf_transfers_abort(peer);
     return issued;
 }
 
@@ -184,24 +205,7 @@ int vbuf_transfers_advance(struct vbuf_peer *peer)
     return issued + advance(peer, &peer->transfers);
 }
 
-void vbuf_transfer_finish(struct vbuf_transfer *transfer)
-{
-    struct vbuf_peer *peer = transfer->peer;
-    if (transfer->internal) {
-        transfer->done(transfer);
-        return;
-    }
-    if (transfer->opcode <= VBUF_PUT && !peer->self) {
-        enum vbuf_route direct = transfer->opcode == VBUF_GET ? VBUF_ROUTE_GET : VBUF_ROUTE_PUT;
-        vbuf_count(peer, transfer->emulated || transfer->bounced ? VBUF_ROUTE_COPY : direct,
-                   transfer->size);
-    }
-    peer->open_transfers--;
-    vbuf_list_append(&peer->context->finished, &transfer->node);
-    peer->context->has_pending_work = true;
-}
-
-static void chunk_free(struct chunk *chunk)
+static void chunk_free(struct vbuf_chunk *chunk)
 {
     struct vbuf_peer *peer = chunk->transfer->peer;
     struct vbuf_medium_state *medium = vbuf_medium_of(peer);
@@ -214,12 +218,12 @@ static void chunk_free(struct chunk *chunk)
     } else if (chunk->bounce) {
         vbuf_buffer_put(peer->context, chunk->bounce);
     }
-    free(chunk);
+    chunk_forget(chunk);
 }
 
 void vbuf_chunk_transferred(struct vbuf_rdma *rdma, enum vbuf_outcome outcome)
 {
-    struct chunk *chunk = VBUF_OWNER(rdma, struct chunk, rdma);
+    struct vbuf_chunk *chunk = VBUF_OWNER(rdma, struct vbuf_chunk, rdma);
     struct vbuf_transfer *transfer = chunk->transfer;
     struct vbuf_peer *peer = transfer->peer;
     if (outcome != VBUF_DONE) {
@@ -256,11 +260,12 @@ void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
     transfer->peer = peer;
     transfer->issued = transfer->copy_received = 0;
     transfer->chunks = transfer->handle = 0;
-    transfer->internal = transfer->bounced = transfer->registering = false;
+    transfer->internal = transfer->bounced = transfer->registering = transfer->failed = false;
+    transfer->own_chunk.transfer = NULL;
     transfer->emulated = transfer->opcode > VBUF_PUT;
 
     vbuf_lock(&peer->context->lock);
-    peer->open_transfers++;
+    vbuf_list_append(&peer->open, &transfer->open);
     vbuf_backlog_add_transfer(transfer);
     peer->context->counters->atomics += transfer->emulated;
     if (!transfer->emulated && !transfer->size) {
@@ -269,6 +274,7 @@ void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
         vbuf_emulated_locally(transfer);
     } else if (vbuf_peer_is_closed(peer)) {
         vbuf_peer_left_early(peer);
+        vbuf_transfers_abort(peer);
     } else {
         vbuf_peer_contact(peer);
         vbuf_transfer_queue(peer, transfer);

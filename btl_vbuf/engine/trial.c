@@ -1,8 +1,7 @@
-/*
- * Finds out whether RDMA really reaches a host, while its ranks can still be left to another
- * transport. One connection decides for all ranks of a host.
- */
-#include "engine/engine.h"
+#include "engine/trial.h"
+#include "engine/backlog.h"
+#include "engine/directory.h"
+#include "util/clock.h"
 
 #include <search.h>
 #include <stdio.h>
@@ -69,7 +68,7 @@ static void shun(struct vbuf_peer *peer, const char *trouble)
 
 static void begin(struct vbuf_peer *peer)
 {
-    if (peer->mapped || peer->self || peer->state > VBUF_CONN_ACCEPTING)
+    if (peer->conn.link->medium != VBUF_VERBS || peer->self || peer->state > VBUF_CONN_ACCEPTING)
         return;
     const struct verdict *verdict = find_verdict(peer);
     /* One that is calling us may be about to prove the verdict wrong. */

@@ -33,7 +33,7 @@ struct vbuf_callbacks {
     vbuf_receive_fn *receive;
     /* A send that had to queue has gone. The buffer is the caller's again. */
     void (*sent)(void *user, struct vbuf_buffer *buffer);
-    /* A peer is lost for good, or, with NULL, memory ran out. Its operations never complete. */
+    /* A peer is lost for good, or, with NULL, memory ran out. */
     void (*failed)(void *user, struct vbuf_peer *peer, const char *message);
     /* Optional. A rank of another job is lost, but nothing was under way. Only the first is told.
      */
@@ -88,9 +88,6 @@ enum vbuf_trial vbuf_peer_try(struct vbuf_peer *peer, char why[VBUF_TEXT_SIZE]);
 /* Waits for the outcome. Needs the service thread. */
 bool vbuf_peer_connects(struct vbuf_peer *peer, char why[VBUF_TEXT_SIZE]);
 
-/* A buffer whose `size` is set and may be lowered. NULL only if the heap is exhausted. */
-struct vbuf_buffer *vbuf_buffer_take(struct vbuf_peer *peer, size_t size);
-
 /* When a send may be refused. */
 enum vbuf_refusal {
     VBUF_REFUSE_NEVER,
@@ -98,9 +95,12 @@ enum vbuf_refusal {
     VBUF_REFUSE_WHEN_FULL,
 };
 
-/* The same, but NULL also while too much waits for the peer. A `sent` callback then follows. */
-struct vbuf_buffer *vbuf_buffer_try_take(struct vbuf_peer *peer, size_t size,
-                                         enum vbuf_refusal refusal);
+/*
+ * A buffer whose `size` is set and may be lowered. NULL if the heap is exhausted, or while too much
+ * waits for the peer; a `sent` callback then follows.
+ */
+struct vbuf_buffer *vbuf_buffer_take(struct vbuf_peer *peer, size_t size,
+                                     enum vbuf_refusal refusal);
 void vbuf_buffer_release(struct vbuf_context *context, struct vbuf_buffer *buffer);
 /*
  * Sends on the message or bulk port, and never refuses. True: it has gone. False: `sent` follows.
@@ -142,6 +142,16 @@ enum vbuf_opcode {
     VBUF_COMPARE_SWAP,
 };
 
+/* The engine's: a part of a transfer that is with the link. */
+struct vbuf_chunk {
+    struct vbuf_rdma rdma;
+    struct vbuf_transfer *transfer; /* NULL while a transfer's own is free */
+    size_t offset;
+    unsigned rail;
+    struct vbuf_registration *registration;
+    struct vbuf_buffer *bounce;
+};
+
 /* The caller fills in the first part, and keeps the whole in place until `done`. */
 struct vbuf_transfer {
     enum vbuf_opcode opcode;
@@ -151,8 +161,10 @@ struct vbuf_transfer {
     size_t size;
     uint64_t operand, compare;
     void (*done)(struct vbuf_transfer *transfer); /* a put's data is then at the target */
+    bool failed; /* set for `done`: the peer is lost, which has been reported */
 
-    struct vbuf_list node;
+    struct vbuf_list node, open;
+    struct vbuf_chunk own_chunk; /* so that most need no allocation */
     struct vbuf_peer *peer;
     size_t issued, copy_received;
     uint32_t chunks; /* with the link */

@@ -6,38 +6,15 @@
 #define VBUF_WIRE_H
 
 #include "engine/vbuf.h"
+#include "transport/ring.h"
 
 enum vbuf_kind { VBUF_WHOLE = 1, VBUF_PULL, VBUF_PIECE };
-
-/* Starts every record, in a slot, a ring or a pool buffer. */
-struct vbuf_header {
-    _Atomic uint64_t word;   /* see vbuf_word; never 0, and in a mapped ring stored last */
-    uint32_t credit;         /* the low half of the position that the sender has consumed */
-    uint32_t control_credit; /* likewise for control records; in slots only */
-};
-
-enum {
-    VBUF_HEADER = sizeof(struct vbuf_header),
-    VBUF_SLOT_PAYLOAD = VBUF_SLOT_SIZE - VBUF_HEADER,
-    VBUF_CHECKSUM = 8,                                     /* a hash behind a tiny ring record */
-    VBUF_TINY_PAYLOAD = 128 - VBUF_HEADER - VBUF_CHECKSUM, /* the most that carries one */
-    VBUF_LEAST_CHECKSUMMED = 24,                           /* a shorter payload is padded to this */
-    VBUF_RING_MARGIN = 2 * VBUF_LINE, /* kept free, so that coming headers can be cleared */
-};
 
 static inline uint64_t vbuf_word(enum vbuf_kind kind, enum vbuf_port_id port, uint16_t sequence,
                                  uint8_t tag, size_t size)
 {
     return size | (uint64_t)tag << 32 | (uint64_t)(kind | port << 4) << 40 |
            (uint64_t)sequence << 48;
-}
-
-/* In a data record's word: the sender may have no credit or room for another. */
-#define VBUF_MAY_STALL (UINT64_C(1) << 43)
-
-static inline uint32_t vbuf_word_size(uint64_t word)
-{
-    return (uint32_t)word;
 }
 
 static inline uint8_t vbuf_word_tag(uint64_t word)
@@ -58,12 +35,6 @@ static inline unsigned vbuf_word_port(uint64_t word)
 static inline uint16_t vbuf_word_sequence(uint64_t word)
 {
     return word >> 48;
-}
-
-/* A 32-bit count from the wire as a distance from our own 64-bit one. */
-static inline int32_t vbuf_ahead(uint32_t theirs, uint64_t ours)
-{
-    return (int32_t)(theirs - (uint32_t)ours);
 }
 
 /* Where the payload of a pull waits, behind a copy of the header that a whole record would have. */
@@ -98,14 +69,6 @@ struct vbuf_link_address {
     uint64_t secret;
     char host[64];
     _Alignas(8) char link[VBUF_LINK_ADDRESS_SIZE];
-};
-
-struct vbuf_ring_terms {
-    uint64_t address;
-    uint32_t size;
-    uint32_t largest; /* payload; a record that starts near the end runs past it */
-    uint32_t notifications;
-    struct vbuf_key key;
 };
 
 struct vbuf_request {

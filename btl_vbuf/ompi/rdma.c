@@ -70,10 +70,10 @@ static void done(struct vbuf_transfer *transfer)
 {
     struct operation *operation = VBUF_OWNER(transfer, struct operation, transfer);
     const struct completion *completion = &operation->completion;
-    int status = OPAL_SUCCESS;
+    int status = transfer->failed ? OPAL_ERR_UNREACH : OPAL_SUCCESS;
     if (operation->staged) {
         staged_bytes -= operation->staged;
-        if (operation->is_get)
+        if (operation->is_get && !transfer->failed)
             status = btl_vbuf_gpu_copy(operation->local, transfer->local, operation->staged);
     }
     if (completion->callback)
@@ -170,17 +170,17 @@ static int fetch_and_op(mca_btl_base_module_t *module, endpoint_t *endpoint, voi
                         mca_btl_base_atomic_op_t op, uint64_t operand, int flags, int order,
                         mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
 {
-    static const enum vbuf_opcode verbs[MCA_BTL_ATOMIC_LAST] = {
+    static const enum vbuf_opcode opcodes[MCA_BTL_ATOMIC_LAST] = {
         [MCA_BTL_ATOMIC_ADD] = VBUF_FETCH_ADD, [MCA_BTL_ATOMIC_AND] = VBUF_FETCH_AND,
         [MCA_BTL_ATOMIC_OR] = VBUF_FETCH_OR,   [MCA_BTL_ATOMIC_XOR] = VBUF_FETCH_XOR,
         [MCA_BTL_ATOMIC_SWAP] = VBUF_SWAP,
     };
     (void)module, (void)order;
-    if (!is_plain_word(remote, flags) || op >= MCA_BTL_ATOMIC_LAST || verbs[op] == VBUF_GET)
+    if (!is_plain_word(remote, flags) || op >= MCA_BTL_ATOMIC_LAST || opcodes[op] == VBUF_GET)
         return OPAL_ERR_NOT_SUPPORTED;
     return start(endpoint, remote_handle,
                  &(struct vbuf_transfer){
-                     .opcode = verbs[op], .local = local, .remote = remote, .operand = operand},
+                     .opcode = opcodes[op], .local = local, .remote = remote, .operand = operand},
                  (struct completion){local_handle, callback, context, data});
 }
 

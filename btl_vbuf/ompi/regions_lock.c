@@ -5,7 +5,7 @@
  *
  * A program's own atomics must never be taken for these steps. The read tells them apart: both its
  * buffer and its callback's context are on the stack. The only such read of a program's word is
- * followed by a compare-and-swap, which ends the monitor.
+ * followed by a compare-and-swap, which ends the watch.
  */
 #include "ompi/btl_vbuf.h"
 

@@ -36,7 +36,7 @@ static enum vbuf_refusal refusal_for(uint8_t order, size_t size, uint32_t flags)
 static mca_btl_base_descriptor_t *take_descriptor(struct vbuf_peer *peer, size_t size,
                                                   uint32_t flags, enum vbuf_refusal refusal)
 {
-    struct vbuf_buffer *buffer = vbuf_buffer_try_take(peer, size, refusal);
+    struct vbuf_buffer *buffer = vbuf_buffer_take(peer, size, refusal);
     if (!buffer)
         return NULL;
     struct btl_vbuf_descriptor *descriptor = (struct btl_vbuf_descriptor *)buffer->extra;
@@ -136,32 +136,6 @@ VBUF_INLINE const char *plain_bytes(const opal_convertor_t *convertor)
     return bytes;
 }
 
-/* Ends what send_any_size has begun. With no payload the convertor must not be touched. */
-static __attribute__((noinline)) int
-send_by_any_route(struct vbuf_peer *peer, opal_convertor_t *convertor, const void *header,
-                  size_t header_size, size_t payload_size, uint32_t flags, mca_btl_base_tag_t tag,
-                  mca_btl_base_descriptor_t **descriptor)
-{
-    size_t size = header_size + payload_size;
-    char *to = vbuf_claim(peer, size);
-    if (to) {
-        memcpy(to, header, header_size);
-        if (payload_size && is_plain(convertor))
-            memcpy(to + header_size, plain_bytes(convertor), payload_size);
-        else
-            size = header_size + pack(convertor, to + header_size, payload_size);
-        vbuf_commit(peer, tag, size);
-    }
-    vbuf_direct_end(peer);
-    if (to)
-        return OPAL_SUCCESS;
-    /* ob1 does not fall back to btl_alloc. */
-    if (descriptor)
-        *descriptor = take_descriptor(
-            peer, size, flags, tag == OB1_MATCH_TAG ? VBUF_REFUSE_WHEN_FULL : VBUF_REFUSE_NEVER);
-    return OPAL_ERR_OUT_OF_RESOURCE;
-}
-
 static __attribute__((noinline)) int
 send_any_size(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
               opal_convertor_t *convertor, void *header, size_t header_size, size_t payload_size,
@@ -172,16 +146,22 @@ send_any_size(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *end
     size_t size = header_size + payload_size;
     (void)module, (void)order;
     btl_vbuf_follow_thread_level(btl_vbuf.context);
-    vbuf_direct_begin(peer);
-    char *to = vbuf_ring_reserve(peer, size);
-    if (VBUF_UNLIKELY(!to || (payload_size && !is_plain(convertor))))
-        return send_by_any_route(peer, convertor, header, header_size, payload_size, flags, tag,
-                                 descriptor);
-    if (payload_size)
+    char *to = vbuf_direct_begin(peer, size);
+    if (VBUF_UNLIKELY(!to)) {
+        /* ob1 does not fall back to btl_alloc. */
+        if (descriptor)
+            *descriptor =
+                take_descriptor(peer, size, flags,
+                                tag == OB1_MATCH_TAG ? VBUF_REFUSE_WHEN_FULL : VBUF_REFUSE_NEVER);
+        return OPAL_ERR_OUT_OF_RESOURCE;
+    }
+    /* With no payload the convertor must not be touched. */
+    if (payload_size && is_plain(convertor))
         memcpy(to + header_size, plain_bytes(convertor), payload_size);
+    else
+        size = header_size + pack(convertor, to + header_size, payload_size);
     memcpy(to, header, header_size);
-    vbuf_ring_send(peer, to, tag, size);
-    vbuf_direct_end(peer);
+    vbuf_direct_send(peer, to, tag, size);
     return OPAL_SUCCESS;
 }
 

@@ -1,11 +1,11 @@
 /*
  * The one seam between the engine and a medium. A link connects, moves bytes and reports what
  * arrived; it does not know what the bytes mean. All calls, in both directions, are made under the
- * engine's lock. Only `slot` and `noticed` may release it for a while, and then other threads may
+ * engine's lock. Only `slot` and `notified` may release it for a while, and then other threads may
  * post and connect, but neither poll nor service.
  */
-#ifndef VBUF_LINK_H
-#define VBUF_LINK_H
+#ifndef VBUF_TRANSPORT_H
+#define VBUF_TRANSPORT_H
 
 #include "util/budget.h"
 #include "util/config.h"
@@ -69,9 +69,53 @@ struct vbuf_resume_state {
     uint32_t data, control;
 };
 
+/*
+ * Data records form a stream in each direction. A position in it advances by a cache line for a
+ * slot, and by the record's span in a ring. Control records are counted apart, and always use
+ * slots.
+ */
+struct vbuf_outgoing {
+    uint64_t position;
+    uint64_t limit; /* the fast path may fill the ring up to here without asking */
+    char *ring;     /* the peer's if the link is mapped, or else our shadow of it */
+    uint32_t mask;
+    uint32_t largest;  /* payload of one record: a slot's, or what was agreed for the ring */
+    uint32_t overhead; /* what a ring record needs beyond its payload, before rounding */
+    uint64_t acknowledged;
+    uint64_t control, control_acknowledged;
+    uint64_t posted;      /* shadow ring records from here on have not been given to the link */
+    uint64_t ring_origin; /* data before this position went through slots */
+    unsigned unposted_flags;
+    uint32_t notification_window, notifications;
+    uint64_t stall_told_at; /* the end of our last record with VBUF_MAY_STALL */
+    /* A notification's credit returns with its data's. */
+    uint64_t notification_ends[VBUF_MAX_NOTIFICATIONS];
+};
+
+struct vbuf_incoming {
+    uint64_t position;
+    char *ring;
+    uint32_t mask, largest;
+    uint64_t credit_due; /* before this position there is no need to look at credit */
+    bool is_busy;        /* the last progress call found a record in the ring */
+    bool withheld;       /* credit stays behind the position */
+    bool owed;           /* the peer needs to hear of our credit now */
+    uint64_t credit;     /* a position that we can acknowledge; see vbuf_credit_now */
+    uint64_t told;       /* the position that we have acknowledged */
+    uint64_t mark;       /* acknowledge at once on reaching this */
+    uint64_t announced;  /* ring records before this position are known to be whole */
+    uint64_t control, control_told;
+    uint32_t notification_window, untold_notifications;
+    struct vbuf_block block;
+};
+
 /* What the engine and the link both know of a peer. */
 struct vbuf_conn {
+    bool mapped;           /* as its link is */
+    bool is_up;            /* between the events `up` and `down` */
     uint32_t send_credits; /* frames that can be posted now; 0 while the connection is down */
+    struct vbuf_outgoing out;
+    struct vbuf_incoming in;
     struct vbuf_link *link;
     void *state; /* the link's, from connect or accept until close */
     uint64_t name;
@@ -216,6 +260,7 @@ struct vbuf_link {
     unsigned patience_us; /* a peer that is inside MPI answers well within this */
     unsigned rails;       /* protection domains that memory has to be registered with */
     struct vbuf_budget budget;
+    size_t ring_bytes;    /* of that, in rings and shadows */
     const char *shortage; /* set by an alloc that fails for another reason than lack of memory */
 };
 

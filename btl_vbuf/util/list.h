@@ -28,6 +28,14 @@ static inline bool vbuf_list_linked(const struct vbuf_list *node)
     return node->next != node;
 }
 
+static inline size_t vbuf_list_length(const struct vbuf_list *list)
+{
+    size_t length = 0;
+    for (const struct vbuf_list *node = list->next; node != list; node = node->next)
+        length++;
+    return length;
+}
+
 static inline void vbuf_list_append(struct vbuf_list *list, struct vbuf_list *node)
 {
     node->next = list;

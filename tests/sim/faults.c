@@ -253,6 +253,7 @@ void scenario_killed_peer(uint64_t seed)
     job_run_for(a->config.recovery_timeout * SECONDS);
     SIM_REQUIRE(a->failures == 1, "the death was reported %d times", a->failures);
     require_mention(a, victim->host);
+    SIM_REQUIRE(a->failed_transfers > 0, "transfers to the dead peer never ended");
 
     send_message(a, b, VBUF_PORT_MESSAGE, 8 * KIB);
     job_run_for(SECONDS);

@@ -79,7 +79,7 @@ static void play_round(struct rank *rank, struct side *side, const struct side *
     static const enum vbuf_opcode verbs[] = {VBUF_GET, VBUF_PUT, VBUF_GET, VBUF_PUT, VBUF_SWAP};
     rank_enter(rank);
     for (size_t i = 0; side->peer && i < VBUF_COUNT(sizes); i++) {
-        struct vbuf_buffer *buffer = vbuf_buffer_take(side->peer, sizes[i]);
+        struct vbuf_buffer *buffer = vbuf_buffer_take(side->peer, sizes[i], VBUF_REFUSE_NEVER);
         memset(buffer->data, round, buffer->size);
         if (vbuf_send(side->peer, i % 2, round, buffer))
             release_buffer(rank, buffer);

@@ -28,7 +28,7 @@ struct rank {
     struct tally *tally;
 
     bool may_lose_peers;
-    int failures, notices, warnings;
+    int failures, notices, warnings, failed_transfers;
     char message[2 * VBUF_TEXT_SIZE]; /* the last of them */
 };
 

@@ -1,7 +1,7 @@
 /* Queues: how far they grow, who gets them moving, and how much one progress call does. */
 #include "scenarios.h"
 
-#include "engine/engine.h"
+#include "engine/directory.h"
 
 #include <inttypes.h>
 
@@ -147,8 +147,7 @@ static size_t send_until_refused(struct rank *from, struct rank *to)
 {
     for (size_t sent = 0;; sent += 32 * KIB) {
         SIM_REQUIRE(sent < 64 * MIB, "nothing limits what rank %d queues", from->index);
-        struct vbuf_buffer *buffer =
-            vbuf_buffer_try_take(peer_of(from, to), 8, VBUF_REFUSE_WHEN_FULL);
+        struct vbuf_buffer *buffer = vbuf_buffer_take(peer_of(from, to), 8, VBUF_REFUSE_WHEN_FULL);
         if (!buffer)
             return sent;
         vbuf_buffer_release(from->context, buffer);
@@ -173,7 +172,7 @@ void scenario_bounded_sends(uint64_t seed)
     long awaited = hub->awaited;
     send_message(hub, idle, VBUF_PORT_BULK, 8);
     SIM_REQUIRE(hub->awaited > awaited, "a send ended at once, and ob1 would recurse");
-    struct vbuf_buffer *answer = vbuf_buffer_try_take(peer_of(hub, hub + 1), 8, VBUF_REFUSE_NEVER);
+    struct vbuf_buffer *answer = vbuf_buffer_take(peer_of(hub, hub + 1), 8, VBUF_REFUSE_NEVER);
     SIM_REQUIRE(answer, "an answer was refused");
     vbuf_buffer_release(hub->context, answer);
     job_complete(60 * SECONDS);

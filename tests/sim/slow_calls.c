@@ -1,7 +1,7 @@
 /* While one thread registers memory or makes a queue pair, another does whatever it may. */
 #include "scenarios.h"
 
-#include "engine/engine.h"
+#include "engine/directory.h"
 
 static int registrations, queue_pairs;
 static bool breaks_allowed;

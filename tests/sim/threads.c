@@ -99,7 +99,8 @@ static void *work(void *argument)
                                            sizeof(struct vbuf_address), why);
     SIM_REQUIRE(peer, "%s", why);
     for (uint32_t round = 0; round < ROUNDS; round++) {
-        struct vbuf_buffer *buffer = vbuf_buffer_take(peer, size_of_round(round));
+        struct vbuf_buffer *buffer =
+            vbuf_buffer_take(peer, size_of_round(round), VBUF_REFUSE_NEVER);
         memset(buffer->data, (uint8_t)(round + worker->index), buffer->size);
         if (vbuf_send(peer, worker->index % 2, worker->index, buffer))
             on_sent(process, buffer);

@@ -109,17 +109,12 @@ struct vbuf_peer *peer_of(struct rank *rank, const struct rank *other)
 /* As the BTL's sendi does. */
 static bool send_without_buffer(struct vbuf_peer *peer, const struct message *message)
 {
-    vbuf_direct_begin(peer);
-    char *in_ring = vbuf_ring_reserve(peer, message->size);
-    char *payload = in_ring ? in_ring : vbuf_claim(peer, message->size);
-    if (payload)
-        memcpy(payload, message->bytes, message->size);
-    if (in_ring)
-        vbuf_ring_send(peer, payload, message->tag, message->size);
-    else if (payload)
-        vbuf_commit(peer, message->tag, message->size);
-    vbuf_direct_end(peer);
-    return payload != NULL;
+    char *payload = vbuf_direct_begin(peer, message->size);
+    if (!payload)
+        return false;
+    memcpy(payload, message->bytes, message->size);
+    vbuf_direct_send(peer, payload, message->tag, message->size);
+    return true;
 }
 
 void send_message(struct rank *from, struct rank *to, enum vbuf_port_id port, size_t size)
@@ -135,7 +130,7 @@ void send_message(struct rank *from, struct rank *to, enum vbuf_port_id port, si
 
     if (port == VBUF_PORT_MESSAGE && sim_chance(70) && send_without_buffer(peer, message))
         return;
-    struct vbuf_buffer *buffer = vbuf_buffer_take(peer, size);
+    struct vbuf_buffer *buffer = vbuf_buffer_take(peer, size, VBUF_REFUSE_NEVER);
     SIM_REQUIRE(buffer && buffer->capacity >= size, "no buffer for %zu bytes", size);
     memcpy(buffer->data, message->bytes, size);
     buffer->reused = sim_chance(10);
@@ -272,6 +267,10 @@ static void on_transfer_done(struct vbuf_transfer *transfer)
     size_t size = operation->size;
     uint64_t result = applied(transfer, word_at(operation->bytes));
     const void *due = transfer->opcode > VBUF_PUT ? (const void *)&result : operation->bytes;
+    SIM_REQUIRE(!transfer->failed || operation->from->failures, "a transfer failed without a word");
+    operation->from->failed_transfers += transfer->failed;
+    if (transfer->failed)
+        return;
     SIM_REQUIRE(!memcmp(local, operation->bytes, size) && !memcmp(remote, due, size),
                 "rank %d: wrong bytes after verb %d of %zu bytes at rank %d",
                 operation->from->index, transfer->opcode, size, operation->to->index);
@@ -331,6 +330,8 @@ static void on_tally_done(struct vbuf_transfer *transfer)
 {
     struct operation *operation = VBUF_OWNER(transfer, struct operation, transfer);
     struct tally *tally = operation->to->tally;
+    if (transfer->failed)
+        return;
     SIM_REQUIRE(operation->fetched < tally->started && tally->word <= tally->started &&
                     !tally->fetched[operation->fetched],
                 "an atomic at rank %d was applied twice, or not at all", operation->to->index);
@@ -429,8 +430,8 @@ static void print_streams(const struct flow *flow)
                 "rank %d to %d: %s, room %u, %zu queued; sent %" PRIu64 ", acknowledged %" PRIu64
                 "; received %" PRIu64 ", told %" PRIu64 "\n",
                 flow->from, flow->to, vbuf_peer_is_up(peer) ? "up" : "down",
-                peer->conn.send_credits, peer->queued_sends, peer->out.position,
-                peer->out.acknowledged, peer->in.position, peer->in.told);
+                peer->conn.send_credits, peer->queued_sends, peer->conn.out.position,
+                peer->conn.out.acknowledged, peer->conn.in.position, peer->conn.in.told);
 }
 
 void traffic_print_outstanding(void)

@@ -14,7 +14,7 @@ static bool carry_out(struct rank *from, struct rank *to, struct vbuf_transfer *
     transfer->done = on_done;
     vbuf_transfer_start(peer_of(from, to), transfer);
     job_run_for(10 * SECONDS);
-    return !transfer->done;
+    return !transfer->done && !transfer->failed;
 }
 
 void scenario_wrong_handle(uint64_t seed)

@@ -1,7 +1,7 @@
 /* Calls that go straight through to the product. */
 #include "shim.h"
 
-#include "engine/engine.h"
+#include "engine/directory.h"
 #include "transport/verbs/ports.h"
 
 #include <stdio.h>

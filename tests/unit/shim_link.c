@@ -1,7 +1,7 @@
 /* Pools, caches and ports need a link. This one has heap memory, and a queue for a wire. */
 #include "shim.h"
 
-#include "engine/engine.h"
+#include "engine/directory.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -336,7 +336,7 @@ void shim_pair_destroy(struct shim_pair *pair)
 
 bool shim_pair_send(struct shim_pair *pair, bool bulk, uint8_t tag, const char *bytes, size_t size)
 {
-    struct vbuf_buffer *buffer = vbuf_buffer_take(pair->peer, size);
+    struct vbuf_buffer *buffer = vbuf_buffer_take(pair->peer, size, VBUF_REFUSE_NEVER);
     memcpy(buffer->data, bytes, size);
     bool gone = vbuf_send(pair->peer, bulk ? VBUF_PORT_BULK : VBUF_PORT_MESSAGE, tag, buffer);
     if (gone)

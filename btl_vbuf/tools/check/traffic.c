@@ -64,7 +64,7 @@ static void release_buffer(void *user, struct vbuf_buffer *buffer)
 
 static void send_word(struct test *test, enum tag tag, uint64_t word)
 {
-    struct vbuf_buffer *buffer = vbuf_buffer_take(test->peer, sizeof word);
+    struct vbuf_buffer *buffer = vbuf_buffer_take(test->peer, sizeof word, VBUF_REFUSE_NEVER);
     if (!buffer)
         die("out of memory");
     memcpy(buffer->data, &word, sizeof word);

@@ -1,5 +1,13 @@
-/* Opens and closes an engine. All its state hangs off the context, so a process may have many. */
-#include "engine/engine.h"
+/* Opens, leaves and closes an engine. All its state hangs off the context, so a process may have
+ * many. */
+#include "engine/connection.h"
+#include "engine/control.h"
+#include "engine/credit.h"
+#include "engine/inbox.h"
+#include "engine/region.h"
+#include "engine/service.h"
+#include "engine/trial.h"
+#include "util/clock.h"
 #include "util/memcheck.h"
 #include "util/shortage.h"
 
@@ -113,6 +121,54 @@ struct vbuf_context *vbuf_open(const struct vbuf_config *config,
 const struct vbuf_address *vbuf_own_address(const struct vbuf_context *context)
 {
     return &context->address;
+}
+
+void vbuf_leave(struct vbuf_context *context)
+{
+    /* So that the fast path need not ask whether we are leaving. */
+    vbuf_lock_unbias(&context->lock);
+    vbuf_lock(&context->lock);
+    context->leaving = true;
+    VBUF_LIST_EACH (node, &context->peers) {
+        struct vbuf_peer *peer = VBUF_OWNER(node, struct vbuf_peer, node);
+        peer->conn.parting = true;
+        vbuf_credit_recount(peer);
+        vbuf_send_fin_when_drained(peer);
+    }
+    vbuf_unlock(&context->lock);
+}
+
+static bool settled(struct vbuf_peer *peer)
+{
+    const struct vbuf_outgoing *out = &peer->conn.out;
+    bool has_connected = peer->state >= VBUF_CONN_CONNECTED;
+    if (vbuf_peer_has_ended(peer) || (!has_connected && !peer->queued_sends) ||
+        (!vbuf_peer_is_up(peer) && !peer->conn.address))
+        return true;
+    if (has_connected)
+        vbuf_credit_read_mailbox(peer);
+    return peer->fin_sent && !peer->queued_sends && out->acknowledged == out->position &&
+           out->control_acknowledged == out->control;
+}
+
+bool vbuf_has_left(struct vbuf_context *context)
+{
+    bool left = true;
+    vbuf_lock(&context->lock);
+    VBUF_LIST_EACH (node, &context->peers)
+        left = left && settled(VBUF_OWNER(node, struct vbuf_peer, node));
+    vbuf_unlock(&context->lock);
+    return left;
+}
+
+void vbuf_drain(struct vbuf_context *context)
+{
+    enum { NAP_US = 200 };
+    uint64_t deadline = vbuf_clock_ms() + 1000 * context->config.recovery_timeout;
+    vbuf_leave(context);
+    while (!vbuf_has_left(context) && vbuf_clock_ms() < deadline)
+        if (!vbuf_progress(context))
+            usleep(NAP_US);
 }
 
 void vbuf_close(struct vbuf_context *context)

@@ -1,0 +1,138 @@
+/* A peer: its virtual ports, what waits on it, and its one state. */
+#ifndef VBUF_PEER_H
+#define VBUF_PEER_H
+
+#include "engine/context.h"
+#include "engine/wire.h"
+
+enum { VBUF_PORTS = VBUF_PORT_CONTROL + 1 };
+
+struct vbuf_port {
+    struct vbuf_list inbox; /* arrivals that could not be delivered in place */
+    uint16_t sent, arrived; /* sequence numbers */
+    enum vbuf_port_id id;
+    struct vbuf_list outbox; /* buffers that wait for credit */
+    struct vbuf_list ready;  /* on the context's list while it has work */
+};
+
+/* Times a wait on the peer, which ends when `mark` changes. */
+struct vbuf_wait {
+    uint64_t mark, since_us;
+    bool has_woken;
+};
+
+enum vbuf_conn_state {
+    VBUF_CONN_IDLE,
+    VBUF_CONN_ACCEPTING,  /* it has called, and we have had nothing to send */
+    VBUF_CONN_CONNECTING, /* we have asked the link to connect */
+    VBUF_CONN_CONNECTED,
+    VBUF_CONN_DOWN,   /* the link connects again, unless the peer has left or ended */
+    VBUF_CONN_FAILED, /* the service thread closes it once that has been reported */
+    VBUF_CONN_CLOSED,
+};
+
+struct vbuf_peer {
+    struct vbuf_context *context;
+    struct vbuf_traffic *traffic; /* our link's counters, by route */
+    bool self;
+    enum vbuf_conn_state state;
+    bool has_our_address;        /* it has called us */
+    bool fin_received, fin_sent; /* each direction ends by itself */
+    struct vbuf_conn conn;
+    struct vbuf_port ports[VBUF_PORTS];
+
+    uint64_t ask_at;            /* the position at which to ask for a ring */
+    uint32_t asked;             /* the size of ring that we await, or 0 */
+    uint64_t stalls_at;         /* the end of its last record with VBUF_MAY_STALL, or 0 */
+    struct vbuf_wait data_wait; /* for what follows that */
+    struct vbuf_wait credit_wait;
+    size_t parked_bytes;
+    struct vbuf_list unlanded; /* arrivals that we are pulling, in stream order */
+
+    struct vbuf_list loans;     /* pool buffers that the peer is to pull, in stream order */
+    struct vbuf_list transfers; /* ours that have something left to issue */
+    struct vbuf_list pulls;   /* likewise; apart, since those may need the credit that these free */
+    struct vbuf_list atomics; /* likewise; apart, since they must not wait for the target */
+    struct vbuf_list streams; /* the peer's gets that we serve by copying */
+    size_t pool_bytes;        /* in its outboxes and loans */
+    size_t queued_sends;
+    struct vbuf_list open;     /* all transfers that are not finished, but for pulls */
+    size_t registered_buffers; /* to it alone */
+    struct vbuf_backlog backlog;
+    uint64_t needless_wake_at; /* the latest that we sent */
+    uint32_t needless_wakes;   /* of late; each doubles our patience */
+    uint32_t pinned_chunks;    /* under way, each holding a registration */
+    bool awaits_chunk;         /* the budget has no room until one of those ends */
+
+    struct vbuf_link_address *link_address; /* valid once conn.address is set */
+    uint32_t address_bytes;                 /* received so far */
+    char *failure;
+    char *quiet_loss;          /* the cause, if it was lost with nothing under way */
+    const char *trial_trouble; /* why it was left to another transport */
+    _Atomic bool reported;     /* its failure has been taken for the callback */
+    struct vbuf_list node;     /* among all peers */
+    struct vbuf_list report;   /* among those whose failure is not reported yet */
+    uint64_t last_activity, last_active_at;
+};
+
+/* The state changes here and nowhere else. docs/internals/design.md has the diagram. */
+void vbuf_peer_enter(struct vbuf_peer *peer, enum vbuf_conn_state state);
+
+static inline struct vbuf_peer *vbuf_peer_of(struct vbuf_conn *conn)
+{
+    return VBUF_OWNER(conn, struct vbuf_peer, conn);
+}
+
+static inline struct vbuf_medium_state *vbuf_medium_of(const struct vbuf_peer *peer)
+{
+    return &peer->context->media[peer->conn.link->medium];
+}
+
+static inline void vbuf_count(struct vbuf_peer *peer, enum vbuf_route route, size_t bytes)
+{
+    peer->traffic[route].messages++;
+    peer->traffic[route].bytes += bytes;
+}
+
+static inline bool vbuf_peer_is_up(const struct vbuf_peer *peer)
+{
+    return peer->state == VBUF_CONN_CONNECTED;
+}
+
+static inline bool vbuf_peer_is_closed(const struct vbuf_peer *peer)
+{
+    return peer->state == VBUF_CONN_CLOSED;
+}
+
+static inline bool vbuf_peer_has_ended(const struct vbuf_peer *peer)
+{
+    return peer->state >= VBUF_CONN_FAILED;
+}
+
+static inline bool vbuf_peer_is_of_another_job(const struct vbuf_peer *peer)
+{
+    return peer->conn.name >> 32 != peer->context->config.name >> 32;
+}
+
+static inline struct vbuf_peer *vbuf_port_peer(struct vbuf_port *port)
+{
+    return VBUF_OWNER(port - port->id, struct vbuf_peer, ports);
+}
+
+/* Puts a port on the ready list, unless it is there already. */
+static inline void vbuf_schedule(struct vbuf_peer *peer, enum vbuf_port_id id)
+{
+    if (!vbuf_list_linked(&peer->ports[id].ready))
+        vbuf_list_append(&peer->context->ready, &peer->ports[id].ready);
+    peer->context->has_pending_work = true;
+}
+
+static inline bool vbuf_port_has_output(const struct vbuf_peer *peer, const struct vbuf_port *port)
+{
+    return !vbuf_list_empty(&port->outbox) ||
+           (port->id == VBUF_PORT_COPY &&
+            (!vbuf_list_empty(&peer->pulls) || !vbuf_list_empty(&peer->transfers) ||
+             !vbuf_list_empty(&peer->atomics) || !vbuf_list_empty(&peer->streams)));
+}
+
+#endif

@@ -1,0 +1,17 @@
+/* Buffers on their way out: chooses the route, and queues what cannot go yet. */
+#ifndef VBUF_SEND_H
+#define VBUF_SEND_H
+
+#include "engine/peer.h"
+
+/* Sends a message of the engine's own, in two parts, or queues a copy of it. */
+void vbuf_emit(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_tag tag, const void *head,
+               size_t head_size, const void *body, size_t body_size);
+int vbuf_outbox_drain(struct vbuf_peer *peer, struct vbuf_port *port);
+int vbuf_loans_collect(struct vbuf_peer *peer);
+void vbuf_buffer_put(struct vbuf_context *context, struct vbuf_buffer *buffer);
+/* Without a buffer: where the payload goes, in a slot or the ring. NULL if it has to take one. */
+char *vbuf_claim(struct vbuf_peer *peer, size_t size);
+void vbuf_commit(struct vbuf_peer *peer, uint8_t tag, size_t size);
+
+#endif

@@ -1,0 +1,28 @@
+/*
+ * Keeps queues moving when one end is outside MPI. Credit wakes nobody, since a rank inside MPI
+ * finds it sooner by polling. Instead, the rank that waits wakes the other's service thread once
+ * the other has been quiet for longer than a polling rank would be:
+ *
+ *   - a sender that gets no credit;
+ *   - a receiver that has given credit, and gets nothing after a record that said VBUF_MAY_STALL.
+ *
+ * On a slow link or a crowded node even a polling rank is quiet for long. It then says that it was
+ * awake, and the other waits twice as long the next time.
+ */
+#ifndef VBUF_STALL_H
+#define VBUF_STALL_H
+
+#include "engine/peer.h"
+
+/* Output has been queued for the peer. */
+void vbuf_stall_begin(struct vbuf_peer *peer);
+/* The record at the present position, of that span, says VBUF_MAY_STALL. */
+void vbuf_stall_expect(struct vbuf_peer *peer, uint64_t span);
+bool vbuf_peer_may_be_stalled(const struct vbuf_peer *peer);
+void vbuf_wake_arrived(struct vbuf_peer *peer);
+void vbuf_wake_was_needless(struct vbuf_peer *peer);
+/* Before the ready ports have their turn in a progress call, and after any turn. */
+void vbuf_stalls_note_return(struct vbuf_context *context);
+void vbuf_stalls_watch(struct vbuf_context *context);
+
+#endif

@@ -1,0 +1,31 @@
+/* Copies of a few bytes, for which a call to memcpy would cost more than the copy. */
+#ifndef VBUF_COPY_H
+#define VBUF_COPY_H
+
+#include "util/common.h"
+
+#include <string.h>
+
+/* Copies from `width` to twice as many bytes, without a call or a branch. */
+VBUF_INLINE void vbuf_copy_ends(char *to, const char *from, size_t size, size_t width)
+{
+    memcpy(to, from, width);
+    memcpy(to + size - width, from + size - width, width);
+}
+
+/* From 1 to 32 bytes. */
+VBUF_INLINE void vbuf_copy_small(char *to, const char *from, size_t size)
+{
+    if (VBUF_LIKELY(size - 8 <= 8))
+        vbuf_copy_ends(to, from, size, 8);
+    else if (size > 16)
+        vbuf_copy_ends(to, from, size, 16);
+    else if (size >= 4)
+        vbuf_copy_ends(to, from, size, 4);
+    else if (size >= 2)
+        vbuf_copy_ends(to, from, size, 2);
+    else
+        *to = *from;
+}
+
+#endif
