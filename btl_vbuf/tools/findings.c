@@ -6,11 +6,12 @@
 
 static const char *const severity_names[] = {[WARNING] = "warning", [FAULT] = "fault"};
 
-void findings_add(struct finding **list, struct finding finding)
+void findings_add(struct finding **list, enum severity severity, const char *kind, const char *host,
+                  const char *problem, const char *fix)
 {
-    while (*list && (*list)->severity >= finding.severity)
+    while (*list && (*list)->severity >= severity)
         list = &(*list)->next;
-    finding.next = *list;
+    struct finding finding = {*list, severity, kind, host, problem, fix};
     *list = memcpy(scratch(1, sizeof finding), &finding, sizeof finding);
 }
 

@@ -22,7 +22,8 @@ struct finding {
 };
 
 /* Faults come before warnings; otherwise the list keeps the order of adding. */
-void findings_add(struct finding **list, struct finding finding);
+void findings_add(struct finding **list, enum severity severity, const char *kind, const char *host,
+                  const char *problem, const char *fix);
 size_t findings_count(const struct finding *list, enum severity severity);
 void findings_print(const struct finding *list, size_t at_most);
 json_t *findings_json(const struct finding *list);

@@ -33,7 +33,7 @@ struct survey {
 static void note(struct survey *survey, enum severity severity, const char *kind,
                  const char *problem, const char *fix)
 {
-    findings_add(&survey->findings, (struct finding){NULL, severity, kind, NULL, problem, fix});
+    findings_add(&survey->findings, severity, kind, NULL, problem, fix);
 }
 
 static void survey_open_mpi(struct survey *survey, const char *prefix)

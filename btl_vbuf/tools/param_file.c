@@ -116,8 +116,7 @@ static void parse_begin_line(struct param_file *file, int number, const char *li
             if (strcmp(line, begin_line(file->format, file->origin)) == 0)
                 return;
     die("%s:%d: this vbufctl reads formats up to %d, and cannot read '%s'. Use the release that "
-        "wrote "
-        "the block, or delete it by hand",
+        "wrote the block, or delete it by hand",
         file->path, number, BLOCK_FORMAT, printable(line));
 }
 

@@ -29,6 +29,7 @@ char *read_all(FILE *stream, size_t *length);
 const char *next_line(const char *line);
 bool starts_with(const char *text, const char *prefix);
 bool same_file(const char *path, const char *other_path);
+/* Finer than vbuf_clock_us, for round trips of less than a microsecond. */
 double clock_seconds(void);
 
 #endif

@@ -1,6 +1,6 @@
 /*
  * Enabling for one user. Every Open MPI reads the user's parameter file, so its block only lists
- * the installations that are to use vbuf, and the loader (mca/loader.c) does the rest. Each
+ * the installations that are to use vbuf, and the loader (ompi/loader.c) does the rest. Each
  * function prints what changes, and returns whether anything does.
  */
 #ifndef VBUF_CTL_USER_BLOCK_H

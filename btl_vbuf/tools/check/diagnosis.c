@@ -74,9 +74,8 @@ static void report(const struct inquiry *inquiry, enum severity severity, const 
                    int host, const char *problem, const char *fix)
 {
     const char *name = host == NOBODY ? NULL : inquiry->fabric->hosts[host].name;
-    findings_add(inquiry->findings,
-                 (struct finding){NULL, severity, kind, name,
-                                  format("%s: %s", inquiry->rail->name, problem), fix});
+    findings_add(inquiry->findings, severity, kind, name,
+                 format("%s: %s", inquiry->rail->name, problem), fix);
     if (host != NOBODY)
         inquiry->blamed[host] = true;
 }
@@ -214,21 +213,18 @@ static void examine_node(const struct fabric *fabric, const struct host *host,
                          struct finding **findings)
 {
     if (host->port_count == 0 && (host->wants_verbs || !fabric->is_one_node))
-        findings_add(findings,
-                     (struct finding){NULL, FAULT, "no_device", host->name,
-                                      "no RDMA device that vbuf may use",
-                                      fabric->is_one_node ? NO_DEVICE_FIX
-                                          "; if it needs none, add --mca btl_vbuf_links shm"
-                                                          : NO_DEVICE_FIX});
+        findings_add(findings, FAULT, "no_device", host->name, "no RDMA device that vbuf may use",
+                     fabric->is_one_node ? NO_DEVICE_FIX
+                         "; if it needs none, add --mca btl_vbuf_links shm"
+                                         : NO_DEVICE_FIX);
     bool short_of_memlock = false;
     for (int i = 0; i < host->port_count; i++)
         short_of_memlock |= host->ports[i].short_of_memlock;
     if (short_of_memlock)
-        findings_add(findings, (struct finding){
-                                   NULL, FAULT, "memlock", host->name,
-                                   format("the memlock limit of %s is too low for zero-copy RDMA",
-                                          format_bytes(host->memlock)),
-                                   MEMLOCK_FIX});
+        findings_add(findings, FAULT, "memlock", host->name,
+                     format("the memlock limit of %s is too low for zero-copy RDMA",
+                            format_bytes(host->memlock)),
+                     MEMLOCK_FIX);
 }
 
 struct finding *diagnose(const struct fabric *fabric)
@@ -241,10 +237,9 @@ struct finding *diagnose(const struct fabric *fabric)
     }
     for (int host = 0; host < fabric_node_count(fabric) && is_installed; host++)
         if (!fabric->hosts[host].has_component)
-            findings_add(&findings,
-                         (struct finding){NULL, FAULT, "not_installed", fabric->hosts[host].name,
-                                          "mca_btl_vbuf.so is missing, though other hosts have it",
-                                          "install vbuf on every node"});
+            findings_add(&findings, FAULT, "not_installed", fabric->hosts[host].name,
+                         "mca_btl_vbuf.so is missing, though other hosts have it",
+                         "install vbuf on every node");
     for (int i = 0; i < fabric->rail_count; i++)
         examine_rail(fabric, &fabric->rails[i], &findings);
     return findings;

@@ -26,20 +26,13 @@ static void give_up_on_mpi(int signal_number)
     _exit(EXIT_FAILURE);
 }
 
-static void swap_with(int partner, void *bytes, size_t size)
-{
-    MPI_Sendrecv_replace(bytes, (int)size, MPI_BYTE, partner, 0, partner, 0, testers,
-                         MPI_STATUS_IGNORE);
-}
-
 /* Everyone fills in their own element, and gets the others'. */
 static void share(void *elements, size_t size)
 {
     MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, elements, (int)size, MPI_BYTE, testers);
 }
 
-/* One rank of each host takes part, or two if there is only one host. Returns whether that is so.
- */
+/* One rank of each host takes part, or two if there is only one host. Returns whether it is. */
 static bool choose_testers(void)
 {
     MPI_Comm node;
@@ -108,7 +101,7 @@ static struct result test_with(struct fabric *fabric, const struct rail *rail, i
     node_select_port(&config, port ? port->name : NULL);
     config.local_size = fabric->is_one_node ? 2 : 1;
     config.local_rank = fabric->is_one_node ? self : 0;
-    return traffic_test(config, self, partner, swap_with,
+    return traffic_test(config, testers, self, partner,
                         port ? port->failure : fabric->hosts[self].shm_failure);
 }
 

@@ -178,7 +178,7 @@ static struct result measure(struct test *test, bool goes_first)
     return result;
 }
 
-struct result traffic_test(struct vbuf_config config, int self, int partner, swap_fn *swap,
+struct result traffic_test(struct vbuf_config config, MPI_Comm testers, int self, int partner,
                            char failure[REASON_SIZE])
 {
     struct test test = {.partner_seed = (uint64_t)(partner + 1) << 32,
@@ -205,7 +205,8 @@ struct result traffic_test(struct vbuf_config config, int self, int partner, swa
         test.partner.remote_key = *remote_key;
         test.partner.buffer = (uintptr_t)offered;
     }
-    swap(partner, &test.partner, sizeof test.partner);
+    MPI_Sendrecv_replace(&test.partner, sizeof test.partner, MPI_BYTE, partner, 0, partner, 0,
+                         testers, MPI_STATUS_IGNORE);
     if (remote_key && test.partner.is_open)
         test.peer = vbuf_peer_add(test.context, &test.partner.address, sizeof test.partner.address,
                                   test.reason);

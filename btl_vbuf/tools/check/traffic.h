@@ -6,11 +6,10 @@
 #include "tools/check/fabric.h"
 #include "util/config.h"
 
-/* Gives the partner `size` bytes, and replaces them with the partner's. */
-typedef void swap_fn(int partner, void *bytes, size_t size);
+#include <mpi.h>
 
 /* Both ends call this at once. If the test fails and `failure` is empty, it gets the reason. */
-struct result traffic_test(struct vbuf_config config, int self, int partner, swap_fn *swap,
+struct result traffic_test(struct vbuf_config config, MPI_Comm testers, int self, int partner,
                            char failure[REASON_SIZE]);
 
 #endif
