@@ -5,6 +5,8 @@ AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
+# Only the unit tests are C++, and optimising them takes far longer than running them.
+: "${CXXFLAGS=-g}"
 AC_PROG_CXX
 AM_PROG_AR
 LT_INIT([disable-static])
