@@ -54,8 +54,8 @@ ompi_path() {
     "$(dirname "$(command -v mpirun)")/ompi_info" --parsable --path "$1" | sed -n "s/^path:$1://p"
 }
 
-# build_vbuf BUILD_DIR [CONFIGURE_ARGUMENT...]: configures again only when the arguments change.
-build_vbuf() (
+# configure_vbuf BUILD_DIR [CONFIGURE_ARGUMENT...]: does so again only when the arguments change.
+configure_vbuf() (
     mkdir -p "$1" && cd "$1" || exit
     shift
     set -- --with-ompi="$(ompi_path prefix)" "$@"
@@ -67,8 +67,12 @@ build_vbuf() (
         quietly configure.log "$SOURCE_DIR/configure" "$@" || exit
         echo "$*" >configure.arguments
     fi
-    quietly make.log make -j"$(nproc)"
 )
+
+# build_vbuf BUILD_DIR [CONFIGURE_ARGUMENT...]
+build_vbuf() {
+    configure_vbuf "$@" && quietly "$1/make.log" make -C "$1" -j"$(nproc)"
+}
 
 # vbuf_component_path BUILD_DIR: the mca_base_component_path that finds the uninstalled component.
 vbuf_component_path() {
