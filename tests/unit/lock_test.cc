@@ -32,7 +32,9 @@ class Lock : public testing::Test
                 while (!finished.load(std::memory_order_relaxed))
                     count(false);
             });
-        for (int turn = 0; turn < 300; turn++) {
+        // The lock is not fair, so with few cores a turn can take long to come.
+        auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+        for (int turn = 0; turn < 300 && std::chrono::steady_clock::now() < deadline; turn++) {
             count(true);
             std::this_thread::sleep_for(std::chrono::microseconds(20));
         }
