@@ -6,10 +6,10 @@ LAB_SUITES=(rxe siw ompi5-rxe)
 
 # These change nothing on the nodes, so they may also run on real hosts.
 verbs_core='messages queues one_sided first_contact threads'
-verbs_more='remap remap_can_fail mixed_links memlock_1024 memlock_too_low
-    window_unpinnable budget pinned_footprint netpipe'
-verbs_rest='remap_with_ucx remap_unwatched finalize_unconnected all_to_all_first memlock_8192
-    advice_on_memory log hpcc no_rings one_sided_edges memlock_of_sender memlock_of_receiver'
+verbs_more='remap remap_can_fail mixed_links memlock_1024 memlock_too_low budget'
+verbs_rest='window_unpinnable pinned_footprint netpipe remap_with_ucx remap_unwatched
+    finalize_unconnected all_to_all_first memlock_8192 advice_on_memory log hpcc no_rings
+    one_sided_edges memlock_of_sender memlock_of_receiver'
 verbs_slow='one_sided_by_messages mixed_one_sided spawn connect beside_vader beside_tcp
     rank_without_vbuf other_wire_version advice peer_killed regions_move valgrind spawn_50_times
     blacs_c blacs_fortran scalapack_lu beyond_4_gib'
@@ -22,7 +22,8 @@ shm_any_version='messages queues finalize_unconnected first_contact all_to_all_f
     kept_by_exclusion_list no_link_falls_back no_link_is_an_error beside_tcp beside_vader
     other_wire_version containers'
 shm_newer="$shm_any_version sessions made_up_gpu wrong_open_mpi"
-rxe_newer='made_up_gpu messages one_sided threads remap mixed_one_sided sessions node_without_device'
+rxe_newer='made_up_gpu messages one_sided remap sessions node_without_device'
+rxe_newer_rest='threads mixed_one_sided'
 ctl_newer='enable_and_disable_switch_a_plain_mpirun enable_for_one_user own_component_path_is_kept
     users_exports_still_reach_the_ranks modulefile_settings_switch_a_plain_mpirun
     other_open_mpi_of_the_user_runs_as_before users_own_files_are_kept
@@ -43,15 +44,16 @@ declare -A TESTS=(
         killed_with_child killed_job_leaves_nothing peer_killed former_peer_aborts bad_parameters
         untidy_parameters rank_without_vbuf hpcc netpipe scalapack_lu one_sided_by_messages"
     [rxe]="$verbs_core $verbs_more vbufctl rdma_never_connects rail_lost"
-    [siw]='messages one_sided first_contact threads peer_killed rail_lost link_flap'
+    [siw]='messages one_sided first_contact peer_killed rail_lost link_flap'
     [hosts]="$verbs_core $verbs_more $verbs_rest $verbs_slow"
     [ompi5-shm]=$shm_newer
     [ompi5-ctl]=$ctl_newer
     [ompi5-rxe]=$rxe_newer
     [ompi6-shm]=$shm_newer
     [ompi6-ctl]=$ctl_newer
-    [ompi6-rxe]=$rxe_newer
+    [ompi6-rxe]="$rxe_newer_rest $rxe_newer"
     [long-shm]='spawn_50_times beyond_4_gib blacs_c blacs_fortran'
     [long-rxe]="$verbs_rest $verbs_slow vbufctl $fabric_faults"
+    [long-ompi5-rxe]=$rxe_newer_rest
     [long-siw]="$verbs_core $verbs_more $verbs_rest $fabric_faults"
 )
