@@ -10,27 +10,41 @@ include btl_vbuf/Makefile.inc
 
 component_LTLIBRARIES = mca_btl_vbuf.la
 mca_btl_vbuf_la_CPPFLAGS = $(AM_CPPFLAGS) $(OPAL_CFLAGS)
-mca_btl_vbuf_la_LIBADD = libvbuf.la $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS)
+mca_btl_vbuf_la_LIBADD = libvbuf.la $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS) -lmpi
 # It stays loaded between MPI sessions, since it has to count them.
 mca_btl_vbuf_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -Wl,-z,nodelete \
-    -export-symbols-regex '^mca_btl_vbuf_component$$'
+    -export-symbols-regex '^mca_(btl|pml)_vbuf_component$$'
 mca_btl_vbuf_la_SOURCES = \
-    btl_vbuf/ompi/btl_vbuf.h \
-    btl_vbuf/ompi/component.c \
+    btl_vbuf/ompi/btl/btl.h \
+    btl_vbuf/ompi/btl/component.c \
+    btl_vbuf/ompi/btl/gpu.h \
+    btl_vbuf/ompi/btl/rdma.c \
+    btl_vbuf/ompi/btl/receive.c \
+    btl_vbuf/ompi/btl/regions_lock.c \
+    btl_vbuf/ompi/btl/send.c \
+    btl_vbuf/ompi/common/common.h \
+    btl_vbuf/ompi/common/engine.c \
+    btl_vbuf/ompi/common/hooks.c \
+    btl_vbuf/ompi/common/messages.c \
+    btl_vbuf/ompi/common/params.c \
+    btl_vbuf/ompi/common/procs.c \
+    btl_vbuf/ompi/common/selection.c \
+    btl_vbuf/ompi/common/selection.h \
+    btl_vbuf/ompi/common/stats.c \
+    btl_vbuf/ompi/common/user.c \
     btl_vbuf/ompi/enabling.h \
-    btl_vbuf/ompi/gpu.h \
-    btl_vbuf/ompi/hooks.c \
-    btl_vbuf/ompi/messages.c \
-    btl_vbuf/ompi/params.c \
-    btl_vbuf/ompi/procs.c \
-    btl_vbuf/ompi/rdma.c \
-    btl_vbuf/ompi/receive.c \
-    btl_vbuf/ompi/regions_lock.c \
-    btl_vbuf/ompi/selection.c \
-    btl_vbuf/ompi/selection.h \
-    btl_vbuf/ompi/send.c \
-    btl_vbuf/ompi/stats.c \
-    btl_vbuf/ompi/user.c
+    btl_vbuf/ompi/pml/communicator.c \
+    btl_vbuf/ompi/pml/component.c \
+    btl_vbuf/ompi/pml/peers.c \
+    btl_vbuf/ompi/pml/pml.h \
+    btl_vbuf/ompi/pml/receive.c \
+    btl_vbuf/ompi/pml/request.c \
+    btl_vbuf/ompi/pml/request.h \
+    btl_vbuf/ompi/pml/send.c
+
+# One library holds both components, so that they share one engine. Open MPI finds each by its name.
+all-local: mca_btl_vbuf.la
+	@ln -sf mca_btl_vbuf.so .libs/mca_pml_vbuf.so
 
 # "vbufctl enable --user" copies it into a home that older systems may share. Linked against no
 # library, it asks for no version of glibc's symbols.
@@ -44,7 +58,7 @@ mca_allocator_vbuf_la_LDFLAGS = -module -avoid-version -Wc,-nodefaultlibs
 EXTRA_LTLIBRARIES = newer/mca_btl_vbuf.la
 newer_mca_btl_vbuf_la_SOURCES = $(libvbuf_la_SOURCES) $(mca_btl_vbuf_la_SOURCES)
 newer_mca_btl_vbuf_la_CPPFLAGS = $(mca_btl_vbuf_la_CPPFLAGS) -DVBUF_WIRE_VERSION=999
-newer_mca_btl_vbuf_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS)
+newer_mca_btl_vbuf_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS) -lmpi
 newer_mca_btl_vbuf_la_LDFLAGS = $(mca_btl_vbuf_la_LDFLAGS) -rpath $(componentdir)
 CLEANFILES = $(EXTRA_LTLIBRARIES)
 
@@ -56,12 +70,14 @@ dist-hook:
 	    -o -name '*.o' \) -prune -exec rm -rf {} +
 
 install-data-hook:
+	ln -sf mca_btl_vbuf.so "$(DESTDIR)$(componentdir)/mca_pml_vbuf.so"
 	rm -f "$(DESTDIR)$(componentdir)/mca_btl_vbuf.la" "$(DESTDIR)$(loaderdir)/mca_allocator_vbuf.la"
 	@test "$(componentdir)" = "$(ompi_components)" || printf '%s\n' '' \
 	    'For mpirun to find vbuf, run "$(bindir)/vbufctl enable --user", or:' \
 	    '  export OMPI_MCA_opal_mca_base_component_path="$(componentdir):$(ompi_components)"' ''
 
 uninstall-local:
+	rm -f "$(DESTDIR)$(componentdir)/mca_pml_vbuf.so"
 	rm -f "$(DESTDIR)$(componentdir)/mca_btl_vbuf.so" "$(DESTDIR)$(loaderdir)/mca_allocator_vbuf.so"
 
 check_PROGRAMS =

@@ -20,6 +20,8 @@ libvbuf_la_SOURCES = \
     btl_vbuf/engine/grant.h \
     btl_vbuf/engine/inbox.c \
     btl_vbuf/engine/inbox.h \
+    btl_vbuf/engine/match.c \
+    btl_vbuf/engine/match.h \
     btl_vbuf/engine/open.c \
     btl_vbuf/engine/peer.c \
     btl_vbuf/engine/peer.h \
@@ -30,6 +32,9 @@ libvbuf_la_SOURCES = \
     btl_vbuf/engine/record.h \
     btl_vbuf/engine/region.c \
     btl_vbuf/engine/region.h \
+    btl_vbuf/engine/relay.c \
+    btl_vbuf/engine/request.c \
+    btl_vbuf/engine/request.h \
     btl_vbuf/engine/send.c \
     btl_vbuf/engine/send.h \
     btl_vbuf/engine/service.c \
@@ -38,6 +43,10 @@ libvbuf_la_SOURCES = \
     btl_vbuf/engine/stall.h \
     btl_vbuf/engine/status.c \
     btl_vbuf/engine/status.h \
+    btl_vbuf/engine/tagged_receive.c \
+    btl_vbuf/engine/tagged_receive.h \
+    btl_vbuf/engine/tagged_send.c \
+    btl_vbuf/engine/tagged_send.h \
     btl_vbuf/engine/transfer.c \
     btl_vbuf/engine/transfer.h \
     btl_vbuf/engine/trial.c \

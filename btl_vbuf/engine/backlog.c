@@ -87,7 +87,7 @@ bool vbuf_has_too_many_gets(struct vbuf_context *context)
 void vbuf_transfer_finish(struct vbuf_transfer *transfer)
 {
     struct vbuf_peer *peer = transfer->peer;
-    if (transfer->internal) {
+    if (transfer->is_pull) {
         transfer->done(transfer);
         return;
     }
@@ -97,6 +97,10 @@ void vbuf_transfer_finish(struct vbuf_transfer *transfer)
                    transfer->size);
     }
     vbuf_list_remove(&transfer->open);
+    if (transfer->internal) {
+        transfer->done(transfer);
+        return;
+    }
     vbuf_list_append(&peer->context->finished, &transfer->node);
     peer->context->has_pending_work = true;
 }

@@ -5,6 +5,7 @@
 #include "engine/grant.h"
 #include "engine/inbox.h"
 #include "engine/receive.h"
+#include "engine/request.h"
 #include "engine/send.h"
 #include "engine/transfer.h"
 #include "engine/trial.h"
@@ -66,7 +67,8 @@ static void on_lost(struct vbuf_conn *conn, const char *cause)
 {
     struct vbuf_peer *peer = vbuf_peer_of(conn);
     vbuf_ring_drain(peer);
-    bool is_idle = vbuf_list_empty(&peer->open) && has_all_its_data(peer);
+    bool is_idle = vbuf_list_empty(&peer->open) && !vbuf_has_tagged_output(peer) &&
+                   vbuf_list_empty(&peer->tagged.waiting) && has_all_its_data(peer);
     if (conn->on_trial && peer->state == VBUF_CONN_CONNECTING)
         vbuf_trial_end(peer, cause);
     else if (!peer->fin_received && is_idle && may_be_former_peer(peer))
@@ -114,6 +116,7 @@ void vbuf_peer_close(struct vbuf_peer *peer)
     vbuf_peer_enter(peer, VBUF_CONN_CLOSED);
     vbuf_ring_revoke(peer);
     vbuf_transfers_abort(peer);
+    vbuf_requests_abort(peer);
     vbuf_streams_discard(peer);
     vbuf_loans_collect(peer);
     for (enum vbuf_port_id id = 0; id <= VBUF_PORT_CONTROL; id++) {

@@ -42,6 +42,9 @@ struct vbuf_context {
     struct vbuf_peer **rings;                /* peers that have a ring here, then NULL */
     struct vbuf_callbacks callbacks;
     struct vbuf_counters *counters;
+    struct vbuf_list finished_requests; /* that await their callback */
+    _Atomic bool has_finished_requests; /* perhaps; read without the lock */
+    struct vbuf_match_queue posted, unexpected;
 
     uint64_t away_from_us;     /* while output is queued: when the next progress call is overdue */
     pthread_t progress_thread; /* the one that is `progressing`, unless the lock is biased */
@@ -72,7 +75,7 @@ struct vbuf_context {
     int status_fd;
     uint64_t status_generation;
 
-    struct vbuf_handles regions, transfers;
+    struct vbuf_handles regions, transfers, requests;
     struct vbuf_range *windows; /* the regions that are open to all peers */
 };
 

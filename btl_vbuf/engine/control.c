@@ -54,10 +54,10 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
     union {
         struct vbuf_piece piece;
         struct vbuf_ring_terms terms;
-        struct vbuf_request request;
+        struct vbuf_rma_request request;
         struct vbuf_answer answer;
         struct vbuf_rma_range range;
-        uint64_t position;
+        uint64_t position, is_on;
     } head;
     static const uint8_t head_sizes[] = {
         [VBUF_TAG_ADDRESS] = sizeof head.piece,
@@ -71,6 +71,7 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
         [VBUF_TAG_FETCHED] = sizeof head.range,
         [VBUF_TAG_WAKE] = 0,
         [VBUF_TAG_AWAKE] = 0,
+        [VBUF_TAG_THROTTLE] = sizeof head.is_on,
     };
     if (tag >= VBUF_COUNT(head_sizes) || size < head_sizes[tag] || vbuf_peer_is_closed(peer))
         return vbuf_peer_is_closed(peer);
@@ -106,6 +107,10 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
         return true;
     case VBUF_TAG_AWAKE:
         vbuf_wake_was_needless(peer);
+        return true;
+    case VBUF_TAG_THROTTLE:
+        peer->tagged.throttles_us = head.is_on;
+        vbuf_fast_path_close(&peer->conn);
         return true;
     }
     return false;

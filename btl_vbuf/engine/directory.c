@@ -23,14 +23,16 @@ static struct vbuf_peer *find(struct vbuf_context *context, uint64_t name)
     return found ? VBUF_OWNER(*found, struct vbuf_peer, conn.name) : NULL;
 }
 
-static struct vbuf_peer *create(struct vbuf_context *context, struct vbuf_link *link, uint64_t name)
+struct vbuf_peer *vbuf_peer_create(struct vbuf_context *context, struct vbuf_link *link,
+                                   uint64_t name, bool relayed)
 {
     struct vbuf_peer *peer = calloc(1, sizeof *peer);
     if (!peer)
         return NULL;
     vbuf_stream_init(&peer->conn, link, name);
     peer->link_address = calloc(1, sizeof *peer->link_address);
-    if (!peer->link_address || !tsearch(&peer->conn.name, &context->peers_by_name, compare_names)) {
+    if (!peer->link_address ||
+        (!relayed && !tsearch(&peer->conn.name, &context->peers_by_name, compare_names))) {
         free(peer->link_address);
         free(peer);
         return NULL;
@@ -38,6 +40,9 @@ static struct vbuf_peer *create(struct vbuf_context *context, struct vbuf_link *
     peer->context = context;
     peer->traffic = context->counters->traffic[link->medium];
     peer->self = name == context->config.name;
+    peer->relayed = relayed;
+    peer->fragment =
+        vbuf_min(context->config.eager_limit, link->ring_fragment ? link->ring_fragment : SIZE_MAX);
     peer->ask_at = context->config.max_rings ? BUSY_AFTER * VBUF_LINE : UINT64_MAX;
     for (enum vbuf_port_id id = 0; id <= VBUF_PORT_CONTROL; id++) {
         peer->ports[id].id = id;
@@ -48,6 +53,9 @@ static struct vbuf_peer *create(struct vbuf_context *context, struct vbuf_link *
     vbuf_list_init(&peer->unlanded);
     vbuf_list_init(&peer->loans);
     vbuf_list_init(&peer->open);
+    vbuf_list_init(&peer->tagged.sends);
+    vbuf_list_init(&peer->tagged.answers);
+    vbuf_list_init(&peer->tagged.waiting);
     vbuf_list_init(&peer->transfers);
     vbuf_list_init(&peer->pulls);
     vbuf_list_init(&peer->atomics);
@@ -89,7 +97,7 @@ static struct vbuf_peer *add(struct vbuf_context *context, const struct vbuf_add
                      : "we have no usable RDMA port.");
         return NULL;
     }
-    if (!peer && !(peer = create(context, link, address->name))) {
+    if (!peer && !(peer = vbuf_peer_create(context, link, address->name, false))) {
         snprintf(why, VBUF_TEXT_SIZE, "we are out of memory.");
         return NULL;
     }
@@ -136,7 +144,7 @@ static bool reserve_landing(struct vbuf_medium_state *medium)
 
 void vbuf_peer_contact(struct vbuf_peer *peer)
 {
-    if (peer->state > VBUF_CONN_ACCEPTING || peer->self)
+    if (peer->state > VBUF_CONN_ACCEPTING || peer->self || peer->relayed)
         return;
     vbuf_peer_enter(peer, VBUF_CONN_CONNECTING);
     struct vbuf_link *link = peer->conn.link;
@@ -150,7 +158,7 @@ struct vbuf_conn *vbuf_peer_accept(struct vbuf_link *link, uint64_t name)
     struct vbuf_context *context = VBUF_OWNER(link->host, struct vbuf_context, host);
     struct vbuf_peer *peer = find(context, name);
     if (!peer && !context->leaving)
-        peer = create(context, link, name);
+        peer = vbuf_peer_create(context, link, name, false);
     if (!peer || peer->self || vbuf_peer_has_ended(peer) || peer->conn.link != link ||
         !reserve_landing(vbuf_medium_of(peer)))
         return NULL;
@@ -162,7 +170,8 @@ struct vbuf_conn *vbuf_peer_accept(struct vbuf_link *link, uint64_t name)
 
 void vbuf_peer_free(struct vbuf_peer *peer)
 {
-    tdelete(&peer->conn.name, &peer->context->peers_by_name, compare_names);
+    if (!peer->relayed)
+        tdelete(&peer->conn.name, &peer->context->peers_by_name, compare_names);
     free(peer->failure);
     free(peer->quiet_loss);
     free(peer);

@@ -4,6 +4,9 @@
 
 #include "engine/peer.h"
 
+/* A relayed one only borrows the link's pool, and cannot be found by its name. */
+struct vbuf_peer *vbuf_peer_create(struct vbuf_context *context, struct vbuf_link *link,
+                                   uint64_t name, bool relayed);
 /* Its address has been filled in. */
 void vbuf_peer_learn(struct vbuf_peer *peer);
 void vbuf_peer_contact(struct vbuf_peer *peer);

@@ -53,13 +53,13 @@ bool vbuf_emulated_issue(struct vbuf_transfer *transfer)
     }
 
     bool get = transfer->opcode == VBUF_GET;
-    struct vbuf_request request = {.address = transfer->remote + transfer->issued,
-                                   .operand =
-                                       get ? transfer->size - transfer->issued : transfer->operand,
-                                   .compare = transfer->compare,
-                                   .region = transfer->remote_key.region,
-                                   .transfer = transfer->handle,
-                                   .opcode = transfer->opcode};
+    struct vbuf_rma_request request = {.address = transfer->remote + transfer->issued,
+                                       .operand = get ? transfer->size - transfer->issued
+                                                      : transfer->operand,
+                                       .compare = transfer->compare,
+                                       .region = transfer->remote_key.region,
+                                       .transfer = transfer->handle,
+                                       .opcode = transfer->opcode};
     transfer->copy_received = transfer->issued;
     vbuf_emit(peer, VBUF_PORT_CONTROL, get ? VBUF_TAG_FETCH : VBUF_TAG_ATOMIC, &request,
               sizeof request, NULL, 0);
@@ -102,7 +102,7 @@ static void *reach_word(struct vbuf_peer *peer, uint32_t region, uint64_t addres
     return vbuf_region_reach(peer, region, address, sizeof(uint64_t), VBUF_ACCESS_ALL);
 }
 
-bool vbuf_emulated_atomic(struct vbuf_peer *peer, const struct vbuf_request *request)
+bool vbuf_emulated_atomic(struct vbuf_peer *peer, const struct vbuf_rma_request *request)
 {
     if (request->opcode < VBUF_FETCH_ADD || request->opcode > VBUF_COMPARE_SWAP)
         return false;
@@ -139,7 +139,7 @@ void vbuf_emulated_locally(struct vbuf_transfer *transfer)
     vbuf_transfer_finish(transfer);
 }
 
-bool vbuf_emulated_fetch(struct vbuf_peer *peer, const struct vbuf_request *request)
+bool vbuf_emulated_fetch(struct vbuf_peer *peer, const struct vbuf_rma_request *request)
 {
     if (!request->operand || !vbuf_region_reach(peer, request->region, request->address,
                                                 request->operand, VBUF_ACCESS_READ))

@@ -1,12 +1,14 @@
 /*
- * The part of the API that a front end compiles into its own functions: sending on the message port
- * without a buffer, and vbuf_progress_with. Front ends use no field of what this header shows them.
+ * The part of the API that a front end compiles into its own functions: sending without a buffer,
+ * posting a receive, and vbuf_progress_with. Front ends use no field of what this header shows
+ * them.
  */
 #ifndef VBUF_FAST_PATH_H
 #define VBUF_FAST_PATH_H
 
 #include "engine/progress.h"
 #include "engine/send.h"
+#include "engine/tagged_receive.h"
 #include "util/copy.h"
 
 /* From now on several threads may call in. */
@@ -22,14 +24,14 @@ VBUF_INLINE char *vbuf_line_payload(const struct vbuf_peer *peer)
 }
 
 /* Counts a message that takes the fast path, and returns its word. */
-VBUF_INLINE uint64_t vbuf_fast_word(struct vbuf_peer *peer, uint8_t tag, size_t size)
+VBUF_INLINE uint64_t vbuf_fast_word(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag,
+                                    size_t size)
 {
-    VBUF_ASSERT(vbuf_list_empty(&peer->ports[VBUF_PORT_MESSAGE].outbox)); /* nothing overtakes */
+    VBUF_ASSERT(vbuf_list_empty(&peer->ports[port].outbox)); /* nothing overtakes */
     VBUF_ASSERT(peer->conn.out.position + vbuf_ring_span(&peer->conn, size) <=
                 peer->conn.out.acknowledged + peer->conn.out.mask);
     vbuf_count(peer, VBUF_ROUTE_RING, size);
-    return vbuf_word(VBUF_WHOLE, VBUF_PORT_MESSAGE, peer->ports[VBUF_PORT_MESSAGE].sent++, tag,
-                     size);
+    return vbuf_word(VBUF_WHOLE, port, peer->ports[port].sent++, tag, size);
 }
 
 /* ---- Any size ---- */
@@ -52,7 +54,7 @@ VBUF_INLINE void vbuf_direct_send(struct vbuf_peer *peer, char *payload, uint8_t
 {
     if (VBUF_LIKELY(vbuf_ring_fits(&peer->conn, size)))
         vbuf_ring_write(&peer->conn, (struct vbuf_header *)payload - 1,
-                        vbuf_fast_word(peer, tag, size), size);
+                        vbuf_fast_word(peer, VBUF_PORT_MESSAGE, tag, size), size);
     else
         vbuf_commit(peer, tag, size);
     vbuf_unlock(&peer->context->lock);
@@ -79,15 +81,80 @@ vbuf_line_post(struct vbuf_peer *peer, struct vbuf_header *record, uint64_t word
 }
 
 /* Returns 0, so that a caller can end with it. */
-VBUF_INLINE int vbuf_line_send(struct vbuf_peer *peer, char *payload, uint8_t tag, size_t size)
+VBUF_INLINE int vbuf_line_send(struct vbuf_peer *peer, enum vbuf_port_id port, char *payload,
+                               uint8_t tag, size_t size)
 {
     struct vbuf_header *record = (struct vbuf_header *)payload - 1;
     struct vbuf_lock *lock = &peer->context->lock;
-    uint64_t word = vbuf_fast_word(peer, tag, size);
+    uint64_t word = vbuf_fast_word(peer, port, tag, size);
     if (!vbuf_ring_store_line(&peer->conn, record, word))
         return vbuf_line_post(peer, record, word);
     vbuf_unlock_quickly(lock);
     return 0;
+}
+
+/* ---- Tagged messages ---- */
+
+enum { VBUF_TAGGED_LINE = VBUF_LINE_PAYLOAD - sizeof(struct vbuf_envelope) };
+
+/* After vbuf_line_begin, for 1 to VBUF_TAGGED_LINE bytes. Returns 0. */
+VBUF_INLINE int vbuf_tagged_line_send(struct vbuf_peer *peer, struct vbuf_envelope envelope,
+                                      const char *bytes, size_t size)
+{
+    char *payload = vbuf_line_payload(peer);
+    peer->context->counters->tagged_sends++;
+    memcpy(payload, &envelope, sizeof envelope);
+    vbuf_copy_small(payload + sizeof envelope, bytes, size);
+    return vbuf_line_send(peer, VBUF_PORT_TAGGED, payload, VBUF_TAGGED_WHOLE,
+                          sizeof envelope + size);
+}
+
+/* Sends without a request, if the message fits one record and the ring has room. */
+VBUF_INLINE bool vbuf_tagged_try_send(struct vbuf_peer *peer, struct vbuf_envelope envelope,
+                                      const char *bytes, size_t size)
+{
+    struct vbuf_context *context = peer->context;
+    size_t record = sizeof envelope + size;
+    if (record > peer->fragment)
+        return false;
+    vbuf_lock(&context->lock);
+    bool fits = vbuf_ring_fits(&peer->conn, record);
+    if (fits) {
+        char *payload = vbuf_line_payload(peer);
+        context->counters->tagged_sends++;
+        vbuf_copy(payload + sizeof envelope, bytes, size);
+        memcpy(payload, &envelope, sizeof envelope);
+        vbuf_ring_write(&peer->conn, (struct vbuf_header *)payload - 1,
+                        vbuf_fast_word(peer, VBUF_PORT_TAGGED, VBUF_TAGGED_WHOLE, record), record);
+    }
+    vbuf_unlock(&context->lock);
+    return fits;
+}
+
+/* Returns true if the receive is over, and `done` is then not called. */
+VBUF_INLINE bool vbuf_tagged_receive(struct vbuf_context *context, struct vbuf_request *receive)
+{
+    bool is_over = false;
+    receive->failed = false;
+    vbuf_lock(&context->lock);
+    vbuf_request_enter(receive, VBUF_POSTED);
+    struct vbuf_match_entry *message =
+        vbuf_match_message(&context->unexpected, &receive->match.envelope);
+    if (message)
+        is_over = vbuf_tagged_claim(receive, message);
+    else
+        vbuf_match_append(&context->posted, &receive->match);
+    vbuf_unlock(&context->lock);
+    return is_over;
+}
+
+/* vbuf_progress for a front end whose usual message is a tagged one. */
+VBUF_INLINE int vbuf_tagged_progress(struct vbuf_context *context)
+{
+    int events = vbuf_progress_with(context, VBUF_PORT_TAGGED, vbuf_tagged_take, context);
+    if (atomic_load_explicit(&context->has_finished_requests, memory_order_relaxed))
+        events += vbuf_requests_call_back(context);
+    return events;
 }
 
 #endif

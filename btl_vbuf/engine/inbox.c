@@ -17,7 +17,8 @@ static bool has_parked_too_much(const struct vbuf_peer *peer)
     return peer->parked_bytes > MOST_PARKED ||
            (peer->context->parked_bytes > MOST_PARKED_IN_ALL &&
             (vbuf_inbox_has_whole(&peer->ports[VBUF_PORT_MESSAGE]) ||
-             vbuf_inbox_has_whole(&peer->ports[VBUF_PORT_BULK])));
+             vbuf_inbox_has_whole(&peer->ports[VBUF_PORT_BULK]) ||
+             vbuf_inbox_has_whole(&peer->ports[VBUF_PORT_TAGGED])));
 }
 
 void vbuf_credit_recount(struct vbuf_peer *peer)

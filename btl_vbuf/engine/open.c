@@ -6,6 +6,7 @@
 #include "engine/inbox.h"
 #include "engine/region.h"
 #include "engine/service.h"
+#include "engine/tagged_receive.h"
 #include "engine/trial.h"
 #include "util/clock.h"
 #include "util/memcheck.h"
@@ -109,6 +110,9 @@ struct vbuf_context *vbuf_open(const struct vbuf_config *config,
     vbuf_list_init(&context->sent);
     vbuf_list_init(&context->finished);
     vbuf_list_init(&context->failures);
+    vbuf_list_init(&context->finished_requests);
+    vbuf_match_init(&context->posted);
+    vbuf_match_init(&context->unexpected);
     vbuf_list_init(&context->peers);
     if (!start(context)) {
         vbuf_close(context);
@@ -132,6 +136,7 @@ void vbuf_leave(struct vbuf_context *context)
     VBUF_LIST_EACH (node, &context->peers) {
         struct vbuf_peer *peer = VBUF_OWNER(node, struct vbuf_peer, node);
         peer->conn.parting = true;
+        vbuf_requests_abort(peer); /* nobody can be waiting for them */
         vbuf_credit_recount(peer);
         vbuf_send_fin_when_drained(peer);
     }
@@ -142,7 +147,7 @@ static bool settled(struct vbuf_peer *peer)
 {
     const struct vbuf_outgoing *out = &peer->conn.out;
     bool has_connected = peer->state >= VBUF_CONN_CONNECTED;
-    if (vbuf_peer_has_ended(peer) || (!has_connected && !peer->queued_sends) ||
+    if (vbuf_peer_has_ended(peer) || peer->relayed || (!has_connected && !peer->queued_sends) ||
         (!vbuf_peer_is_up(peer) && !peer->conn.address))
         return true;
     if (has_connected)
@@ -176,6 +181,10 @@ void vbuf_close(struct vbuf_context *context)
     vbuf_service_stop(context);
     vbuf_peers_destroy(context);
     vbuf_trials_destroy(context);
+    vbuf_unexpected_destroy(context);
+    vbuf_match_destroy(&context->posted);
+    vbuf_match_destroy(&context->unexpected);
+    vbuf_handles_destroy(&context->requests, NULL);
     for (struct vbuf_list *node; (node = vbuf_list_pop(&context->sent));)
         vbuf_buffer_drop(VBUF_OWNER(node, struct vbuf_buffer, node));
     vbuf_regions_destroy(context);

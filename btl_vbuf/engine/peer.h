@@ -31,15 +31,31 @@ enum vbuf_conn_state {
     VBUF_CONN_CLOSED,
 };
 
+/* Each unfinished request that concerns a peer is on one of these lists, or has a transfer. */
+struct vbuf_tagged_peer {
+    struct vbuf_list sends;   /* in order, until the envelope and any eager bytes have gone */
+    struct vbuf_list answers; /* rendezvous that have something to send, in any order */
+    struct vbuf_list waiting; /* for the peer */
+    /* Where the rest of its last eager message goes: one of these, or neither. */
+    struct vbuf_request *filling;
+    struct vbuf_unexpected *storing;
+    size_t unexpected_bytes;
+    uint64_t needs_reading; /* the end of our last record that must not wait for its program */
+    bool is_throttled, throttles_us;
+};
+
 struct vbuf_peer {
     struct vbuf_context *context;
     struct vbuf_traffic *traffic; /* our link's counters, by route */
     bool self;
+    bool relayed; /* it has no connection: the front end carries its records */
     enum vbuf_conn_state state;
     bool has_our_address;        /* it has called us */
     bool fin_received, fin_sent; /* each direction ends by itself */
     struct vbuf_conn conn;
     struct vbuf_port ports[VBUF_PORTS];
+    size_t fragment; /* the largest record of a tagged message, while there is a ring */
+    struct vbuf_tagged_peer tagged;
 
     uint64_t ask_at;            /* the position at which to ask for a ring */
     uint32_t asked;             /* the size of ring that we await, or 0 */
@@ -127,9 +143,15 @@ static inline void vbuf_schedule(struct vbuf_peer *peer, enum vbuf_port_id id)
     peer->context->has_pending_work = true;
 }
 
+static inline bool vbuf_has_tagged_output(const struct vbuf_peer *peer)
+{
+    return !vbuf_list_empty(&peer->tagged.sends) || !vbuf_list_empty(&peer->tagged.answers);
+}
+
 static inline bool vbuf_port_has_output(const struct vbuf_peer *peer, const struct vbuf_port *port)
 {
     return !vbuf_list_empty(&port->outbox) ||
+           (port->id == VBUF_PORT_TAGGED && vbuf_has_tagged_output(peer)) ||
            (port->id == VBUF_PORT_COPY &&
             (!vbuf_list_empty(&peer->pulls) || !vbuf_list_empty(&peer->transfers) ||
              !vbuf_list_empty(&peer->atomics) || !vbuf_list_empty(&peer->streams)));

@@ -6,6 +6,7 @@
 #include "engine/inbox.h"
 #include "engine/send.h"
 #include "engine/stall.h"
+#include "engine/tagged_send.h"
 #include "engine/transfer.h"
 
 enum {
@@ -42,14 +43,18 @@ static bool has_work(const struct vbuf_peer *peer, const struct vbuf_port *port)
     return vbuf_port_has_output(peer, port) ||
            (port->id == VBUF_PORT_CONTROL &&
             (peer->conn.in.owed || !vbuf_list_empty(&peer->loans) ||
-             vbuf_peer_may_be_stalled(peer)));
+             vbuf_peer_may_be_stalled(peer) || vbuf_peer_has_not_read(peer)));
 }
 
 static int serve_port(struct vbuf_peer *peer, struct vbuf_port *port)
 {
     int events = vbuf_inbox_deliver(peer, port);
+    if (peer->self)
+        events += vbuf_outbox_drain(peer, port);
+    if ((peer->self || peer->relayed) && port->id == VBUF_PORT_TAGGED)
+        events += vbuf_tagged_advance(peer);
     if (!vbuf_peer_is_up(peer))
-        return events + (peer->self ? vbuf_outbox_drain(peer, port) : 0);
+        return events;
     vbuf_credit_read_mailbox(peer);
     if (port->id == VBUF_PORT_CONTROL)
         events += vbuf_loans_collect(peer);
@@ -58,6 +63,8 @@ static int serve_port(struct vbuf_peer *peer, struct vbuf_port *port)
     uint64_t position = peer->conn.out.position;
     if (!vbuf_list_empty(&port->outbox))
         events += vbuf_outbox_drain(peer, port);
+    if (port->id == VBUF_PORT_TAGGED)
+        events += vbuf_tagged_advance(peer);
     if (port->id == VBUF_PORT_COPY)
         events += vbuf_streams_advance(peer) + vbuf_transfers_advance(peer);
     peer->context->output_moved |= position != peer->conn.out.position;
@@ -194,5 +201,7 @@ int vbuf_progress_slowly(struct vbuf_context *context)
 
 int vbuf_progress(struct vbuf_context *context)
 {
-    return vbuf_progress_with(context, context->callbacks.receive, context->callbacks.user);
+    int events = vbuf_progress_with(context, VBUF_PORT_MESSAGE, context->callbacks.receive,
+                                    context->callbacks.user);
+    return events + (context->has_finished_requests ? vbuf_requests_call_back(context) : 0);
 }

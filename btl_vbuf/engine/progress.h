@@ -29,10 +29,10 @@ VBUF_INLINE int vbuf_link_poll(struct vbuf_context *context, enum vbuf_medium me
 /*
  * Callbacks run here with the biased lock still held, and a send inside one lets go of it. That is
  * safe, since no other thread of the program calls in, and `progressing` holds off the service
- * thread.
+ * thread. `receive` is for the usual messages of that port. Requests are not called back.
  */
-VBUF_INLINE int vbuf_progress_with(struct vbuf_context *context, vbuf_receive_fn *receive,
-                                   void *user)
+VBUF_INLINE int vbuf_progress_with(struct vbuf_context *context, enum vbuf_port_id port,
+                                   vbuf_receive_fn *receive, void *user)
 {
     if (!vbuf_lock_quickly(&context->lock) ||
         VBUF_UNLIKELY(atomic_load_explicit(&context->progressing, memory_order_relaxed)))
@@ -42,7 +42,7 @@ VBUF_INLINE int vbuf_progress_with(struct vbuf_context *context, vbuf_receive_fn
 
     int events = 0;
     for (struct vbuf_peer **peer = context->rings; *peer; peer++)
-        events += vbuf_ring_poll_once(*peer, receive, user);
+        events += vbuf_ring_poll_once(*peer, port, receive, user);
     events += vbuf_link_poll(context, VBUF_SHM);
     /* With a lone message delivered the program comes first, and a completion queue can wait. */
     if (events != 1 || VBUF_UNLIKELY(!(++context->busy_calls % VBUF_VERBS_TURN)))

@@ -2,6 +2,7 @@
 #include "engine/control.h"
 #include "engine/inbox.h"
 #include "engine/stall.h"
+#include "engine/tagged_receive.h"
 #include "engine/transfer.h"
 #include "util/shortage.h"
 
@@ -13,7 +14,7 @@ enum { DELIVERY_TURN = 64, RING_BATCH = 32 };
 
 static bool may_deliver(const struct vbuf_peer *peer, const struct vbuf_port *port)
 {
-    return port->id >= VBUF_PORT_COPY || !peer->context->serving || peer->context->leaving;
+    return port->id >= VBUF_PORT_TAGGED || !peer->context->serving || peer->context->leaving;
 }
 
 static bool deliver(struct vbuf_peer *peer, const struct vbuf_port *port, uint8_t tag, char *bytes,
@@ -24,6 +25,8 @@ static bool deliver(struct vbuf_peer *peer, const struct vbuf_port *port, uint8_
         return vbuf_control_arrived(peer, tag, bytes, size);
     if (context->leaving)
         return true;
+    if (port->id == VBUF_PORT_TAGGED)
+        return vbuf_tagged_arrived(peer, tag, bytes, size);
     VBUF_ASSERT(context->progressing && !context->serving);
     bool suspended = vbuf_lock_suspend(&context->lock);
     context->callbacks.receive(context->callbacks.user, peer, tag, bytes, size);
@@ -87,7 +90,7 @@ static bool pull_arrived(struct vbuf_peer *peer, struct vbuf_port *port, uint64_
                                                .remote_key.key = pull.key,
                                                .size = VBUF_HEADER + pull.size,
                                                .done = pull_landed,
-                                               .internal = true};
+                                               .is_pull = true};
     vbuf_transfer_queue(peer, &arrival->transfer);
     return true;
 }
@@ -210,7 +213,11 @@ int vbuf_ring_poll(struct vbuf_peer *peer)
         } else {
             vbuf_lock_resume(&context->lock, suspended);
             suspended = false;
-            if (!take_unusual(peer, header, word)) {
+            if (has_callbacks && vbuf_ring_is_usual(peer, VBUF_PORT_TAGGED, word)) {
+                peer->ports[VBUF_PORT_TAGGED].arrived++;
+                vbuf_tagged_take(context, peer, vbuf_word_tag(word), header + 1,
+                                 vbuf_word_size(word));
+            } else if (!take_unusual(peer, header, word)) {
                 vbuf_peer_garbled(peer);
                 break;
             }
@@ -237,6 +244,9 @@ void vbuf_ring_drain(struct vbuf_peer *peer)
     uint64_t end = peer->conn.in.position + peer->conn.in.mask;
     peer->context->serving = true;
     while (peer->conn.in.ring && peer->conn.in.position <= end && vbuf_ring_poll(peer))
+        continue;
+    /* Requests that these would finish must not fail with the peer. */
+    while (vbuf_inbox_deliver(peer, &peer->ports[VBUF_PORT_TAGGED]))
         continue;
     peer->context->serving = false;
 }

@@ -23,7 +23,8 @@ VBUF_INLINE bool vbuf_ring_is_usual(const struct vbuf_peer *peer, enum vbuf_port
 }
 
 /* The common case of vbuf_ring_poll, for a caller that holds the lock by its bias. */
-VBUF_INLINE int vbuf_ring_poll_once(struct vbuf_peer *peer, vbuf_receive_fn *receive, void *user)
+VBUF_INLINE int vbuf_ring_poll_once(struct vbuf_peer *peer, enum vbuf_port_id port,
+                                    vbuf_receive_fn *receive, void *user)
 {
     struct vbuf_incoming *in = &peer->conn.in;
     struct vbuf_header *header = vbuf_ring_next(in);
@@ -32,9 +33,9 @@ VBUF_INLINE int vbuf_ring_poll_once(struct vbuf_peer *peer, vbuf_receive_fn *rec
         in->is_busy = false;
         return 0;
     }
-    if (VBUF_UNLIKELY(!vbuf_ring_is_usual(peer, VBUF_PORT_MESSAGE, word)))
+    if (VBUF_UNLIKELY(!vbuf_ring_is_usual(peer, port, word)))
         return vbuf_ring_poll(peer);
-    peer->ports[VBUF_PORT_MESSAGE].arrived++;
+    peer->ports[port].arrived++;
     receive(user, peer, vbuf_word_tag(word), header + 1, vbuf_word_size(word));
     vbuf_ring_pass(&peer->conn, header, vbuf_word_size(word));
     vbuf_credit_earn(peer, in->mask / 4);

@@ -29,11 +29,9 @@ static unsigned rails_for(struct vbuf_context *context, struct vbuf_peer *peer, 
     return peer->conn.state ? link->ops->rails_to(&peer->conn, size >= VBUF_STRIPE_FROM) : 0;
 }
 
-/* By exchange, since only such a hold can be suspended. Nobody has the remote key yet. */
-static void pin(struct region *region, unsigned rails)
+/* The lock may be suspended, since nobody has the remote key yet. */
+static void pin(struct region *region, unsigned rails, struct vbuf_lock *lock)
 {
-    struct vbuf_lock *lock = &region->context->lock;
-    vbuf_lock_by_exchange(lock);
     for (unsigned rail = 0; rails >> rail; rail++) {
         if (!(rails >> rail & 1))
             continue;
@@ -46,37 +44,57 @@ static void pin(struct region *region, unsigned rails)
         region->remote_key.key.rails |= 1U << rail;
         region->remote_key.key.rkey[rail] = registration->mr.rkey;
     }
-    vbuf_unlock_exchanged(lock);
 }
 
-struct vbuf_remote_key *vbuf_register(struct vbuf_context *context, struct vbuf_peer *peer,
-                                      void *base, size_t size, enum vbuf_access access)
+static struct region *region_create(struct vbuf_context *context, struct vbuf_peer *peer,
+                                    void *base, size_t size, enum vbuf_access access)
 {
     struct region *region = malloc(sizeof *region);
-    if (!region)
+    uint32_t handle = region ? vbuf_handles_add(&context->regions, region) : 0;
+    if (!handle) {
+        free(region);
         return NULL;
-    *region = (struct region){.context = context,
+    }
+    *region = (struct region){.remote_key.region = handle,
+                              .context = context,
                               .range = {.start = (uintptr_t)base, .end = (uintptr_t)base + size},
                               .access = access,
                               .peer = peer};
     /* We never learn which bytes a put has written. */
     if (context->host.under_valgrind && access & VBUF_ACCESS_WRITE)
         VBUF_MARK_DEFINED(base, size);
-    vbuf_lock(&context->lock);
-    region->remote_key.region = vbuf_handles_add(&context->regions, region);
-    if (region->remote_key.region && peer)
+    if (peer)
         peer->registered_buffers++;
-    else if (region->remote_key.region)
+    else
         vbuf_ranges_insert(&context->windows, &region->range);
-    unsigned rails = rails_for(context, peer, size);
-    vbuf_unlock(&context->lock);
-    if (!region->remote_key.region) {
-        free(region);
+    return region;
+}
+
+struct vbuf_remote_key *vbuf_region_open(struct vbuf_peer *peer, void *base, size_t size,
+                                         enum vbuf_access access)
+{
+    struct vbuf_context *context = peer->context;
+    struct region *region = region_create(context, peer, base, size, access);
+    if (!region)
         return NULL;
-    }
-    if (rails)
-        pin(region, rails);
+    pin(region, rails_for(context, peer, size),
+        context->lock.by_exchange && !context->serving ? &context->lock : NULL);
     return &region->remote_key;
+}
+
+struct vbuf_remote_key *vbuf_register(struct vbuf_context *context, struct vbuf_peer *peer,
+                                      void *base, size_t size, enum vbuf_access access)
+{
+    vbuf_lock(&context->lock);
+    struct region *region = region_create(context, peer, base, size, access);
+    unsigned rails = region ? rails_for(context, peer, size) : 0;
+    vbuf_unlock(&context->lock);
+    if (rails) {
+        vbuf_lock_by_exchange(&context->lock); /* only such a hold can be suspended */
+        pin(region, rails, &context->lock);
+        vbuf_unlock_exchanged(&context->lock);
+    }
+    return region ? &region->remote_key : NULL;
 }
 
 static void region_free(void *object)
@@ -88,16 +106,21 @@ static void region_free(void *object)
     free(region);
 }
 
-void vbuf_deregister(struct vbuf_context *context, struct vbuf_remote_key *remote_key)
+void vbuf_region_close(struct vbuf_remote_key *remote_key)
 {
     struct region *region = VBUF_OWNER(remote_key, struct region, remote_key);
-    vbuf_lock(&context->lock);
-    vbuf_handles_remove(&context->regions, remote_key->region);
+    vbuf_handles_remove(&region->context->regions, remote_key->region);
     if (region->peer)
         region->peer->registered_buffers--;
     else
-        vbuf_ranges_remove(&context->windows, &region->range);
+        vbuf_ranges_remove(&region->context->windows, &region->range);
     region_free(region);
+}
+
+void vbuf_deregister(struct vbuf_context *context, struct vbuf_remote_key *remote_key)
+{
+    vbuf_lock(&context->lock);
+    vbuf_region_close(remote_key);
     vbuf_unlock(&context->lock);
 }
 

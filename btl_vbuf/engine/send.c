@@ -23,7 +23,7 @@ static bool within_share(const struct vbuf_peer *peer)
     return peer->pool_bytes <= vbuf_medium_of(peer)->pool.limit / 4;
 }
 
-static struct vbuf_buffer *take_buffer(struct vbuf_peer *peer, size_t size)
+struct vbuf_buffer *vbuf_buffer_get(struct vbuf_peer *peer, size_t size)
 {
     struct vbuf_context *context = peer->context;
     struct vbuf_buffer *buffer = NULL;
@@ -60,7 +60,7 @@ struct vbuf_buffer *vbuf_buffer_take(struct vbuf_peer *peer, size_t size, enum v
     if (VBUF_UNLIKELY(peer->backlog.send_bytes) && vbuf_backlog_refuses(peer, refusal))
         refuse(peer);
     else
-        buffer = take_buffer(peer, size);
+        buffer = vbuf_buffer_get(peer, size);
     vbuf_unlock(&peer->context->lock);
     return buffer;
 }
@@ -82,7 +82,7 @@ void vbuf_buffer_release(struct vbuf_context *context, struct vbuf_buffer *buffe
 static void count(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_route route,
                   size_t size)
 {
-    if (port <= VBUF_PORT_BULK)
+    if (port <= VBUF_PORT_TAGGED)
         vbuf_count(peer, route, size);
 }
 
@@ -183,6 +183,8 @@ static bool try_send(struct vbuf_peer *peer, enum vbuf_port_id port, struct vbuf
         return vbuf_loop_back(peer, &peer->ports[port], buffer->tag, buffer->data, buffer->size);
     if (vbuf_peer_is_closed(peer))
         return true; /* it has finished without wanting this, or its loss has been reported */
+    if (peer->relayed)
+        return false;
     if (buffer->offset)
         return send_pieces(peer, port, buffer);
     bool fits = buffer->size <= peer->conn.out.largest;
@@ -201,7 +203,7 @@ static void enqueue(struct vbuf_peer *peer, struct vbuf_port *port, struct vbuf_
     peer->queued_sends++;
     if (!buffer->internal)
         vbuf_backlog_add_send(peer, buffer);
-    if (port->id == VBUF_PORT_MESSAGE)
+    if (port->id == VBUF_PORT_MESSAGE || port->id == VBUF_PORT_TAGGED)
         vbuf_fast_path_close(&peer->conn);
     vbuf_schedule(peer, port->id);
     vbuf_stall_begin(peer);
@@ -246,45 +248,67 @@ bool vbuf_send(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag,
     return gone;
 }
 
-void vbuf_emit(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_tag tag, const void *head,
+void vbuf_emit_buffer(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag,
+                      struct vbuf_buffer *buffer)
+{
+    buffer->internal = true;
+    if (send_or_queue(peer, port, tag, buffer))
+        vbuf_buffer_put(peer->context, buffer);
+}
+
+void vbuf_emit(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag, const void *head,
                size_t head_size, const void *body, size_t body_size)
 {
     if (vbuf_record_try(peer, port, tag, head, head_size, body, body_size))
         return;
-    struct vbuf_buffer *buffer = take_buffer(peer, head_size + body_size);
+    struct vbuf_buffer *buffer = vbuf_buffer_get(peer, head_size + body_size);
     if (!buffer) {
         vbuf_out_of_memory(peer->context);
         return;
     }
-    buffer->internal = true;
     vbuf_record_fill(buffer->data, head, head_size, body, body_size);
-    if (send_or_queue(peer, port, tag, buffer))
-        vbuf_buffer_put(peer->context, buffer);
+    vbuf_emit_buffer(peer, port, tag, buffer);
+}
+
+void vbuf_outbox_remove(struct vbuf_peer *peer, struct vbuf_buffer *buffer)
+{
+    struct vbuf_context *context = peer->context;
+    vbuf_list_remove(&buffer->node);
+    peer->pool_bytes -= pool_share(buffer);
+    peer->queued_sends--;
+    if (buffer->internal) {
+        vbuf_buffer_put(context, buffer);
+    } else {
+        vbuf_list_append(&context->sent, &buffer->node);
+        context->has_pending_work = true;
+    }
 }
 
 /* Small messages that have queued up share one frame. */
 int vbuf_outbox_drain(struct vbuf_peer *peer, struct vbuf_port *port)
 {
-    struct vbuf_context *context = peer->context;
     int sent = 0, turn = port->id == VBUF_PORT_BULK ? BULK_TURN : MESSAGE_TURN;
     VBUF_LIST_EACH (node, &port->outbox) {
         struct vbuf_buffer *buffer = VBUF_OWNER(node, struct vbuf_buffer, node);
         if ((sent == turn && !vbuf_peer_is_closed(peer)) || !try_send(peer, port->id, buffer))
             break;
-        vbuf_list_remove(node);
-        peer->pool_bytes -= pool_share(buffer);
-        peer->queued_sends--;
+        vbuf_outbox_remove(peer, buffer);
         sent++;
-        if (buffer->internal) {
-            vbuf_buffer_put(context, buffer);
-        } else {
-            vbuf_list_append(&context->sent, node);
-            context->has_pending_work = true;
-        }
     }
     vbuf_ring_flush(&peer->conn);
     vbuf_ring_ask(peer);
     return sent;
+}
+
+/* The fast path never says VBUF_MAY_STALL, so it ends before that is called for. */
+void vbuf_fast_path_open(struct vbuf_peer *peer)
+{
+    if (peer->conn.out.ring && vbuf_peer_is_up(peer) &&
+        vbuf_list_empty(&peer->ports[VBUF_PORT_MESSAGE].outbox) &&
+        vbuf_list_empty(&peer->ports[VBUF_PORT_TAGGED].outbox) &&
+        vbuf_list_empty(&peer->tagged.sends) && !peer->tagged.throttles_us &&
+        !(peer->backlog.send_bytes && vbuf_backlog_refuses(peer, VBUF_REFUSE_WHEN_FULL)))
+        peer->conn.out.limit = vbuf_ring_easy_limit(&peer->conn);
 }
 
 char *vbuf_claim(struct vbuf_peer *peer, size_t size)
@@ -293,9 +317,8 @@ char *vbuf_claim(struct vbuf_peer *peer, size_t size)
         (peer->backlog.send_bytes && vbuf_backlog_refuses(peer, VBUF_REFUSE_WHEN_FULL)))
         return NULL;
     char *payload = vbuf_record_place(peer, VBUF_PORT_MESSAGE, size);
-    /* The fast path never says VBUF_MAY_STALL, so it ends before that is called for. */
-    if (payload && peer->conn.out.ring)
-        peer->conn.out.limit = vbuf_ring_easy_limit(&peer->conn);
+    if (payload)
+        vbuf_fast_path_open(peer);
     return payload;
 }
 

@@ -5,11 +5,20 @@
 #include "engine/peer.h"
 
 /* Sends a message of the engine's own, in two parts, or queues a copy of it. */
-void vbuf_emit(struct vbuf_peer *peer, enum vbuf_port_id port, enum vbuf_tag tag, const void *head,
+void vbuf_emit(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag, const void *head,
                size_t head_size, const void *body, size_t body_size);
+/* The same for a buffer from vbuf_buffer_get, which it gives back. */
+void vbuf_emit_buffer(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag,
+                      struct vbuf_buffer *buffer);
+/* For one that has gone. */
+void vbuf_outbox_remove(struct vbuf_peer *peer, struct vbuf_buffer *buffer);
 int vbuf_outbox_drain(struct vbuf_peer *peer, struct vbuf_port *port);
 int vbuf_loans_collect(struct vbuf_peer *peer);
+/* From the pool, or else the heap. NULL if that is exhausted. */
+struct vbuf_buffer *vbuf_buffer_get(struct vbuf_peer *peer, size_t size);
 void vbuf_buffer_put(struct vbuf_context *context, struct vbuf_buffer *buffer);
+/* Unless something is queued that a record could overtake. */
+void vbuf_fast_path_open(struct vbuf_peer *peer);
 /* Without a buffer: where the payload goes, in a slot or the ring. NULL if it has to take one. */
 char *vbuf_claim(struct vbuf_peer *peer, size_t size);
 void vbuf_commit(struct vbuf_peer *peer, uint8_t tag, size_t size);

@@ -12,7 +12,7 @@ static void call_service_thread(struct vbuf_context *context)
     context->service_is_near = true;
 }
 
-static void remind(struct vbuf_context *context)
+void vbuf_service_remind(struct vbuf_context *context)
 {
     context->reminded = true;
     call_service_thread(context);
@@ -22,7 +22,7 @@ static void remind(struct vbuf_context *context)
 void vbuf_stall_begin(struct vbuf_peer *peer)
 {
     if (vbuf_peer_is_up(peer) && peer->conn.out.stall_told_at != peer->conn.out.position)
-        remind(peer->context);
+        vbuf_service_remind(peer->context);
 }
 
 void vbuf_stall_expect(struct vbuf_peer *peer, uint64_t span)
@@ -43,6 +43,24 @@ bool vbuf_peer_may_be_stalled(const struct vbuf_peer *peer)
            !(peer->data_wait.has_woken && peer->data_wait.mark == incoming_mark(in));
 }
 
+static uint64_t outgoing_mark(const struct vbuf_outgoing *out)
+{
+    return out->position + out->acknowledged;
+}
+
+void vbuf_stall_unless_read(struct vbuf_peer *peer)
+{
+    peer->tagged.needs_reading = peer->conn.out.position;
+    vbuf_schedule(peer, VBUF_PORT_CONTROL);
+}
+
+bool vbuf_peer_has_not_read(const struct vbuf_peer *peer)
+{
+    const struct vbuf_outgoing *out = &peer->conn.out;
+    return out->acknowledged < peer->tagged.needs_reading &&
+           !(peer->credit_wait.has_woken && peer->credit_wait.mark == outgoing_mark(out));
+}
+
 static bool emit_if_room(struct vbuf_peer *peer, enum vbuf_tag tag)
 {
     return !peer->conn.parting && vbuf_record_try(peer, VBUF_PORT_CONTROL, tag, NULL, 0, NULL, 0);
@@ -56,7 +74,8 @@ void vbuf_wake_arrived(struct vbuf_peer *peer)
         return;
     }
     emit_if_room(peer, VBUF_TAG_AWAKE);
-    remind(context); /* the program may leave before it has done what the peer waits for */
+    vbuf_service_remind(
+        context); /* the program may leave before it has done what the peer waits for */
 }
 
 static uint32_t doublings(const struct vbuf_peer *peer)
@@ -92,7 +111,8 @@ static bool needs_credit(const struct vbuf_peer *peer, const struct vbuf_port *p
 {
     const struct vbuf_transfer *first =
         VBUF_OWNER(peer->transfers.next, struct vbuf_transfer, node);
-    return !vbuf_list_empty(&port->outbox) || !vbuf_list_empty(&peer->streams) ||
+    return !vbuf_list_empty(&port->outbox) || port->id == VBUF_PORT_TAGGED ||
+           !vbuf_list_empty(&peer->streams) ||
            (!vbuf_list_empty(&peer->transfers) && first->emulated);
 }
 
@@ -105,17 +125,17 @@ void vbuf_stalls_watch(struct vbuf_context *context)
         struct vbuf_peer *peer = vbuf_port_peer(port);
         bool sends = vbuf_port_has_output(peer, port);
         bool receives = port->id == VBUF_PORT_CONTROL && vbuf_peer_may_be_stalled(peer);
-        if (!vbuf_peer_is_up(peer) || !(sends || receives))
+        bool is_unread = port->id == VBUF_PORT_CONTROL && vbuf_peer_has_not_read(peer);
+        if (!vbuf_peer_is_up(peer) || !(sends || receives || is_unread))
             continue;
         now_us = now_us ? now_us : vbuf_clock_us();
         blocked |= sends;
         if (receives && !peer->conn.in.owed)
             wait_on(peer, &peer->data_wait, incoming_mark(&peer->conn.in), now_us);
-        if (sends && needs_credit(peer, port)) {
+        if (sends && needs_credit(peer, port))
             vbuf_stall_begin(peer);
-            wait_on(peer, &peer->credit_wait, peer->conn.out.position + peer->conn.out.acknowledged,
-                    now_us);
-        }
+        if (is_unread || (sends && needs_credit(peer, port)))
+            wait_on(peer, &peer->credit_wait, outgoing_mark(&peer->conn.out), now_us);
     }
     if (!context->serving)
         context->away_from_us = blocked ? now_us + RARE_POLL_US : 0;

@@ -19,6 +19,12 @@ void vbuf_stall_begin(struct vbuf_peer *peer);
 /* The record at the present position, of that span, says VBUF_MAY_STALL. */
 void vbuf_stall_expect(struct vbuf_peer *peer, uint64_t span);
 bool vbuf_peer_may_be_stalled(const struct vbuf_peer *peer);
+/* The peer acknowledges our last record as soon as it reads it, and is to be woken if it does not.
+ */
+void vbuf_stall_unless_read(struct vbuf_peer *peer);
+bool vbuf_peer_has_not_read(const struct vbuf_peer *peer);
+/* The program may leave work behind, so our own service thread is to look soon. */
+void vbuf_service_remind(struct vbuf_context *context);
 void vbuf_wake_arrived(struct vbuf_peer *peer);
 void vbuf_wake_was_needless(struct vbuf_peer *peer);
 /* Before the ready ports have their turn in a progress call, and after any turn. */

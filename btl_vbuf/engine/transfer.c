@@ -48,7 +48,7 @@ static bool back_with_bounce(struct vbuf_chunk *chunk)
 static enum vbuf_lane_state find_lane(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
 {
     struct vbuf_conn *conn = &transfer->peer->conn;
-    bool stripe = transfer->size >= VBUF_STRIPE_FROM && !transfer->internal;
+    bool stripe = transfer->size >= VBUF_STRIPE_FROM && !transfer->is_pull;
     return conn->link->ops->find_lane(conn, &transfer->remote_key.key, stripe, lane);
 }
 
@@ -81,7 +81,7 @@ static bool back(struct vbuf_chunk *chunk, struct vbuf_lane *lane)
 {
     struct vbuf_transfer *transfer = chunk->transfer;
     struct vbuf_rdma *rdma = &chunk->rdma;
-    if (transfer->internal || transfer->size <= BOUNCE_UP_TO || transfer->bounced)
+    if (transfer->is_pull || transfer->size <= BOUNCE_UP_TO || transfer->bounced)
         return back_with_bounce(chunk);
     if (!register_chunk(chunk, lane))
         return false;
@@ -153,7 +153,7 @@ static bool issue(struct vbuf_transfer *transfer)
         else if (state == VBUF_LANE_BUSY || peer->awaits_chunk || !issue_chunk(transfer, &lane))
             return false;
     }
-    if (transfer->emulated && transfer->internal) {
+    if (transfer->emulated && transfer->is_pull) {
         vbuf_peer_garbled(peer); /* a pull must be within reach */
         return false;
     }
@@ -163,7 +163,7 @@ static bool issue(struct vbuf_transfer *transfer)
 static struct vbuf_list *queue_of(const struct vbuf_transfer *transfer)
 {
     struct vbuf_peer *peer = transfer->peer;
-    if (transfer->internal)
+    if (transfer->is_pull)
         return &peer->pulls;
     return transfer->opcode > VBUF_PUT ? &peer->atomics : &peer->transfers;
 }
@@ -255,18 +255,16 @@ void vbuf_transfer_queue(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
         vbuf_schedule(peer, VBUF_PORT_COPY);
 }
 
-void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
+void vbuf_transfer_begin(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
 {
     transfer->peer = peer;
     transfer->issued = transfer->copy_received = 0;
     transfer->chunks = transfer->handle = 0;
-    transfer->internal = transfer->bounced = transfer->registering = transfer->failed = false;
+    transfer->is_pull = transfer->bounced = transfer->registering = transfer->failed = false;
     transfer->own_chunk.transfer = NULL;
     transfer->emulated = transfer->opcode > VBUF_PUT;
 
-    vbuf_lock(&peer->context->lock);
     vbuf_list_append(&peer->open, &transfer->open);
-    vbuf_backlog_add_transfer(transfer);
     peer->context->counters->atomics += transfer->emulated;
     if (!transfer->emulated && !transfer->size) {
         vbuf_transfer_finish(transfer);
@@ -279,5 +277,14 @@ void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
         vbuf_peer_contact(peer);
         vbuf_transfer_queue(peer, transfer);
     }
+}
+
+void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
+{
+    transfer->peer = peer;
+    transfer->internal = false;
+    vbuf_lock(&peer->context->lock);
+    vbuf_backlog_add_transfer(transfer);
+    vbuf_transfer_begin(peer, transfer);
     vbuf_unlock(&peer->context->lock);
 }

@@ -7,6 +7,9 @@
 
 #include "engine/peer.h"
 
+/* vbuf_transfer_start for one of the engine's own. */
+void vbuf_transfer_begin(struct vbuf_peer *peer, struct vbuf_transfer *transfer);
+/* For a pull. */
 void vbuf_transfer_queue(struct vbuf_peer *peer, struct vbuf_transfer *transfer);
 int vbuf_transfers_advance(struct vbuf_peer *peer);
 /* The peer is closed, so they finish as failed. */

@@ -1,11 +1,12 @@
 /*
- * The engine: reliable messages, gets, puts and atomics between processes, over whichever link
- * reaches a peer. It knows nothing of Open MPI. Callbacks run only inside vbuf_progress, and may
- * call anything here but vbuf_leave and vbuf_close.
+ * The engine: active and tagged messages, gets, puts and atomics between processes, over whichever
+ * link reaches a peer. It knows nothing of Open MPI. Callbacks run only inside vbuf_progress, and
+ * may call anything here but vbuf_leave and vbuf_close.
  */
 #ifndef VBUF_H
 #define VBUF_H
 
+#include "engine/match.h"
 #include "mem/pool.h"
 #include "transport/transport.h"
 
@@ -13,7 +14,13 @@ struct vbuf_context;
 struct vbuf_peer;
 
 /* Messages keep their order within a port, and a backlog on one port does not block another. */
-enum vbuf_port_id { VBUF_PORT_MESSAGE, VBUF_PORT_BULK, VBUF_PORT_COPY, VBUF_PORT_CONTROL };
+enum vbuf_port_id {
+    VBUF_PORT_MESSAGE,
+    VBUF_PORT_BULK,
+    VBUF_PORT_TAGGED,
+    VBUF_PORT_COPY,
+    VBUF_PORT_CONTROL
+};
 
 /* What a process publishes so that others can reach it. */
 struct vbuf_address {
@@ -169,7 +176,8 @@ struct vbuf_transfer {
     size_t issued, copy_received;
     uint32_t chunks; /* with the link */
     uint32_t handle; /* while the peer is to answer */
-    bool internal, emulated, bounced;
+    bool internal;   /* the engine's own: `done` runs under the lock, on any thread */
+    bool is_pull, emulated, bounced;
     bool registering; /* a thread does so for its next chunk, perhaps without the lock */
 };
 
@@ -184,5 +192,86 @@ bool vbuf_has_too_many_gets(struct vbuf_context *context);
 void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer);
 /* Carries one out at once, on memory that we can address ourselves. There is no callback. */
 void vbuf_transfer_locally(const struct vbuf_transfer *transfer, void *target);
+
+/* ---- Tagged messages, which the engine matches, also while the program computes ---- */
+
+enum vbuf_request_state {
+    VBUF_POSTED,    /* a receive that nothing has matched */
+    VBUF_UNSENT,    /* a send whose envelope has not gone */
+    VBUF_EAGER,     /* a send whose bytes follow its envelope unasked */
+    VBUF_OFFERED,   /* a send that waits for its receive */
+    VBUF_STREAMING, /* a send whose bytes have been asked for */
+    VBUF_ACCEPTING, /* a receive that has yet to ask for them */
+    VBUF_FILLING,   /* a receive whose bytes come in records */
+    VBUF_EXPOSED,   /* a receive whose bytes the sender puts */
+    VBUF_MOVING,    /* either, during its own get or put */
+    VBUF_FINISHED,
+};
+
+/* A send or a receive. The caller fills in the first part, and keeps the whole until it is over. */
+struct vbuf_request {
+    char *buffer;
+    size_t size;
+    /*
+     * NULL for a plain buffer. Otherwise it packs or unpacks the next bytes, and returns how many;
+     * packing may stop a little short. It runs under the lock, on any thread.
+     */
+    size_t (*convert)(struct vbuf_request *request, void *bytes, size_t size);
+    /* Runs outside the engine, and may make progress. If NULL, ask vbuf_request_is_finished. */
+    void (*done)(struct vbuf_request *request);
+    bool synchronous;
+    bool is_awaited; /* the caller makes progress until it is over */
+
+    bool failed; /* the peer is lost, which has been reported */
+    _Atomic enum vbuf_request_state state;
+    size_t length; /* of the message that a receive has matched; beyond `size` it was cut off */
+    /* The caller sets `envelope`. That of a receive becomes its message's. `order` is our node. */
+    struct vbuf_match_entry match;
+
+    struct vbuf_peer *peer;
+    size_t moved, to_move;
+    uint32_t handle, peer_handle;
+    struct vbuf_remote_key *registered;
+    struct vbuf_transfer transfer;
+};
+
+/* A message that has arrived ahead of its receive. */
+struct vbuf_unexpected;
+
+struct vbuf_probe {
+    struct vbuf_envelope envelope;
+    size_t length;
+    struct vbuf_unexpected *message; /* if it was taken */
+};
+
+VBUF_INLINE bool vbuf_request_is_finished(const struct vbuf_request *request)
+{
+    return atomic_load_explicit(&request->state, memory_order_acquire) == VBUF_FINISHED;
+}
+
+/*
+ * These return true if the request is over, and `done` is then not called. engine/fast_path.h has
+ * vbuf_tagged_receive, and a way to send without a request.
+ */
+bool vbuf_tagged_send(struct vbuf_peer *peer, struct vbuf_request *send);
+bool vbuf_tagged_receive_probed(struct vbuf_request *receive, struct vbuf_unexpected *message);
+/* Whether a message fits the pattern. If it is taken, only vbuf_tagged_receive_probed gets it. */
+bool vbuf_tagged_probe(struct vbuf_context *context, struct vbuf_envelope pattern, bool take,
+                       struct vbuf_probe *found);
+/* Whether the receive was still unmatched. It is then over, and `done` is not called. */
+bool vbuf_tagged_cancel(struct vbuf_context *context, struct vbuf_request *receive);
+/* Drops the unexpected messages of a context, so that its number can be used again. */
+void vbuf_tagged_forget(struct vbuf_context *context, uint32_t tag_context);
+
+/* ---- Tagged messages to a peer that no link reaches: the caller carries the records ---- */
+
+enum { VBUF_RELAY_RECORD = 16 * 1024 + 64 }; /* the largest */
+
+/* A new peer for each call, or NULL if the heap is exhausted. */
+struct vbuf_peer *vbuf_relay_open(struct vbuf_context *context, uint64_t name);
+/* Moves the next record for the peer to `record`, and returns its size, or 0. */
+size_t vbuf_relay_take(struct vbuf_peer *peer, char record[VBUF_RELAY_RECORD]);
+/* Records must be given in the order in which they were taken. */
+void vbuf_relay_arrived(struct vbuf_peer *peer, const char *record, size_t size);
 
 #endif

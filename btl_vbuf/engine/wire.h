@@ -54,14 +54,57 @@ enum vbuf_tag {
     VBUF_TAG_ADDRESS,    /* vbuf_piece and a part of our vbuf_link_address */
     VBUF_TAG_RING_ASK,   /* vbuf_ring_terms */
     VBUF_TAG_RING_GRANT, /* vbuf_ring_terms; refused if the size is 0 */
-    VBUF_TAG_ATOMIC,     /* vbuf_request */
-    VBUF_TAG_FETCH,      /* vbuf_request */
+    VBUF_TAG_ATOMIC,     /* vbuf_rma_request */
+    VBUF_TAG_FETCH,      /* vbuf_rma_request */
     VBUF_TAG_ANSWER,     /* vbuf_answer: an atomic is applied, or a put is stored */
     VBUF_TAG_FIN,        /* uint64_t: the position at which our data ends */
     VBUF_TAG_STORE,      /* vbuf_rma_range and bytes of a put */
     VBUF_TAG_FETCHED,    /* vbuf_rma_range and bytes of a get */
     VBUF_TAG_WAKE,       /* nothing: we wait for the peer, whose program seems to be outside MPI */
     VBUF_TAG_AWAKE,      /* nothing: ours was inside MPI, so the peer should be more patient */
+    VBUF_TAG_THROTTLE, /* uint64_t: whether the peer is to offer its tagged messages, however small
+                        */
+};
+
+/* The tags of the tagged port. */
+enum vbuf_tagged_kind {
+    VBUF_TAGGED_WHOLE,    /* vbuf_envelope and all of the bytes */
+    VBUF_TAGGED_FIRST,    /* vbuf_announcement and the first bytes; the rest follow unasked */
+    VBUF_TAGGED_OFFER,    /* vbuf_offer: ready to send */
+    VBUF_TAGGED_ACCEPT,   /* vbuf_acceptance: clear to send */
+    VBUF_TAGGED_DATA,     /* vbuf_data_head and the next bytes */
+    VBUF_TAGGED_FINISHED, /* uint32_t: a request of the peer's that is over */
+};
+
+/* From this size on, a rendezvous goes on while either program computes. */
+enum { VBUF_OVERLAP_FROM = 128 * 1024 };
+
+struct vbuf_announcement {
+    struct vbuf_envelope envelope;
+    uint32_t send; /* its handle, or 0 if it awaits no answer */
+    uint64_t length;
+};
+
+/* A plain buffer that the peer may get or put. The address is 0 if there is none. */
+struct vbuf_remote_buffer {
+    uint64_t address;
+    struct vbuf_remote_key remote_key;
+};
+
+struct vbuf_offer {
+    struct vbuf_announcement announcement;
+    struct vbuf_remote_buffer source;
+};
+
+struct vbuf_acceptance {
+    uint32_t send, receive;
+    uint64_t size;
+    struct vbuf_remote_buffer target;
+};
+
+struct vbuf_data_head {
+    uint32_t receive; /* its handle, or 0 for the rest of the last VBUF_TAGGED_FIRST */
+    uint32_t padding[3];
 };
 
 /* The part of an address that matters once the link is chosen. */
@@ -71,7 +114,7 @@ struct vbuf_link_address {
     _Alignas(8) char link[VBUF_LINK_ADDRESS_SIZE];
 };
 
-struct vbuf_request {
+struct vbuf_rma_request {
     uint64_t address;
     uint64_t operand; /* or the size of a fetch */
     uint64_t compare;
@@ -94,8 +137,10 @@ _Static_assert(sizeof(struct vbuf_header) == VBUF_HEADER_RESERVE, "wire format")
 _Static_assert(sizeof(struct vbuf_pull) == 32, "wire format");
 _Static_assert(sizeof(struct vbuf_link_address) == 504, "wire format");
 _Static_assert(sizeof(struct vbuf_ring_terms) == 40, "wire format");
-_Static_assert(sizeof(struct vbuf_request) == 40, "wire format");
+_Static_assert(sizeof(struct vbuf_rma_request) == 40, "wire format");
 _Static_assert(sizeof(struct vbuf_rma_range) == 16, "wire format");
+_Static_assert(sizeof(struct vbuf_offer) == 56 && sizeof(struct vbuf_acceptance) == 48,
+               "wire format");
 _Static_assert(sizeof(struct vbuf_remote_key) == 24, "wire format");
 
 #endif

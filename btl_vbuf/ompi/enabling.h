@@ -9,6 +9,9 @@
 /* vbuf serves node mates too, and tcp whatever vbuf cannot reach. */
 #define VBUF_ENABLED_BTLS "self,vbuf,tcp"
 
+/* It leaves ob1, the PML above that, and pml/monitoring. Unlike a list, it needs none installed. */
+#define VBUF_ENABLED_PMLS "^ucx,cm,yalla"
+
 /* osc/ucx would take windows past vbuf, while osc/pt2pt, which Debian 12 excludes, is what carries
  * them over tcp. */
 static const struct vbuf_selection {

@@ -38,7 +38,7 @@ made_up_fabric_CPPFLAGS = $(CTL_CPPFLAGS)
 made_up_fabric_LDADD = libvbufctl.la
 made_up_fabric_SOURCES = tests/ctl/made_up_fabric.c
 regions_lock_CPPFLAGS = $(mca_btl_vbuf_la_CPPFLAGS)
-regions_lock_SOURCES = tests/ctl/regions_lock.c btl_vbuf/ompi/regions_lock.c
+regions_lock_SOURCES = tests/ctl/regions_lock.c btl_vbuf/ompi/btl/regions_lock.c
 MOSTLYCLEANFILES = $(EXTRA_PROGRAMS)
 
 # The installation's paths are compiled in.

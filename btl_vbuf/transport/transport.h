@@ -258,7 +258,9 @@ struct vbuf_link {
     bool mapped;          /* the peer's blocks are in our address space, and nothing is ever lost */
     bool has_more;        /* polling again at once would get something done */
     unsigned patience_us; /* a peer that is inside MPI answers well within this */
-    unsigned rails;       /* protection domains that memory has to be registered with */
+    size_t
+        ring_fragment; /* if not 0: in parts this size, a ring's writer and reader work at once */
+    unsigned rails;    /* protection domains that memory has to be registered with */
     struct vbuf_budget budget;
     size_t ring_bytes;    /* of that, in rings and shadows */
     const char *shortage; /* set by an alloc that fails for another reason than lack of memory */

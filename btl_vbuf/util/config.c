@@ -27,6 +27,12 @@ const struct vbuf_parameter vbuf_parameters[] = {
      "half the node's memory if that is less"},
     {FIELD(max_shared, SIZE), "8M", 64 * VBUF_KIB, 1024 * VBUF_MIB, NULL,
      "Budget of one rank for shared memory"},
+    {FIELD(max_unexpected, SIZE), "64M", 0, SIZE_MAX, NULL,
+     "Memory of one rank for messages of the PML that arrive ahead of their receive. Beyond it, "
+     "senders wait for their receives"},
+    {FIELD(stream_limit, SIZE), "128k", 0, VBUF_MAX_MESSAGE, NULL,
+     "Largest message that a blocking send of the PML copies through a node mate's ring. Other "
+     "sends do so up to eager_limit"},
     {FIELD(ring_size, SIZE), "256k", 4 * VBUF_KIB, VBUF_MAX_RING, NULL,
      "Size of the ring that a busy peer is granted; raised to a power of two that holds two of "
      "the largest fragments"},

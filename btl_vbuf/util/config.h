@@ -19,7 +19,7 @@ struct vbuf_config {
     char if_exclude[VBUF_FILTER_SIZE];
     size_t eager_limit, max_send_size;
     size_t max_pinned; /* 0: follow RLIMIT_MEMLOCK */
-    size_t max_shared;
+    size_t max_shared, max_unexpected, stream_limit;
     size_t ring_size, max_rings;
     size_t cache; /* enum vbuf_cache_mode */
     size_t single_copy;

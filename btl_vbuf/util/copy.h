@@ -28,4 +28,12 @@ VBUF_INLINE void vbuf_copy_small(char *to, const char *from, size_t size)
         *to = *from;
 }
 
+VBUF_INLINE void vbuf_copy(char *to, const char *from, size_t size)
+{
+    if (VBUF_LIKELY(size - 1 < 32))
+        vbuf_copy_small(to, from, size);
+    else if (size)
+        memcpy(to, from, size);
+}
+
 #endif

@@ -18,38 +18,47 @@ enum vbuf_route {
     VBUF_ROUTES
 };
 
-#define VBUF_COUNTERS(X)                                                                  \
-    X(packed_messages, "Messages that shared a work request with an earlier one")         \
-    X(heap_buffers, "Sends that were given heap memory instead of a pool buffer")         \
-    X(credit_stalls, "Times that a port had to start queueing")                           \
-    X(refused_sends, "Times that Open MPI had to hold a send, since too much was queued") \
-    X(wakeups_sent, "Times that this rank waited on a peer and woke its service thread")  \
-    X(service_runs, "Times that the service thread has run")                              \
-    X(atomics, "Atomic operations started")                                               \
-    X(atomics_served, "Atomic operations applied to this rank's memory")                  \
-    X(reconnections, "Connections made again after a break")                              \
-    X(refused_connections, "Requests refused for a wrong secret, version or format")      \
-    X(shm_helped_bytes, "Bytes that this rank copied to speed up a node mate's transfer") \
-    X(cache_operations, "Lookups in the registration caches")                             \
-    X(cache_misses, "Lookups that had to register memory")                                \
-    X(cache_evictions, "Registrations dropped to make room")                              \
-    X(cache_invalidations, "Registrations dropped because their pages were released")     \
-    X(cache_unwatched, "Registrations not cached because their memory cannot be watched") \
-    X(verbs_doorbells, "Calls to ibv_post_send")                                          \
-    X(verbs_work_requests, "Work requests posted to send queues")                         \
-    X(verbs_completions, "Completions polled")                                            \
-    X(verbs_crossings, "One-way trips on the wire: one for a frame, two for a read")      \
+#define VBUF_COUNTERS(X)                                                                       \
+    X(packed_messages, "Messages that shared a work request with an earlier one")              \
+    X(heap_buffers, "Sends that were given heap memory instead of a pool buffer")              \
+    X(credit_stalls, "Times that a port had to start queueing")                                \
+    X(refused_sends, "Times that Open MPI had to hold a send, since too much was queued")      \
+    X(wakeups_sent, "Times that this rank waited on a peer and woke its service thread")       \
+    X(service_runs, "Times that the service thread has run")                                   \
+    X(atomics, "Atomic operations started")                                                    \
+    X(atomics_served, "Atomic operations applied to this rank's memory")                       \
+    X(reconnections, "Connections made again after a break")                                   \
+    X(refused_connections, "Requests refused for a wrong secret, version or format")           \
+    X(shm_helped_bytes, "Bytes that this rank copied to speed up a node mate's transfer")      \
+    X(cache_operations, "Lookups in the registration caches")                                  \
+    X(cache_misses, "Lookups that had to register memory")                                     \
+    X(cache_evictions, "Registrations dropped to make room")                                   \
+    X(cache_invalidations, "Registrations dropped because their pages were released")          \
+    X(cache_unwatched, "Registrations not cached because their memory cannot be watched")      \
+    X(tagged_sends, "Messages sent through the PML")                                           \
+    X(tagged_rendezvous, "Of those, the ones that waited for their receive before they moved") \
+    X(tagged_unexpected, "Messages of the PML that arrived ahead of their receive")            \
+    X(tagged_relayed,                                                                          \
+      "Records of the PML that another BTL carried, since no link reaches the peer")           \
+    X(throttles, "Times that this rank told a sender to use rendezvous only")                  \
+    X(communicators, "Communicators that the PML has taken")                                   \
+    X(ob1_communicators, "Communicators that the PML has left to ob1")                         \
+    X(verbs_doorbells, "Calls to ibv_post_send")                                               \
+    X(verbs_work_requests, "Work requests posted to send queues")                              \
+    X(verbs_completions, "Completions polled")                                                 \
+    X(verbs_crossings, "One-way trips on the wire: one for a frame, two for a read")           \
     X(verbs_wire_bytes, "Bytes sent, written or read, without the fabric's packet headers")
 
-#define VBUF_LEVELS(X)                                            \
-    X(pinned_bytes, "Pinned memory charged to the budget")        \
-    X(pinned_peak_bytes, "The most that pinned_bytes has been")   \
-    X(shared_bytes, "Shared memory that this rank has allocated") \
-    X(shared_peak_bytes, "The most that shared_bytes has been")   \
-    X(pool_bytes, "Memory in the buffer pools")                   \
-    X(pool_buffers, "Pool buffers in use")                        \
-    X(rings, "Rings granted to peers")                            \
-    X(connections, "Peers that are connected")                    \
+#define VBUF_LEVELS(X)                                                    \
+    X(pinned_bytes, "Pinned memory charged to the budget")                \
+    X(pinned_peak_bytes, "The most that pinned_bytes has been")           \
+    X(shared_bytes, "Shared memory that this rank has allocated")         \
+    X(shared_peak_bytes, "The most that shared_bytes has been")           \
+    X(pool_bytes, "Memory in the buffer pools")                           \
+    X(pool_buffers, "Pool buffers in use")                                \
+    X(unexpected_bytes, "Memory in messages that wait for their receive") \
+    X(rings, "Rings granted to peers")                                    \
+    X(connections, "Peers that are connected")                            \
     X(queue_pairs, "Queue pairs that exist")
 
 struct vbuf_traffic {

@@ -2,7 +2,7 @@
  * regions-lock VERSION: takes osc/rdma's steps towards its deadlock, in an Open MPI of that
  * version, and prints whether vbuf would grant the lock.
  */
-#include "ompi/btl_vbuf.h"
+#include "ompi/btl/btl.h"
 
 #include <stdio.h>
 

@@ -4,6 +4,7 @@
 #include "transport/verbs/post.h"
 #include "transport/verbs/qp.h"
 #include "transport/verbs/rail.h"
+#include "transport/verbs/rdma.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -180,7 +181,7 @@ void verbs_qp_opened(struct verbs_qp *qp)
     qp->remote_rail = qp->theirs.rail;
     qp->speed = vbuf_min(rail->port.speed, qp->theirs.speed);
     qp->rdma_window = vbuf_min(vbuf_min(rail->read_depth, qp->theirs.read_depth),
-                               VERBS_RDMA_REQUESTS / (1 + qp->iwarp));
+                               VERBS_RDMA_REQUESTS / (1 + verbs_flushes_writes(qp)));
     qp->heard_at = qp->probed_at = host->now;
     verbs_schedule(peer);
     if (qp->role == VERBS_STRIPE) {

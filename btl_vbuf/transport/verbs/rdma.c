@@ -94,8 +94,7 @@ void verbs_transfer(struct vbuf_conn *conn, const struct vbuf_lane *lane, struct
                                        rdma->key->rkey[qp->remote_rail]),
                        second;
     (void)conn;
-    /* On iWARP a write completes before it arrives. A read behind it proves that it has. */
-    if (rdma->write && qp->iwarp) {
+    if (rdma->write && verbs_flushes_writes(qp)) {
         second = probe_request(qp, &probe_sge);
         first.send_flags = 0;
         first.next = &second;

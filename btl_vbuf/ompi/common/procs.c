@@ -1,8 +1,7 @@
 /* Addresses travel through the modex. A peer that no link reaches is left to another BTL. */
-#include "ompi/btl_vbuf.h"
+#include "ompi/common/common.h"
 #include "transport/verbs/ports.h"
 
-#include "opal/runtime/opal_progress.h"
 #if OPAL_MAJOR_VERSION >= 5
 #include "opal/mca/pmix/pmix-internal.h"
 #else
@@ -25,10 +24,9 @@
 static unsigned starts;
 static char key_within_job[32];
 
-static const char *key_for(const opal_proc_t *proc)
+static const char *key_for(opal_process_name_t proc)
 {
-    return starts > 1 && proc->proc_name.jobid == OPAL_PROC_MY_NAME.jobid ? key_within_job
-                                                                          : ADDRESS_KEY;
+    return starts > 1 && proc.jobid == OPAL_PROC_MY_NAME.jobid ? key_within_job : ADDRESS_KEY;
 }
 
 /* A launcher that serves a large job may take far longer than a fabric does. */
@@ -47,14 +45,14 @@ static uint32_t job_size(void)
 }
 
 /* Sets *late if it gave up after those seconds, rather than being told that there is no value. */
-static void *fetch(opal_proc_t *proc, const char *key, int seconds, size_t *size, bool *late)
+static void *fetch(opal_process_name_t proc, const char *key, int seconds, size_t *size, bool *late)
 {
     pmix_proc_t name;
     pmix_info_t timeout;
     pmix_value_t *value = NULL;
     void *bytes = NULL;
     uint64_t start = vbuf_clock_ms();
-    OPAL_PMIX_CONVERT_NAME(&name, &proc->proc_name);
+    OPAL_PMIX_CONVERT_NAME(&name, &proc);
     PMIX_INFO_LOAD(&timeout, PMIX_TIMEOUT, &seconds, PMIX_INT);
     pmix_status_t status = PMIx_Get(&name, key, &timeout, 1, &value);
     if (status == PMIX_SUCCESS && value && value->type == PMIX_BYTE_OBJECT) {
@@ -69,7 +67,7 @@ static void *fetch(opal_proc_t *proc, const char *key, int seconds, size_t *size
     return bytes;
 }
 
-static bool has_published(opal_proc_t *proc, const char *key)
+static bool has_published(opal_process_name_t proc, const char *key)
 {
     size_t size;
     bool late;
@@ -79,28 +77,30 @@ static bool has_published(opal_proc_t *proc, const char *key)
 }
 
 /*
- * A rank's keys arrive together, so with tcp's here an address is not on its way. That holds for
- * the first start only: what has arrived may be from an ended session.
+ * A rank's keys arrive together, so with tcp's or an address here, no other is on its way. That
+ * holds for the first start only: what has arrived may be from an ended session.
  */
-static bool has_sent_all_it_has(opal_proc_t *proc)
+static bool has_sent_all_it_has(opal_process_name_t proc, const char *key)
 {
     char tcp_key[32];
     snprintf(tcp_key, sizeof tcp_key, "btl.tcp.%d.%d", OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION);
-    return has_published(proc, tcp_key) &&
-           (strcmp(key_for(proc), ADDRESS_KEY) == 0 || !has_published(proc, ADDRESS_KEY));
+    if (key == key_within_job)
+        return has_published(proc, tcp_key) && !has_published(proc, ADDRESS_KEY);
+    return has_published(proc, tcp_key) ||
+           (strcmp(key, ADDRESS_KEY) != 0 && has_published(proc, ADDRESS_KEY));
 }
 
 /* Asking for what a rank on another node never published blocks, just as for what is late. */
-static void *fetch_address(opal_proc_t *proc, size_t *size, bool *late)
+static void *fetch_patiently(opal_process_name_t proc, const char *key, size_t *size, bool *late)
 {
     uint64_t deadline = vbuf_clock_ms() + address_patience_s() * 1000;
     bool is_complete = false;
     for (int seconds = 1;; seconds = is_complete ? 1 : vbuf_min(2 * seconds, LONGEST_STEP_S)) {
-        void *address = fetch(proc, key_for(proc), seconds, size, late);
+        void *address = fetch(proc, key, seconds, size, late);
         *late = *late && !is_complete;
         if (!*late || vbuf_clock_ms() >= deadline)
             return address;
-        is_complete = has_sent_all_it_has(proc);
+        is_complete = has_sent_all_it_has(proc, key);
     }
 }
 
@@ -120,12 +120,12 @@ static uint32_t job_size(void)
     return result == OPAL_SUCCESS ? size : 1;
 }
 
-static void *fetch_address(opal_proc_t *proc, size_t *size, bool *late)
+static void *fetch_patiently(opal_process_name_t proc, const char *key, size_t *size, bool *late)
 {
     uint8_t *address = NULL;
     int result;
     *late = false;
-    OPAL_MODEX_RECV_STRING(result, key_for(proc), &proc->proc_name, &address, size);
+    OPAL_MODEX_RECV_STRING(result, key, &proc, &address, size);
     return result == OPAL_SUCCESS ? address : NULL;
 }
 
@@ -137,28 +137,33 @@ static char *host_of(opal_proc_t *proc)
 
 void btl_vbuf_describe_job(struct vbuf_config *config)
 {
-    config->name = (uint64_t)OPAL_PROC_MY_NAME.jobid << 32 | OPAL_PROC_MY_NAME.vpid;
+    config->name = btl_vbuf_name(OPAL_PROC_MY_NAME);
     config->host = opal_process_info.nodename;
     config->job_size = job_size();
     config->local_size = opal_process_info.num_local_peers + 1;
     config->local_rank = opal_process_info.my_local_rank;
 }
 
-/* Also without a link, and then briefly: a peer must not be left to wait for our address. */
-static void publish(const char *key, const struct vbuf_address *address)
+void btl_vbuf_put_key(const char *key, const void *value, size_t size)
 {
     int result;
-    OPAL_MODEX_SEND_STRING(result, GLOBAL_SCOPE, (char *)key, (void *)address,
-                           address->links ? sizeof *address : offsetof(struct vbuf_address, name));
+    OPAL_MODEX_SEND_STRING(result, GLOBAL_SCOPE, (char *)key, (void *)value, size);
     (void)result;
 }
 
+void *btl_vbuf_get_key(opal_process_name_t name, const char *key, size_t *size)
+{
+    return fetch_patiently(name, key, size, &(bool){false});
+}
+
+/* Also without a link, and then briefly: a peer must not be left to wait for our address. */
 void btl_vbuf_publish(const struct vbuf_address *address)
 {
-    publish(ADDRESS_KEY, address);
+    size_t size = address->links ? sizeof *address : offsetof(struct vbuf_address, name);
+    btl_vbuf_put_key(ADDRESS_KEY, address, size);
     snprintf(key_within_job, sizeof key_within_job, ADDRESS_KEY ".%u", ++starts);
     if (starts > 1)
-        publish(key_within_job, address);
+        btl_vbuf_put_key(key_within_job, address, size);
 }
 
 static bool allows_verbs(void)
@@ -240,7 +245,7 @@ static bool needs_trial(const opal_proc_t *proc)
            !has_better_btl(proc);
 }
 
-static struct vbuf_peer *add_proc(opal_proc_t *proc)
+struct vbuf_peer *btl_vbuf_reach(opal_proc_t *proc)
 {
     struct vbuf_context *context = btl_vbuf.context;
     char why[VBUF_TEXT_SIZE] =
@@ -252,7 +257,8 @@ static struct vbuf_peer *add_proc(opal_proc_t *proc)
 
     size_t size = 0;
     bool late = false;
-    struct vbuf_address *address = context ? fetch_address(proc, &size, &late) : NULL;
+    struct vbuf_address *address =
+        context ? fetch_patiently(proc->proc_name, key_for(proc->proc_name), &size, &late) : NULL;
     struct vbuf_peer *peer = address ? vbuf_peer_add(context, address, size, why) : NULL;
     bool other_version =
         address && size >= sizeof address->version && address->version != VBUF_WIRE_VERSION;
@@ -267,25 +273,4 @@ static struct vbuf_peer *add_proc(opal_proc_t *proc)
         return peer;
     step_aside(proc, why, late || other_version || unconnected);
     return NULL;
-}
-
-int btl_vbuf_add_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **procs,
-                       struct mca_btl_base_endpoint_t **endpoints, opal_bitmap_t *reachable)
-{
-    (void)module;
-    btl_vbuf_withdraw_user_settings();
-    if (btl_vbuf.context)
-        btl_vbuf_follow_thread_level(btl_vbuf.context);
-    if (btl_vbuf.context && !btl_vbuf.started) {
-        btl_vbuf.started = true;
-        btl_vbuf_hooks_start();
-        /* Left to Open MPI, a rank that only receives would be polled every eighth time. */
-        opal_progress_register(btl_vbuf_progress);
-    }
-    for (size_t i = 0; i < count; i++) {
-        endpoints[i] = (struct mca_btl_base_endpoint_t *)add_proc(procs[i]);
-        if (endpoints[i] && reachable)
-            opal_bitmap_set_bit(reachable, (int)i);
-    }
-    return OPAL_SUCCESS;
 }

@@ -2,7 +2,7 @@
  * The component's part in `vbufctl enable --user`. The user's parameter file is read by every Open
  * MPI, so it cannot hold the settings. They are made here, in the one that the loader recognises.
  */
-#include "ompi/btl_vbuf.h"
+#include "ompi/common/common.h"
 #include "ompi/enabling.h"
 
 #include "opal/mca/base/mca_base_component_repository.h"
@@ -90,11 +90,7 @@ void btl_vbuf_enable_for_user(void)
     btl_vbuf_withdraw_user_settings();
     for (const struct vbuf_selection *wanted = vbuf_selections; wanted->framework; wanted++) {
         static char *text;
-        /* The flags of a first registration stay, so these are a framework's. */
-        int index = mca_base_var_register(
-            wanted->project, wanted->framework, NULL, NULL,
-            "The components to use, or after a ^ those to leave out", MCA_BASE_VAR_TYPE_STRING,
-            NULL, 0, MCA_BASE_VAR_FLAG_SETTABLE, OPAL_INFO_LVL_2, MCA_BASE_VAR_SCOPE_ALL_EQ, &text);
+        int index = btl_vbuf_register_selection(wanted->project, wanted->framework, &text);
         export_if_block_wins(index, wanted->framework, wanted->value);
     }
     export_if_block_wins(btl_vbuf_register_enabled(), "btl_vbuf_enabled", "1");

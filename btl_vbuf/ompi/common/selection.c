@@ -1,4 +1,4 @@
-#include "ompi/btl_vbuf.h"
+#include "ompi/common/common.h"
 #include "ompi/enabling.h"
 
 #include "opal/mca/btl/base/base.h"
@@ -11,7 +11,7 @@
 
 #define SHARED_MEMORY (OPAL_MAJOR_VERSION >= 5 ? "sm" : "vader")
 
-static bool enabled;
+static bool enabled, pml_is_named;
 static int enabled_index;
 
 static const char *selection(void)
@@ -25,9 +25,23 @@ static bool is_list_of_names(const char *text)
     return *text && *text != '^';
 }
 
+bool btl_vbuf_names(const char *text, const char *component)
+{
+    return is_list_of_names(text) && vbuf_words_contain(text, component);
+}
+
 bool btl_vbuf_is_named(const char *component)
 {
-    return is_list_of_names(selection()) && vbuf_words_contain(selection(), component);
+    return btl_vbuf_names(selection(), component);
+}
+
+/* The flags of a first registration stay, so these are a framework's. */
+int btl_vbuf_register_selection(const char *project, const char *framework, char **text)
+{
+    return mca_base_var_register(project, framework, NULL, NULL,
+                                 "The components to use, or after a ^ those to leave out",
+                                 MCA_BASE_VAR_TYPE_STRING, NULL, 0, MCA_BASE_VAR_FLAG_SETTABLE,
+                                 OPAL_INFO_LVL_2, MCA_BASE_VAR_SCOPE_ALL_EQ, text);
 }
 
 bool btl_vbuf_is_selected(const char *component)
@@ -99,15 +113,39 @@ static bool is_enabled(void)
                                  "OPAL_USER_PARAMS_GIVEN");
 }
 
+/* Open MPI 4 starts the BTLs before it has registered this variable. */
+static bool job_names_our_pml(void)
+{
+    static char *unregistered;
+    const char *const *text = NULL;
+    int known = mca_base_var_find("ompi", "pml", NULL, NULL);
+    int index = known >= 0 ? known : btl_vbuf_register_selection("ompi", "pml", &unregistered);
+    mca_base_var_get_value(index, (void *)&text, NULL, NULL);
+    bool is_named = text && *text && btl_vbuf_names(*text, "vbuf");
+    if (known < 0)
+        mca_base_var_deregister(index);
+    return is_named;
+}
+
+void btl_vbuf_note_pml(bool is_named)
+{
+    pml_is_named = is_named;
+}
+
 bool btl_vbuf_is_wanted(void)
 {
-    return btl_vbuf_is_named("vbuf") || (btl_vbuf_is_selected("vbuf") && is_enabled());
+    return btl_vbuf_is_named("vbuf") ||
+           (btl_vbuf_is_selected("vbuf") && (is_enabled() || pml_is_named || job_names_our_pml()));
+}
+
+bool btl_vbuf_has_enabled_btls(void)
+{
+    return strcmp(selection(), VBUF_ENABLED_BTLS) == 0 && is_enabled();
 }
 
 bool btl_vbuf_job_asks_for_tcp(void)
 {
-    return btl_vbuf_is_named("tcp") &&
-           !(strcmp(selection(), VBUF_ENABLED_BTLS) == 0 && is_enabled());
+    return btl_vbuf_is_named("tcp") && !btl_vbuf_has_enabled_btls();
 }
 
 /* Unless somebody has chosen its value or ours. */

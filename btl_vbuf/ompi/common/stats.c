@@ -1,5 +1,5 @@
 /* The counters, as MPI_T performance variables and as the report of btl_vbuf_stats. */
-#include "ompi/btl_vbuf.h"
+#include "ompi/common/common.h"
 
 #include "opal/mca/base/mca_base_pvar.h"
 
@@ -67,6 +67,19 @@ static void report_traffic(FILE *report, const struct vbuf_counters *counters)
         fprintf(report, "vbuf:   nothing was sent over vbuf\n");
 }
 
+static void report_pml(FILE *report, const struct vbuf_counters *counters)
+{
+    if (counters->communicators || counters->ob1_communicators)
+        fprintf(report,
+                "vbuf:   pml: %" PRIu64 " messages on %" PRIu64 " communicators, and %" PRIu64
+                " left to ob1\n",
+                counters->tagged_sends, counters->communicators, counters->ob1_communicators);
+    if (counters->tagged_relayed)
+        fprintf(report,
+                "vbuf:   pml: another BTL carried %" PRIu64 " records to peers out of reach\n",
+                counters->tagged_relayed);
+}
+
 static void report_memory(FILE *report, const struct vbuf_counters *counters)
 {
     fprintf(report, "vbuf:   memory: at most %" PRIu64 " KiB pinned and %" PRIu64 " KiB shared\n",
@@ -101,6 +114,8 @@ static void advise(FILE *report, const struct vbuf_counters *counters)
          "cross-memory attach is forbidden, so node mates copied twice: see vbufctl info"},
         {shm[VBUF_ROUTE_PIECES].messages > ENOUGH_TO_JUDGE,
          "shared memory ran short. Raise btl_vbuf_max_shared"},
+        {counters->throttles > 0, "senders had to wait, since too many messages came ahead of "
+                                  "their receives. Raise btl_vbuf_max_unexpected"},
         {counters->reconnections > 0, "connections broke and were made again. Run vbufctl check"},
     };
     for (size_t i = 0; i < VBUF_COUNT(advice); i++)
@@ -119,6 +134,7 @@ void btl_vbuf_print_stats(void)
     fprintf(report, "vbuf: what rank %u on %s sent or fetched\n", OPAL_PROC_MY_NAME.vpid,
             opal_process_info.nodename);
     report_traffic(report, &btl_vbuf_counters);
+    report_pml(report, &btl_vbuf_counters);
     report_memory(report, &btl_vbuf_counters);
     advise(report, &btl_vbuf_counters);
     fclose(report);

@@ -7,7 +7,7 @@
  * buffer and its callback's context are on the stack. The only such read of a program's word is
  * followed by a compare-and-swap, which ends the watch.
  */
-#include "ompi/btl_vbuf.h"
+#include "ompi/btl/btl.h"
 
 #include "opal/runtime/opal.h"
 

@@ -5,7 +5,7 @@
 #ifndef BTL_VBUF_GPU_H
 #define BTL_VBUF_GPU_H
 
-#include "ompi/btl_vbuf.h"
+#include "ompi/btl/btl.h"
 
 #if OPAL_MAJOR_VERSION >= 5
 #include "opal/mca/accelerator/accelerator.h"

@@ -1,5 +1,5 @@
 /* btl_vbuf_cache=hooks: without userfaultfd, Open MPI's memory hooks may feed the cache. */
-#include "ompi/btl_vbuf.h"
+#include "ompi/common/common.h"
 
 #include "opal/mca/memory/base/base.h"
 #include "opal/memoryhooks/memory.h"

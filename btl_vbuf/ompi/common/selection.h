@@ -6,6 +6,10 @@
 
 #pragma GCC visibility push(hidden)
 
+/* Whether a framework's selection asks for a component by name. */
+bool btl_vbuf_names(const char *text, const char *component);
+/* Registers a framework's selection ahead of the framework, to see its value. Returns its index. */
+int btl_vbuf_register_selection(const char *project, const char *framework, char **text);
 /* Whether `btl` asks for a component by name. */
 bool btl_vbuf_is_named(const char *component);
 /* Whether `btl` lets it take part: it is named, is not excluded, or there is no list. */
@@ -17,8 +21,13 @@ bool btl_vbuf_has_shared_memory(void);
 /* Registers btl_vbuf_enabled and returns its index. Safe in an Open MPI that we were not built for.
  */
 int btl_vbuf_register_enabled(void);
-/* Whether vbuf is to carry this job: it is named, or it is enabled and not excluded. */
+/* The PML tells whether `pml` has named it, before it changes that. */
+void btl_vbuf_note_pml(bool is_named);
+/* Whether vbuf is to carry this job: it is named, or else not excluded, and enabled or the job's
+ * PML. */
 bool btl_vbuf_is_wanted(void);
+/* Whether vbuf is enabled, and the job has no `btl` of its own. */
+bool btl_vbuf_has_enabled_btls(void);
 /* Whether the job names tcp itself, and does not just get it from enabling. */
 bool btl_vbuf_job_asks_for_tcp(void);
 /* Without a list of names, node mates are vbuf's as they are in a plain job. Call it in init. */

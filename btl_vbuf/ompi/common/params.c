@@ -2,7 +2,7 @@
  * Makes MCA variables of our parameters. Open MPI reads "banana" as the number 0, so numbers are
  * read again from the text that the user gave.
  */
-#include "ompi/btl_vbuf.h"
+#include "ompi/common/common.h"
 
 #include "opal/mca/base/mca_base_vari.h"
 #include "opal/mca/btl/base/base.h"
@@ -37,8 +37,6 @@ static void set_module_defaults(mca_btl_base_module_t *module)
     module->btl_exclusivity = EXCLUSIVITY;
     module->btl_latency = LATENCY;
     module->btl_bandwidth = BANDWIDTH;
-    module->btl_flags = MCA_BTL_FLAGS_SEND;
-    btl_vbuf_offer_rdma(module);
 }
 
 static void register_variable(const struct vbuf_parameter *parameter, struct variable *variable)

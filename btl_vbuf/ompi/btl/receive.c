@@ -1,5 +1,5 @@
 /* Progress, and handing each message that has arrived to Open MPI. */
-#include "ompi/btl_vbuf.h"
+#include "ompi/btl/btl.h"
 
 VBUF_INLINE void receive(void *user, struct vbuf_peer *peer, uint8_t tag, void *bytes, size_t size)
 {
@@ -36,5 +36,5 @@ int btl_vbuf_progress(void)
 {
     struct vbuf_context *context = btl_vbuf.context;
     btl_vbuf_follow_thread_level(context);
-    return vbuf_progress_with(context, receive, NULL);
+    return vbuf_progress_with(context, VBUF_PORT_MESSAGE, receive, NULL);
 }

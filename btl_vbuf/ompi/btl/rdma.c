@@ -1,7 +1,7 @@
 /* Registrations, gets, puts and atomics. A registration handle is the engine's remote key. */
-#include "ompi/btl_vbuf.h"
+#include "ompi/btl/btl.h"
 
-#include "ompi/gpu.h"
+#include "ompi/btl/gpu.h"
 
 #include <stdlib.h>
 #include <string.h>

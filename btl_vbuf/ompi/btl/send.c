@@ -1,7 +1,7 @@
 /* Sending: by descriptor, or at once. */
-#include "ompi/btl_vbuf.h"
+#include "ompi/btl/btl.h"
 
-#include "ompi/gpu.h"
+#include "ompi/btl/gpu.h"
 
 enum {
     OB1_MATCH_TAG = MCA_BTL_TAG_PML + 1,    /* an eager message */
@@ -181,5 +181,5 @@ int btl_vbuf_sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t
     char *to = vbuf_line_payload(peer);
     vbuf_copy_ends(to, header, header_size, 8);
     vbuf_copy_small(to + header_size, plain_bytes(convertor), payload_size);
-    return vbuf_line_send(peer, to, tag, header_size + payload_size);
+    return vbuf_line_send(peer, VBUF_PORT_MESSAGE, to, tag, header_size + payload_size);
 }

@@ -1,5 +1,5 @@
 /* What vbuf prints. The texts are in the binary, since Open MPI 6 reads no outside help file. */
-#include "ompi/btl_vbuf.h"
+#include "ompi/common/common.h"
 
 #include <errno.h>
 #include <inttypes.h>

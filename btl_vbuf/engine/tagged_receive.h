@@ -1,0 +1,43 @@
+/*
+ * The receiving side of tagged messages: matches what arrives, keeps what is unexpected, and bounds
+ * that by throttling its senders. Nothing here calls back, so the service thread does it too.
+ */
+#ifndef VBUF_TAGGED_RECEIVE_H
+#define VBUF_TAGGED_RECEIVE_H
+
+#include "engine/failure.h"
+#include "engine/request.h"
+#include "util/copy.h"
+
+/* Takes any record of the tagged port. False if it is garbled. */
+bool vbuf_tagged_arrived(struct vbuf_peer *peer, uint8_t kind, const char *bytes, size_t size);
+/* Gives a receive its message, which is in the queue. Returns whether the receive is over. */
+bool vbuf_tagged_claim(struct vbuf_request *receive, struct vbuf_match_entry *message);
+void vbuf_unexpected_destroy(struct vbuf_context *context);
+
+/* The common case of vbuf_tagged_arrived: a whole message for the oldest receive. */
+VBUF_INLINE void vbuf_tagged_take(void *engine, struct vbuf_peer *peer, uint8_t kind, void *bytes,
+                                  size_t size)
+{
+    struct vbuf_context *context = engine;
+    struct vbuf_request *receive = vbuf_request_at(context->posted.order.next);
+    struct vbuf_envelope envelope;
+    if (VBUF_LIKELY(kind == VBUF_TAGGED_WHOLE && size >= sizeof envelope &&
+                    !vbuf_list_empty(&context->posted.order))) {
+        size_t length = size - sizeof envelope;
+        memcpy(&envelope, bytes, sizeof envelope);
+        if (VBUF_LIKELY(vbuf_matches(&receive->match.envelope, &envelope) &&
+                        length <= receive->size && !receive->convert)) {
+            vbuf_match_remove(&context->posted, &receive->match);
+            receive->match.envelope = envelope;
+            receive->length = length;
+            vbuf_copy(receive->buffer, (char *)bytes + sizeof envelope, length);
+            vbuf_request_finish(context, receive);
+            return;
+        }
+    }
+    if (!vbuf_tagged_arrived(peer, kind, bytes, size))
+        vbuf_peer_garbled(peer);
+}
+
+#endif

@@ -1,0 +1,231 @@
+/* Progress, receives and probes. */
+#include "ompi/pml/request.h"
+
+#include "ompi/message/message.h"
+
+/* A wait polls the engine itself, and lets the rest of Open MPI have one turn in this many. */
+enum { POLLS_A_TURN = 64 };
+
+int pml_vbuf_progress(void)
+{
+    int events = vbuf_tagged_progress(pml_vbuf_engine());
+    if (VBUF_UNLIKELY(atomic_load_explicit(&pml_vbuf_has_relays, memory_order_relaxed)))
+        events += pml_vbuf_relay_records();
+    return events;
+}
+
+/* The count runs on from wait to wait, so that many short ones starve nothing. */
+VBUF_INLINE void wait_for(struct vbuf_context *context, const struct vbuf_request *request)
+{
+    static unsigned polls;
+    do {
+        if (VBUF_UNLIKELY(++polls % POLLS_A_TURN == 0) ||
+            (!vbuf_tagged_progress(context) && opal_progress_yield_when_idle))
+            opal_progress();
+    } while (!vbuf_request_is_finished(request));
+}
+
+void pml_vbuf_wait(const struct vbuf_request *request)
+{
+    wait_for(btl_vbuf.context, request);
+}
+
+VBUF_INLINE struct vbuf_envelope pattern_of(const ompi_communicator_t *comm, int rank, int tag)
+{
+    return (struct vbuf_envelope){rank, tag, pml_vbuf_context_id(comm)};
+}
+
+VBUF_INLINE void start(struct pml_vbuf_request *request)
+{
+    if (vbuf_tagged_receive(pml_vbuf_engine(), &request->engine))
+        pml_vbuf_request_done(&request->engine);
+}
+
+void pml_vbuf_start_receive(struct pml_vbuf_request *request)
+{
+    start(request);
+}
+
+static int irecv_init(void *buffer, size_t count, ompi_datatype_t *datatype, int rank, int tag,
+                      ompi_communicator_t *comm, ompi_request_t **request)
+{
+    if (!pml_vbuf_has(comm))
+        return pml_vbuf_ob1.pml_irecv_init(buffer, count, datatype, rank, tag, comm, request);
+    *request = (ompi_request_t *)pml_vbuf_request_make(buffer, count, datatype, NULL,
+                                                       pattern_of(comm, rank, tag), comm, true);
+    return *request ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
+}
+
+static int irecv(void *buffer, size_t count, ompi_datatype_t *datatype, int rank, int tag,
+                 ompi_communicator_t *comm, ompi_request_t **request)
+{
+    if (VBUF_UNLIKELY(!pml_vbuf_has(comm)))
+        return pml_vbuf_ob1.pml_irecv(buffer, count, datatype, rank, tag, comm, request);
+    struct pml_vbuf_request *made = pml_vbuf_request_make(buffer, count, datatype, NULL,
+                                                          pattern_of(comm, rank, tag), comm, false);
+    if (VBUF_UNLIKELY(!made))
+        return OMPI_ERR_OUT_OF_RESOURCE;
+    *request = &made->base;
+    pml_vbuf_request_activate(made, true);
+    start(made);
+    return OMPI_SUCCESS;
+}
+
+static __attribute__((noinline)) int receive_any(void *buffer, size_t count,
+                                                 ompi_datatype_t *datatype, int rank, int tag,
+                                                 ompi_communicator_t *comm,
+                                                 ompi_status_public_t *status)
+{
+    if (!pml_vbuf_has(comm))
+        return pml_vbuf_ob1.pml_recv(buffer, count, datatype, rank, tag, comm, status);
+    struct pml_vbuf_request *made = pml_vbuf_request_make(buffer, count, datatype, NULL,
+                                                          pattern_of(comm, rank, tag), comm, false);
+    if (!made)
+        return OMPI_ERR_OUT_OF_RESOURCE;
+    made->engine.is_awaited = true;
+    pml_vbuf_request_activate(made, true);
+    start(made);
+    return pml_vbuf_request_wait(made, status);
+}
+
+/* With one thread and a plain buffer, the engine's request on the stack is all that it takes. */
+static int blocking_receive(void *buffer, size_t count, ompi_datatype_t *datatype, int rank,
+                            int tag, ompi_communicator_t *comm, ompi_status_public_t *status)
+{
+    if (VBUF_UNLIKELY(!pml_vbuf_has(comm) || !pml_vbuf_is_plain(datatype, count) ||
+                      opal_using_threads()))
+        return receive_any(buffer, count, datatype, rank, tag, comm, status);
+    struct vbuf_context *context = btl_vbuf.context;
+    struct vbuf_request receive;
+    receive.buffer = pml_vbuf_first_byte(buffer, datatype);
+    receive.size = count * datatype->super.size;
+    receive.convert = NULL;
+    receive.done = NULL;
+    receive.is_awaited = true;
+    receive.match.envelope = pattern_of(comm, rank, tag);
+    if (!vbuf_tagged_receive(context, &receive))
+        wait_for(context, &receive);
+    return pml_vbuf_receive_status(&receive, status);
+}
+
+/* ---- Probes. With a place for a message, they take what they find ---- */
+
+static int look(int rank, int tag, ompi_communicator_t *comm, int *matched,
+                ompi_message_t **message, ompi_status_public_t *status)
+{
+    struct vbuf_context *context = pml_vbuf_engine();
+    struct vbuf_probe found;
+    ompi_message_t *taken = message ? ompi_message_alloc() : NULL;
+    if (message && !taken)
+        return OMPI_ERR_OUT_OF_RESOURCE;
+    *matched = vbuf_tagged_probe(context, pattern_of(comm, rank, tag), taken, &found);
+    if (!*matched) {
+        opal_progress();
+        *matched = vbuf_tagged_probe(context, pattern_of(comm, rank, tag), taken, &found);
+    }
+    if (*matched && status != MPI_STATUS_IGNORE) {
+        status->MPI_SOURCE = found.envelope.source;
+        status->MPI_TAG = found.envelope.tag;
+        status->_ucount = found.length;
+        status->_cancelled = 0;
+    }
+    if (taken && *matched) {
+        OBJ_RETAIN(comm);
+        taken->comm = comm;
+        taken->req_ptr = found.message;
+        taken->peer = found.envelope.source;
+        taken->count = found.length;
+        *message = taken;
+    } else if (taken) {
+        ompi_message_return(taken);
+        *message = MPI_MESSAGE_NULL;
+    }
+    return OMPI_SUCCESS;
+}
+
+static int look_until_found(int rank, int tag, ompi_communicator_t *comm, ompi_message_t **message,
+                            ompi_status_public_t *status)
+{
+    int result = OMPI_SUCCESS;
+    for (int matched = 0; !matched && result == OMPI_SUCCESS;)
+        result = look(rank, tag, comm, &matched, message, status);
+    return result;
+}
+
+static int iprobe(int rank, int tag, ompi_communicator_t *comm, int *matched,
+                  ompi_status_public_t *status)
+{
+    return pml_vbuf_has(comm) ? look(rank, tag, comm, matched, NULL, status)
+                              : pml_vbuf_ob1.pml_iprobe(rank, tag, comm, matched, status);
+}
+
+static int probe(int rank, int tag, ompi_communicator_t *comm, ompi_status_public_t *status)
+{
+    return pml_vbuf_has(comm) ? look_until_found(rank, tag, comm, NULL, status)
+                              : pml_vbuf_ob1.pml_probe(rank, tag, comm, status);
+}
+
+static int improbe(int rank, int tag, ompi_communicator_t *comm, int *matched,
+                   ompi_message_t **message, ompi_status_public_t *status)
+{
+    return pml_vbuf_has(comm) ? look(rank, tag, comm, matched, message, status)
+                              : pml_vbuf_ob1.pml_improbe(rank, tag, comm, matched, message, status);
+}
+
+static int mprobe(int rank, int tag, ompi_communicator_t *comm, ompi_message_t **message,
+                  ompi_status_public_t *status)
+{
+    return pml_vbuf_has(comm) ? look_until_found(rank, tag, comm, message, status)
+                              : pml_vbuf_ob1.pml_mprobe(rank, tag, comm, message, status);
+}
+
+static struct pml_vbuf_request *receive_probed(void *buffer, size_t count,
+                                               ompi_datatype_t *datatype, ompi_message_t **message,
+                                               bool is_awaited)
+{
+    ompi_communicator_t *comm = (*message)->comm;
+    struct pml_vbuf_request *made =
+        pml_vbuf_request_make(buffer, count, datatype, NULL,
+                              pattern_of(comm, (*message)->peer, MPI_ANY_TAG), comm, false);
+    if (!made)
+        return NULL;
+    made->engine.is_awaited = is_awaited;
+    pml_vbuf_request_activate(made, true);
+    if (vbuf_tagged_receive_probed(&made->engine, (*message)->req_ptr))
+        pml_vbuf_request_done(&made->engine);
+    ompi_message_return(*message);
+    *message = MPI_MESSAGE_NULL;
+    OBJ_RELEASE(comm);
+    return made;
+}
+
+static int imrecv(void *buffer, size_t count, ompi_datatype_t *datatype, ompi_message_t **message,
+                  ompi_request_t **request)
+{
+    if (!pml_vbuf_has((*message)->comm))
+        return pml_vbuf_ob1.pml_imrecv(buffer, count, datatype, message, request);
+    *request = (ompi_request_t *)receive_probed(buffer, count, datatype, message, false);
+    return *request ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
+}
+
+static int mrecv(void *buffer, size_t count, ompi_datatype_t *datatype, ompi_message_t **message,
+                 ompi_status_public_t *status)
+{
+    if (!pml_vbuf_has((*message)->comm))
+        return pml_vbuf_ob1.pml_mrecv(buffer, count, datatype, message, status);
+    struct pml_vbuf_request *made = receive_probed(buffer, count, datatype, message, true);
+    return made ? pml_vbuf_request_wait(made, status) : OMPI_ERR_OUT_OF_RESOURCE;
+}
+
+void pml_vbuf_offer_receives(mca_pml_base_module_t *module)
+{
+    module->pml_recv = blocking_receive;
+    module->pml_irecv = irecv;
+    module->pml_irecv_init = irecv_init;
+    module->pml_probe = probe;
+    module->pml_iprobe = iprobe;
+    module->pml_mprobe = mprobe;
+    module->pml_improbe = improbe;
+    module->pml_mrecv = mrecv;
+    module->pml_imrecv = imrecv;
+}

@@ -1,0 +1,176 @@
+#include "ompi/pml/request.h"
+
+enum { REQUESTS_AT_A_TIME = 64 };
+
+opal_free_list_t pml_vbuf_requests;
+
+static struct pml_vbuf_request *request_of(struct vbuf_request *engine)
+{
+    return VBUF_OWNER(engine, struct pml_vbuf_request, engine);
+}
+
+static size_t convert(struct vbuf_request *engine, void *bytes, size_t size)
+{
+    struct pml_vbuf_request *request = request_of(engine);
+    (request->peer ? opal_convertor_pack : opal_convertor_unpack)(
+        &request->convertor, &(struct iovec){bytes, size}, &(uint32_t){1}, &size);
+    return size;
+}
+
+void pml_vbuf_request_convert(struct pml_vbuf_request *request, const void *buffer, size_t count,
+                              ompi_datatype_t *datatype)
+{
+    OMPI_DATATYPE_RETAIN(datatype);
+    request->datatype = datatype;
+    request->engine.convert = convert;
+    if (request->peer)
+        opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &datatype->super, count,
+                                                 buffer, 0, &request->convertor);
+    else
+        opal_convertor_copy_and_prepare_for_recv(ompi_mpi_local_convertor, &datatype->super, count,
+                                                 buffer, 0, &request->convertor);
+}
+
+static __attribute__((noinline)) void stop_converting(struct pml_vbuf_request *request)
+{
+    opal_convertor_cleanup(&request->convertor);
+    OMPI_DATATYPE_RELEASE(request->datatype);
+    request->datatype = NULL;
+    request->engine.convert = NULL;
+}
+
+static void recycle(struct pml_vbuf_request *request)
+{
+    ompi_communicator_t *comm = request->base.req_mpi_object.comm;
+    if (VBUF_UNLIKELY(request->datatype))
+        stop_converting(request);
+    OMPI_REQUEST_FINI(&request->base)
+    opal_free_list_return(&pml_vbuf_requests, &request->base.super);
+    OBJ_RELEASE(comm);
+}
+
+/* A sole holder needs no atomic operation. */
+VBUF_INLINE void release(struct pml_vbuf_request *request)
+{
+    if (request->holders == 1)
+        opal_atomic_rmb();
+    else if (OPAL_THREAD_ADD_FETCH32(&request->holders, -1))
+        return;
+    recycle(request);
+}
+
+static int free_request(ompi_request_t **request)
+{
+    struct pml_vbuf_request *ours = (struct pml_vbuf_request *)*request;
+    *request = MPI_REQUEST_NULL;
+    release(ours);
+    return OMPI_SUCCESS;
+}
+
+/* Its own callback may free it or start it again, so we keep our hold until that has returned. */
+VBUF_INLINE void complete(struct pml_vbuf_request *request)
+{
+    ompi_request_complete(&request->base, true);
+    release(request);
+}
+
+void pml_vbuf_request_done(struct vbuf_request *finished)
+{
+    struct pml_vbuf_request *request = request_of(finished);
+    ompi_status_public_t *status = &request->base.req_status;
+    if (!request->peer) {
+        status->MPI_ERROR = pml_vbuf_receive_status(finished, status);
+    } else {
+        status->MPI_SOURCE = request->envelope.source;
+        status->MPI_TAG = request->envelope.tag;
+        status->_ucount = finished->size;
+        status->MPI_ERROR = finished->failed ? MPI_ERR_INTERN : MPI_SUCCESS;
+        if (request->holds_bsend_buffer)
+            pml_vbuf_free_bsend_buffer(request);
+    }
+    complete(request);
+}
+
+/* Sends, and receives that have been matched, run to their end. */
+static int cancel(ompi_request_t *request, int flag)
+{
+    struct pml_vbuf_request *ours = (struct pml_vbuf_request *)request;
+    (void)flag;
+    if (ours->peer || REQUEST_COMPLETE(request) ||
+        !vbuf_tagged_cancel(pml_vbuf_engine(), &ours->engine))
+        return OMPI_SUCCESS;
+    request->req_status = ompi_status_empty;
+    request->req_status._cancelled = 1;
+    complete(ours);
+    return OMPI_SUCCESS;
+}
+
+static int restart(struct pml_vbuf_request *request)
+{
+    if (request->datatype)
+        opal_convertor_set_position(&request->convertor, &(size_t){0});
+    pml_vbuf_request_activate(request, false);
+    if (request->peer)
+        return pml_vbuf_start_send(request);
+    pml_vbuf_start_receive(request);
+    return OMPI_SUCCESS;
+}
+
+/* Collectives call this for any request, also for those of ob1. */
+int pml_vbuf_start(size_t count, ompi_request_t **requests)
+{
+    int result = OMPI_SUCCESS;
+    for (size_t i = 0; i < count && result == OMPI_SUCCESS; i++)
+        if (requests[i] && requests[i]->req_type == OMPI_REQUEST_PML)
+            result = requests[i]->req_start == pml_vbuf_start
+                         ? restart((struct pml_vbuf_request *)requests[i])
+                         : pml_vbuf_ob1.pml_start(1, &requests[i]);
+    return result;
+}
+
+/* A request that is about to be over is not worth the set-up of a wait among threads. */
+int pml_vbuf_request_wait(struct pml_vbuf_request *request, ompi_status_public_t *status)
+{
+    const ompi_status_public_t *result = &request->base.req_status;
+    if (!REQUEST_COMPLETE(&request->base))
+        pml_vbuf_progress();
+    ompi_request_wait_completion(&request->base);
+    opal_atomic_rmb();
+    int error = result->MPI_ERROR;
+    if (status != MPI_STATUS_IGNORE) {
+        int users_error = status->MPI_ERROR;
+        *status = *result;
+        status->MPI_ERROR = users_error;
+    }
+    release(request);
+    return error;
+}
+
+static void construct(struct pml_vbuf_request *request)
+{
+    request->base.req_type = OMPI_REQUEST_PML;
+    request->base.req_start = pml_vbuf_start;
+    request->base.req_free = free_request;
+    request->base.req_cancel = cancel;
+    request->datatype = NULL;
+    request->holds_bsend_buffer = false;
+    request->engine.convert = NULL;
+    request->engine.done = pml_vbuf_request_done;
+    OBJ_CONSTRUCT(&request->convertor, opal_convertor_t);
+}
+
+static void destruct(struct pml_vbuf_request *request)
+{
+    OBJ_DESTRUCT(&request->convertor);
+}
+
+typedef struct pml_vbuf_request pml_vbuf_request_t;
+static OBJ_CLASS_INSTANCE(pml_vbuf_request_t, ompi_request_t, construct, destruct);
+
+int pml_vbuf_requests_start(void)
+{
+    OBJ_CONSTRUCT(&pml_vbuf_requests, opal_free_list_t);
+    return opal_free_list_init(&pml_vbuf_requests, sizeof(struct pml_vbuf_request), VBUF_LINE,
+                               OBJ_CLASS(pml_vbuf_request_t), 0, 0, 0, -1, REQUESTS_AT_A_TIME, NULL,
+                               0, NULL, NULL, NULL);
+}
