@@ -16,8 +16,9 @@ enum { MAX_VARIABLES = 128, NAME_SIZE = 128, MAX_REPORTS = 5 };
 
 int rank, ranks, peer;
 
-static const char *expected_link;
+static const char *expected_link, *expected_pml;
 static atomic_int failures;
+static atomic_ulong sends; /* of the current check */
 static MPI_T_pvar_session session;
 static size_t variable_count;
 static struct variable {
@@ -151,6 +152,11 @@ bool link_is(const char *name)
     return strcmp(expected_link, name) == 0;
 }
 
+bool pml_is(const char *name)
+{
+    return strcmp(expected_pml, name) == 0;
+}
+
 uint64_t parameter(const char *name)
 {
     char full_name[NAME_SIZE];
@@ -195,11 +201,19 @@ static uint64_t read_variable(const struct variable *variable)
     return value;
 }
 
-uint64_t counter(const char *name)
+static const struct variable *find_variable(const char *name)
 {
     for (size_t i = 0; i < variable_count; i++)
         if (strcmp(variables[i].name + strlen(PREFIX), name) == 0)
-            return read_variable(&variables[i]) - variables[i].at_start;
+            return &variables[i];
+    return NULL;
+}
+
+uint64_t counter(const char *name)
+{
+    const struct variable *variable = find_variable(name);
+    if (variable)
+        return read_variable(variable) - variable->at_start;
     EXPECT(variable_count == 0, "vbuf has no variable %s", name);
     return 0; /* vbuf has stepped aside */
 }
@@ -223,6 +237,40 @@ uint64_t job_total(uint64_t value)
     return value;
 }
 
+/* Under ob1 the receiver always reads. Under vbuf's PML the sender may write instead. */
+uint64_t zero_copied(const char *unit)
+{
+    return job_total(routed("get", unit) + (pml_is("ob1") ? 0 : routed("put", unit)));
+}
+
+/* These two count the program's own sends, which the PML's counter has to cover. */
+int MPI_Send(const void *buffer, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm)
+{
+    sends += to != MPI_PROC_NULL;
+    return PMPI_Send(buffer, count, type, to, tag, comm);
+}
+
+int MPI_Isend(const void *buffer, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm,
+              MPI_Request *request)
+{
+    sends += to != MPI_PROC_NULL;
+    return PMPI_Isend(buffer, count, type, to, tag, comm, request);
+}
+
+void expect_pml(void)
+{
+    const struct variable *taken = find_variable("communicators");
+    if (pml_is("ob1") && taken)
+        EXPECT(counter("tagged_sends") == 0, "vbuf's PML sent messages in place of ob1");
+    if (!pml_is("vbuf"))
+        return;
+    EXPECT(taken && read_variable(taken) > 0, "vbuf's PML has no communicator");
+    EXPECT(counter("ob1_communicators") == 0, "communicators were left to ob1");
+    EXPECT(counter("tagged_sends") >= sends, "vbuf's PML sent %lu of %lu messages",
+           counter("tagged_sends"), (uint64_t)sends);
+    EXPECT(link_is("none") || counter("tagged_relayed") == 0, "another BTL relayed messages");
+}
+
 void expect_carried(uint64_t bytes)
 {
     static const char *const routes[] = {"slot", "ring", "pull", "pieces", "get", "put", "copy"};
@@ -239,6 +287,7 @@ void expect_carried(uint64_t bytes)
     EXPECT(rank > 0 || (right_links && (link_is("none") || shm + verbs >= bytes)),
            "expected %lu bytes on %s; shm carried %lu and verbs %lu", bytes, expected_link, shm,
            verbs);
+    EXPECT(!pml_is("vbuf") || ranks == 1 || counter("tagged_sends") > 0, "vbuf's PML sent nothing");
 }
 
 bool wait_until(bool (*done)(void), double seconds)
@@ -264,6 +313,13 @@ uint64_t process_status(const char *field)
     return strtoull(line + strlen(field) + 1, NULL, 10) * KIB;
 }
 
+uint64_t reset_peak(void)
+{
+    FILE *control = fopen("/proc/self/clear_refs", "w");
+    REQUIRE(control && fputs("5", control) >= 0 && fclose(control) == 0);
+    return process_status("VmHWM");
+}
+
 int open_descriptors(void)
 {
     int count = 0;
@@ -282,10 +338,12 @@ int open_descriptors(void)
 static bool run_check(const struct check *check)
 {
     failures = 0;
+    sends = 0;
     for (size_t i = 0; i < variable_count; i++)
         variables[i].at_start = variables[i].is_level ? 0 : read_variable(&variables[i]);
     double start = MPI_Wtime();
     check->run();
+    expect_pml();
     bool passed = job_total(failures) == 0;
     if (rank == 0)
         printf("%s %s (%.1f s)\n", passed ? "ok" : "FAILED", check->name, MPI_Wtime() - start);
@@ -309,6 +367,10 @@ int run_checks(int argc, char **argv, int thread_level, const struct check *chec
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     peer = rank ^ 1;
     expected_link = argv[1];
+    expected_pml = getenv("EXPECTED_PML");
+    if (!expected_pml)
+        expected_pml = "ob1";
+    REQUIRE(pml_is("ob1") || pml_is("vbuf") || pml_is("either"));
     open_variables();
 
     bool passed = true;

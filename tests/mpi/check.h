@@ -25,6 +25,7 @@ extern int peer; /* the other rank of a pair: 0 with 1, 2 with 3 */
  * The main function of `program LINK [CHECK...]`. LINK says what must carry the data: shm, verbs,
  * mixed (both) or none (another BTL). The CHECK "all" stands for those not on request. Rank 0
  * prints "ok NAME" or "FAILED NAME" for each. Nothing is sent before the first check begins.
+ * The variable EXPECTED_PML says what must carry the messages: ob1 (if unset), vbuf or either.
  */
 int run_checks(int argc, char **argv, int thread_level, const struct check *checks, size_t count);
 
@@ -53,12 +54,17 @@ void exchange(MPI_Comm comm, int other, size_t size, int tag);
 void all_to_all(size_t block);
 
 bool link_is(const char *name);
+bool pml_is(const char *name);
 uint64_t parameter(const char *name);
 /* The value of a level, or the growth of a counter since the current check began. */
 uint64_t counter(const char *name);
 /* A route's "messages" or "bytes" on the expected link. */
 uint64_t routed(const char *route, const char *unit);
 uint64_t job_total(uint64_t value);
+/* Collective: the "messages" or "bytes" that rendezvous moved without a copy, in the whole job. */
+uint64_t zero_copied(const char *unit);
+/* The expected PML took all that this rank has sent. It is applied after every check. */
+void expect_pml(void);
 /* Collective: the expected link carried at least this much in the whole job, and no other did. */
 void expect_carried(uint64_t bytes);
 
@@ -66,6 +72,8 @@ void expect_carried(uint64_t bytes);
 bool wait_until(bool (*done)(void), double seconds);
 /* A field of /proc/self/status that is given in kB, in bytes. */
 uint64_t process_status(const char *field);
+/* Starts VmHWM afresh, and returns it. */
+uint64_t reset_peak(void);
 int open_descriptors(void);
 
 #endif

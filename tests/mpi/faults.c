@@ -107,6 +107,10 @@ static void striping(void)
         transfer(4 * MIB, i % 2);
     first = counter("rail0_bytes") - first;
     second = counter("rail1_bytes") - second;
+    if (!pml_is("ob1")) { /* either rank may move a message */
+        first = job_total(first) / 2;
+        second = job_total(second) / 2;
+    }
     EXPECT(first >= 3 * MIB && second >= 3 * MIB, "equal rails carried %lu and %lu bytes of 8 MiB",
            first, second);
 }

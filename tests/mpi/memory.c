@@ -106,7 +106,7 @@ static void eviction(void)
     for (int i = 0; i < BUFFERS; i++)
         transfer_in(buffers + 2 * MIB * i, MIB, 0);
     EXPECT(counter("cache_evictions") > 0, "nothing was evicted");
-    EXPECT(rank % 2 == 0 || routed("get", "bytes") >= BUFFERS * MIB, "it copied before evicting");
+    EXPECT(zero_copied("bytes") >= BUFFERS * MIB * ranks / 2, "it copied before evicting");
     expect_within_budget();
     munmap(buffers, 2 * MIB * BUFFERS);
 }

@@ -10,6 +10,7 @@ enum {
     LARGEST_HEADER = 96, /* of ob1, which vbuf's limits include */
     QUIET = 4,           /* messages that do not yet earn a ring */
     BUSY = 200,
+    LARGEST_STREAMED = 256 * KIB, /* by vbuf's PML, which may cut such messages into pieces */
 };
 
 static void ping_pong(size_t size, int times)
@@ -29,6 +30,36 @@ static void expect_route(const char *route, size_t size, uint64_t times)
            messages, bytes);
 }
 
+static void expect_largest_eager(const char *route)
+{
+    enum { TIMES = 20 };
+    size_t size = parameter("eager_limit") - LARGEST_HEADER;
+    if (pml_is("ob1")) {
+        expect_route(route, size, TIMES);
+        return;
+    }
+    uint64_t before = routed(route, "bytes") + routed("pieces", "bytes");
+    ping_pong(size, TIMES);
+    uint64_t bytes = routed(route, "bytes") + routed("pieces", "bytes") - before;
+    EXPECT(bytes >= TIMES * size, "%s and pieces carried %lu bytes of %zu", route, bytes,
+           TIMES * size);
+}
+
+static void expect_rendezvous(size_t size, uint64_t times)
+{
+    if (pml_is("ob1")) {
+        expect_route("get", size, times);
+        return;
+    }
+    uint64_t bytes = zero_copied("bytes"), rendezvous = counter("tagged_rendezvous");
+    ping_pong(size, (int)times);
+    bytes = zero_copied("bytes") - bytes;
+    rendezvous = job_total(counter("tagged_rendezvous") - rendezvous);
+    EXPECT(rendezvous >= ranks * times && bytes >= ranks * times * size,
+           "%lu messages of %zu bytes made %lu rendezvous, with %lu bytes", ranks * times, size,
+           rendezvous, bytes);
+}
+
 static void quiet_peer(void)
 {
     expect_route("slot", 8, QUIET);
@@ -41,7 +72,7 @@ static void busy_peer(void)
     ping_pong(8, BUSY);
     expect_route("ring", 8, BUSY);
     expect_route("ring", 4 * KIB, 20);
-    expect_route("ring", parameter("eager_limit") - LARGEST_HEADER, 20);
+    expect_largest_eager("ring");
 }
 
 static void no_rings(void)
@@ -49,15 +80,15 @@ static void no_rings(void)
     expect_route("slot", 8, BUSY);
     expect_route("slot", SLOT_PAYLOAD - LARGEST_HEADER, 20);
     expect_route("pull", SLOT_PAYLOAD + 1, 20);
-    expect_route("pull", parameter("eager_limit") - LARGEST_HEADER, 20);
+    expect_largest_eager("pull");
     EXPECT(routed("ring", "messages") == 0, "a ring was used");
 }
 
 static void zero_copy(void)
 {
-    expect_route("get", parameter("eager_limit") + 1, 2);
-    expect_route("get", MIB + 1, 2);
-    expect_route("get", 17 * MIB + 3, 1); /* over twice Soft-RoCE's largest work request */
+    expect_rendezvous((pml_is("ob1") ? parameter("eager_limit") : LARGEST_STREAMED) + 1, 2);
+    expect_rendezvous(MIB + 1, 2);
+    expect_rendezvous(17 * MIB + 3, 1); /* over twice Soft-RoCE's largest work request */
 }
 
 static void copied(void)
@@ -197,8 +228,8 @@ static void beyond_4_gib(void)
     } else {
         MPI_Recv(buffer, units, unit, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         verify(buffer, size, 0);
-        EXPECT(routed("get", "bytes") >= size, "it was not one zero-copy transfer");
     }
+    EXPECT(zero_copied("bytes") >= size, "it was not one zero-copy transfer");
     MPI_Type_free(&unit);
     free(buffer);
 }
@@ -234,6 +265,7 @@ static void early_finalize(void)
                                 routed("pieces", "messages") + routed("ring", "messages") >
                             0,
            "vbuf did not carry the messages");
+    expect_pml();
     MPI_T_finalize();
     MPI_Finalize();
     exit(has_failed());

@@ -23,8 +23,8 @@ static char *map_at(void *address, size_t size, int flags)
 
 static void expect_zero_copy(uint64_t bytes)
 {
-    uint64_t read = job_total(routed("get", "bytes"));
-    EXPECT(read >= bytes, "only %lu of %lu bytes went without a copy", read, bytes);
+    uint64_t moved = zero_copied("bytes");
+    EXPECT(moved >= bytes, "only %lu of %lu bytes went without a copy", moved, bytes);
 }
 
 /* Rank 0 replaces the pages, once as the sender and once as the receiver. */

@@ -57,7 +57,7 @@ case_threads() {
 over_tcp() {
     local try
     for try in 1 2 3; do
-        (BTLS=tcp,self TIME_LIMIT=$((TIME_LIMIT / 5)) && launch "$@") && return
+        (PML=ob1 MATCHER='' BTLS=tcp,self TIME_LIMIT=$((TIME_LIMIT / 5)) && launch "$@") && return
         echo "try $try over tcp has failed"
     done
     fail "Open MPI cannot run this job over tcp"
@@ -104,6 +104,7 @@ case_sessions() {
     over_tcp 2 sessions "$(by_link 20 3)"
     usual=$(grep -oP 'leaked: \K\d+' out)
     with stats=1
+    MATCHER=ob1
     launch 2 sessions "$(by_link 20 3)"
     reported_traffic
     (($(grep -oP 'leaked: \K\d+' out) <= usual)) || fail "vbuf leaks descriptors"

@@ -5,7 +5,8 @@ COMPONENT=$STAGE/components/mca_btl_vbuf.so
 
 case_linkage() {
     nm --dynamic --defined-only --format=just-symbols "$COMPONENT" | tee symbols
-    [[ $(<symbols) == mca_btl_vbuf_component ]] || fail "it must export the component alone"
+    [[ $(xargs <symbols) == 'mca_btl_vbuf_component mca_pml_vbuf_component' ]] ||
+        fail "it must export the two components alone"
     readelf --dynamic "$COMPONENT" | grep NEEDED | tee libraries
     grep -q libibverbs libraries || fail "it does not link libibverbs"
     ! grep -E 'libuc[mpst]|libfabric' libraries || fail "it links another transport"
@@ -16,7 +17,7 @@ case_parameters_explained() {
     ompi_info --parsable --param btl vbuf --level 9 >info
     for name in links if_include if_exclude eager_limit max_send_size max_pinned max_shared \
         ring_size max_rings cache single_copy recovery_timeout probe_timeout service_level \
-        traffic_class ack_timeout retry_count fallback stats \
+        traffic_class ack_timeout retry_count fallback stats max_unexpected \
         $(sed -n 's/^mca:btl:vbuf:param:btl_vbuf_\([a-z0-9_]*\):value:.*/\1/p' info); do
         grep -qE "^mca:btl:vbuf:param:btl_vbuf_$name:help:.{20}" info ||
             fail "btl_vbuf_$name is not explained"
@@ -49,6 +50,7 @@ case_untidy_parameters() {
 }
 
 case_only_when_named() {
+    ob1_only
     BTLS=^openib,uct,ofi LINK=none
     healthy 2 peers all
 }
@@ -80,17 +82,19 @@ case_beside_tcp() {
     healthy 2 peers all
 }
 
-# Open MPI's own shared memory outranks vbuf, which then serves the other nodes only.
+# Open MPI's own shared memory outranks vbuf, which then serves the other nodes only. vbuf's
+# PML does not go by that ranking.
 case_beside_vader() {
     BTLS=vbuf,sm,self
     ((OMPI_MAJOR > 4)) || BTLS=vbuf,vader,self
-    if on_shm; then LINK=none; fi
+    if on_shm && [[ $PML == ob1 ]]; then LINK=none; fi
     healthy 4 peers all
 }
 
 case_rank_without_vbuf() {
     BTLS=vbuf,tcp,self LINK=none TIME_LIMIT=60
-    only_rank 1 env OMPI_MCA_btl=tcp,self OMPI_MCA_opal_mca_base_component_path=SYSTEM_DEFAULT
+    only_rank 1 env OMPI_MCA_pml=ob1 OMPI_MCA_btl=tcp,self \
+        OMPI_MCA_opal_mca_base_component_path=SYSTEM_DEFAULT
     run_checks 2 peers all
     on_shm || said_once 'rank 0 .* cannot reach rank 1' 'not installed'
 }
@@ -147,6 +151,7 @@ case_containers() {
 
 # The stage of another version holds a copy of the component that was built for Open MPI 4.
 case_wrong_open_mpi() {
+    ob1_only
     export OMPI_MCA_opal_mca_base_component_path=$STAGE/foreign:SYSTEM_DEFAULT
     BTLS=vbuf,tcp,self LINK=none
     launch 2 peers none all || (($? < 128)) || fail "the job crashed"
