@@ -6,10 +6,20 @@ LDFLAGS = -pthread -Wl,--as-needed
 CHECKED = dynamic edges faults gpu limits memory messages onesided peers queues remap sessions threads
 CHECKED += $(if $(wildcard /usr/include/valgrind/memcheck.h),defined)
 
-all: $(CHECKED) forbid
+TAGGED = $(patsubst $(VPATH)tagged/%.c,tagged_%.o,$(wildcard $(VPATH)tagged/*.c))
+# mpifort may be there without its compiler. The case that needs the program says what to install.
+FORTRAN := $(shell mpifort --version >/dev/null 2>&1 && echo fortran)
+
+all: $(CHECKED) $(FORTRAN) forbid tagged_messages
 $(CHECKED): %: %.o check.o
 $(CHECKED:=.o) check.o: check.h
+tagged_messages: $(TAGGED) check.o
+	$(LINK.o) $^ -o $@
+tagged_%.o: tagged/%.c tagged/tagged.h check.h
+	$(COMPILE.c) $< -o $@
+fortran: fortran.f90
+	mpifort -O2 -g -Wall -Werror $< -o $@
 gpu.o: CPPFLAGS += $(shell pkg-config --cflags pmix) -idirafter $(VPATH)../../btl_vbuf/ompi/fallback
 gpu: LDLIBS += -lopen-pal
-limits: LDFLAGS += -rdynamic
+gpu limits: LDFLAGS += -rdynamic
 .PHONY: all

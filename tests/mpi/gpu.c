@@ -8,8 +8,10 @@
 #include "opal_config.h"
 
 #include "opal/mca/accelerator/accelerator.h"
+#include "opal/mca/accelerator/base/base.h"
 #endif
 
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -58,6 +60,19 @@ static void plug_in(void)
     opal_accelerator.check_addr = check_address;
     opal_accelerator.mem_copy = copy;
 }
+
+/* A PML is chosen during MPI_Init, so for its sake the GPU can be there, under a name, by then. */
+int opal_accelerator_base_select(void)
+{
+    int (*select_real)(void) = dlsym(RTLD_NEXT, "opal_accelerator_base_select");
+    int status = select_real();
+    if (getenv("GPU_FROM_THE_START")) {
+        plug_in();
+        memcpy(opal_accelerator_base_selected_component.base_version.mca_component_name, "made_up",
+               sizeof "made_up");
+    }
+    return status;
+}
 #else
 static void plug_in(void)
 {
@@ -67,6 +82,7 @@ static void plug_in(void)
 
 static void messages(void)
 {
+    REQUIRE(device || !getenv("GPU_FROM_THE_START"));
     plug_in();
     char *host = allocate(MIB);
     for (int ends = 1; ends <= 3; ends++) /* a bit for each rank whose buffer is on the device */

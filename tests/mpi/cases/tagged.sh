@@ -1,0 +1,98 @@
+# shellcheck shell=bash disable=SC2034 # ../case reads the variables
+# MPI's point-to-point rules, what vbuf's PML adds to them, and the jobs that it leaves to ob1.
+
+case_tagged() {
+    healthy 2 tagged_messages all
+}
+
+case_pml_tagged() {
+    healthy 2 tagged_messages all truncation_of_large
+}
+
+case_tagged_sources() {
+    healthy 4 tagged_messages many_sources beside_collectives separate_contexts intercommunicators
+}
+
+case_tagged_threads() {
+    healthy 2 tagged_messages threads "$(by_link all completions)"
+}
+
+case_tagged_without_rings() {
+    local checks=(every_mode mixed_sizes wildcards matched_probes cancel truncation)
+    [[ $PML == ob1 ]] || checks+=(truncation_of_large)
+    with max_rings=0 single_copy=0
+    healthy 2 tagged_messages "${checks[@]}"
+}
+
+# ob1, which searches lists, is too slow for these.
+case_pml_deep_queues() {
+    healthy 2 tagged_messages deep_posted deep_unexpected
+}
+
+case_pml_floods() {
+    if on_shm; then healthy 2 tagged_messages flood_of_large; fi
+    with max_unexpected=1M
+    healthy 2 tagged_messages flood_of_large flood_of_small past_the_bound mixed_sizes every_mode
+}
+
+remove_signals() {
+    rm -rf "$SIGNALS"
+}
+
+# Of the case's folders, only the stage is seen by both hosts.
+case_pml_overlap() {
+    SIGNALS=$(mktemp -d -p "$(by_link "$SCRATCH" "$STAGE")")
+    CLEAN_UP=remove_signals
+    chmod 1777 "$SIGNALS" # a guest's root is not the owner, and the ranks have no capabilities
+    SETTINGS=(-x "SIGNAL_FOLDER=$SIGNALS")
+    healthy 2 tagged_messages sender_computes receiver_computes
+}
+
+case_fortran() {
+    [[ -x $STAGE/bin/fortran ]] ||
+        fail "the stage was built without a working mpifort; install gfortran and libopenmpi-dev"
+    with stats=1
+    launch 2 fortran
+    reported_traffic
+}
+
+case_pml_alone() {
+    BTLS=''
+    healthy 2 tagged_messages every_mode windows
+    with stats=1
+    launch 2 peers "$LINK" collectives
+    reported_traffic
+}
+
+# The user has chosen the BTLs, so vbuf's engine may not even start.
+case_pml_over_tcp() {
+    BTLS=tcp,self LINK=none MATCHER=ob1
+    with stats=1
+    run_checks 2 tagged_messages every_mode probes
+    ! grep -E '^vbuf: +pml: +[1-9]' err || fail "vbuf's PML carried messages"
+}
+
+# left_to_ob1 PROGRAM CHECK...: ob1 carries the job, over vbuf's BTL.
+left_to_ob1() {
+    MATCHER=ob1
+    with stats=1
+    run_checks 2 "$@"
+    reported_traffic
+}
+
+# pml/monitoring reads started requests as ob1's.
+case_pml_monitoring() {
+    SETTINGS=(--mca pml_monitoring_enable 1)
+    left_to_ob1 tagged_messages restarts probes
+}
+
+case_pml_ulfm() {
+    ((OMPI_MAJOR >= 5)) || fail "it needs Open MPI 5 or later"
+    SETTINGS=(--with-ft ulfm)
+    left_to_ob1 tagged_messages every_mode probes
+}
+
+case_pml_made_up_gpu() {
+    SETTINGS=(-x GPU_FROM_THE_START=1)
+    left_to_ob1 gpu all
+}

@@ -1,0 +1,55 @@
+/* The list of checks. Naming `threads` puts the whole job under MPI_THREAD_MULTIPLE. */
+#include "tagged.h"
+
+#include <string.h>
+
+int main(int argc, char **argv)
+{
+    static const struct check checks[] = {
+        {"every_mode", every_mode, false},
+        {"sizes_around_limits", sizes_around_limits, false},
+        {"synchronous_waits", synchronous_waits, false},
+        {"buffered_is_local", buffered_is_local, false},
+        {"restarts", restarts, false},
+        {"replace", replace, false},
+        {"to_self", to_self, false},
+#if HAS_PARTITIONS
+        {"partitioned", partitioned, false},
+#endif
+        {"mixed_sizes", mixed_sizes, false},
+        {"wildcards", wildcards, false},
+        {"many_sources", many_sources, false},
+        {"beside_collectives", beside_collectives, false},
+        {"largest_tag", largest_tag, false},
+        {"reversed", reversed, false},
+        {"probes", probes, false},
+        {"matched_probes", matched_probes, false},
+        {"null_process", null_process, false},
+        {"cancel", cancel, false},
+        {"freed_requests", freed_requests, false},
+        {"completions", completions, false},
+        {"get_status", get_status, false},
+        {"layouts", layouts, false},
+        {"partial_element", partial_element, false},
+        {"truncation", truncation, false},
+        {"freed_in_use", freed_in_use, false},
+        {"separate_contexts", separate_contexts, false},
+        {"intercommunicators", intercommunicators, false},
+        {"many_communicators", many_communicators, false},
+        {"truncation_of_large", truncation_of_large, true},
+        {"windows", windows, true},
+        {"deep_posted", deep_posted, true},
+        {"deep_unexpected", deep_unexpected, true},
+        {"flood_of_large", flood_of_large, true},
+        {"flood_of_small", flood_of_small, true},
+        {"past_the_bound", past_the_bound, true},
+        {"receiver_computes", receiver_computes, true},
+        {"sender_computes", sender_computes, true},
+        {"threads", threads, true},
+    };
+    int level = MPI_THREAD_SINGLE;
+    for (int i = 2; i < argc; i++)
+        if (strcmp(argv[i], "threads") == 0)
+            level = MPI_THREAD_MULTIPLE;
+    return run_checks(argc, argv, level, checks, COUNT(checks));
+}

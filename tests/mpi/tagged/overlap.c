@@ -1,0 +1,111 @@
+/*
+ * A large message ends for one rank while the other, having posted its side, stays outside MPI.
+ * The ranks signal through files in the folder SIGNAL_FOLDER, which both must see.
+ */
+#include "tagged.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Only so that a failure is reported, instead of hanging the job. */
+enum { PATIENCE_MS = 30000 };
+
+static int trial;
+
+static const char *signal_path(const char *event)
+{
+    static char path[PATH_MAX];
+    const char *folder = getenv("SIGNAL_FOLDER");
+    REQUIRE(folder);
+    snprintf(path, sizeof path, "%s/%s.%d.%d", folder, event, rank / 2, trial);
+    return path;
+}
+
+static void announce(const char *event)
+{
+    int file = open(signal_path(event), O_WRONLY | O_CREAT | O_EXCL, 0644);
+    REQUIRE(file >= 0 && close(file) == 0);
+}
+
+static bool stay_away_until(const char *event)
+{
+    for (int waited = 0; waited < PATIENCE_MS; waited++) {
+        if (access(signal_path(event), F_OK) == 0)
+            return true;
+        usleep(1000);
+    }
+    return false;
+}
+
+static struct pending post(size_t size)
+{
+    return is_sender() ? post_send(WORLD, peer, 0, size, trial)
+                       : post_receive(WORLD, peer, 0, size);
+}
+
+static void finish(struct pending *pending, size_t size)
+{
+    if (is_sender())
+        finish_send(pending);
+    else
+        finish_receive(pending, peer, 0, size, trial);
+}
+
+static void compute(size_t size, bool first)
+{
+    if (!first) {
+        REQUIRE(stay_away_until("waiting"));
+        usleep(20000); /* most likely the other rank is inside its call by then */
+    }
+    struct pending pending = post(size);
+    announce("posted");
+    EXPECT(stay_away_until("done"), "%zu bytes waited for the rank that posted %s", size,
+           first ? "first" : "second");
+    finish(&pending, size);
+}
+
+static void communicate(size_t size, bool first, bool blocking)
+{
+    if (first)
+        announce("waiting");
+    else
+        REQUIRE(stay_away_until("posted"));
+    if (!blocking) {
+        struct pending pending = post(size);
+        finish(&pending, size);
+    } else if (is_sender()) {
+        send_message(WORLD, peer, 0, size, trial);
+    } else {
+        receive_message(WORLD, peer, 0, size, trial);
+    }
+    announce("done");
+}
+
+static void overlap(bool computes)
+{
+    exchange(WORLD, peer, 8, 0);
+    for (size_t size = 256 * KIB; size <= MIB; size *= 4)
+        for (int variant = 0; variant < 4; variant++, trial++) {
+            bool computing_rank_first = variant & 1, blocking = variant & 2;
+            if (job_total(has_failed()))
+                return;
+            if (computes)
+                compute(size, computing_rank_first);
+            else
+                communicate(size, !computing_rank_first, blocking);
+        }
+    expect_carried(5 * MIB);
+}
+
+void receiver_computes(void)
+{
+    overlap(!is_sender());
+}
+
+void sender_computes(void)
+{
+    overlap(is_sender());
+}
