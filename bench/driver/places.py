@@ -14,8 +14,8 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
 LAB = str(SOURCE / "tests/lab/lab")
-PROGRAMS = {"mpibench": ["mpibench.c", "patterns.c", "counters.c"], "memory": ["memory.c"],
-            "instructions": ["instructions.c"]}
+PROGRAMS = {"mpibench": ["mpibench.c", "patterns.c", "matching.c", "overlap.c", "counters.c"],
+            "memory": ["memory.c"], "instructions": ["instructions.c"]}
 SCRIPTS = ["callgrind", "perftest"]
 
 
@@ -133,6 +133,7 @@ def enter_lab(place: Place, component: Path, cleanup: contextlib.ExitStack) -> N
     for path in [*place.folder.iterdir(), component]:
         if path.is_file():
             shutil.copy(path, shared)
+    (shared / "mca_pml_vbuf.so").symlink_to(component.name)  # a copy would be a second engine
     place.folder = shared
     place.component_path = f"{shared}:{setup('ompi_path pkglibdir')}"
 

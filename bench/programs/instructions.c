@@ -10,7 +10,7 @@
 #include <unistd.h>
 #include <valgrind/callgrind.h>
 
-enum { DUMPS = 5, ROUND_TRIPS = 256 };
+enum { DUMPS = 5, ROUND_TRIPS = 256, FEW_ROUND_TRIPS = 64, LONG_PAUSE = 10000 };
 
 /* Callgrind counts inside these two, so the cost of making the calls is included. */
 __attribute__((noinline)) static void counted_send(const uint64_t *value, int peer)
@@ -23,9 +23,9 @@ __attribute__((noinline)) static void counted_receive(uint64_t *value, int peer)
     MPI_Recv(value, sizeof *value, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
-static void round_trips(int rank, useconds_t pause)
+static void round_trips(int rank, uint64_t count, useconds_t pause)
 {
-    for (uint64_t out = 1, in = 0; out <= ROUND_TRIPS; out++) {
+    for (uint64_t out = 1, in = 0; out <= count; out++) {
         if (rank == 0) {
             counted_send(&out, 1);
             usleep(pause);
@@ -51,15 +51,16 @@ int main(int argc, char **argv)
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     CALLGRIND_START_INSTRUMENTATION;
-    round_trips(rank, pause);
+    int count = pause < LONG_PAUSE ? ROUND_TRIPS : FEW_ROUND_TRIPS;
+    round_trips(rank, ROUND_TRIPS, pause < LONG_PAUSE ? pause : LONG_PAUSE / 10);
     CALLGRIND_ZERO_STATS;
     for (int i = 0; i < DUMPS; i++) {
-        round_trips(rank, pause);
+        round_trips(rank, count, pause);
         CALLGRIND_DUMP_STATS;
     }
     CALLGRIND_STOP_INSTRUMENTATION;
     if (rank == 0)
-        printf("%d\n", ROUND_TRIPS);
+        printf("%d\n", count);
     MPI_Finalize();
     return 0;
 }

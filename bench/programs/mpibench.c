@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <time.h>
 
 enum { BATCHES = 5, EAGER_SIZE = -1 };
 
@@ -57,7 +58,7 @@ static _Noreturn void usage(int status)
           "Patterns of two ranks run on ranks 0 and 1; any others connect to both, then sleep.\n",
           to);
     for (const struct pattern *pattern = patterns; pattern->name; pattern++)
-        fprintf(to, "  %-14s %s\n", pattern->name, pattern->help);
+        fprintf(to, "  %-16s %s\n", pattern->name, pattern->help);
     exit(status);
 }
 
@@ -129,6 +130,7 @@ static double time_batch(const struct pattern *pattern, struct trial *trial, lon
 {
     if (pattern->before_batch)
         pattern->before_batch(trial);
+    trial->waited_seconds = 0;
     MPI_Barrier(trial->comm);
     if (counted)
         counters_resume();
@@ -177,6 +179,8 @@ static void print_value(const struct figure *figure, const struct trial *trial, 
         printf("%s %.0f msg/s", figure->text, rate);
     else if (unit == MB_PER_S)
         printf("%s %.3f MB/s", figure->text, rate * trial->size / 1e6);
+    else if (unit == MESSAGE_NS)
+        printf("%s %.1f ns", figure->text, 1e9 / rate);
     else
         printf("%s %.4f us", figure->text, step_seconds * (unit == HALF_STEP_US ? 5e5 : 1e6));
 }
@@ -219,6 +223,21 @@ static void distance_print_and_close(struct distance *distance)
     trial_close(&distance->trial);
 }
 
+/* The processor time of all threads but this one. */
+static double helper_seconds(void)
+{
+    struct timespec all, own;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &own);
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &all);
+    return (double)(all.tv_sec - own.tv_sec) + (double)(all.tv_nsec - own.tv_nsec) / 1e9;
+}
+
+static double greatest(double value, MPI_Comm comm)
+{
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, MPI_MAX, comm);
+    return value;
+}
+
 static void measure(const struct figure *figure, MPI_Comm comm, const struct options *options)
 {
     const struct pattern *pattern = figure->pattern;
@@ -226,20 +245,30 @@ static void measure(const struct figure *figure, MPI_Comm comm, const struct opt
     trial.size = figure->size == EAGER_SIZE ? (int)largest_eager_message() : figure->size;
     MPI_Comm_rank(comm, &trial.rank);
     MPI_Comm_size(comm, &trial.ranks);
+    trial.variant = pattern->variant;
     pattern->open(&trial);
 
     double seconds[BATCHES];
     struct distance distance = distance_open(comm, options->distance && !pattern->all_ranks);
     long steps = warm_up(pattern, &trial, options);
+    double start = MPI_Wtime(), helpers_at_start = helper_seconds();
     for (int i = 0; i < BATCHES; i++) {
         distance_sample(&distance);
         seconds[i] = time_batch(pattern, &trial, steps, true);
+        if (pattern->unit == WAITED_US)
+            seconds[i] = greatest(trial.waited_seconds, comm);
     }
+    double helper_share = (helper_seconds() - helpers_at_start) / (MPI_Wtime() - start);
     qsort(seconds, BATCHES, sizeof *seconds, by_value);
 
     if (trial.rank == 0)
         print_value(figure, &trial, seconds[BATCHES / 2] / (double)steps);
     distance_print_and_close(&distance);
+    if (pattern->unit == WAITED_US) {
+        helper_share = greatest(helper_share, comm);
+        if (trial.rank == 0)
+            printf(" helper_cpu_percent=%ld", (long)(100 * helper_share + 0.5));
+    }
     if (trial.rank == 0 && options->counters)
         printf(" messages=%ld", BATCHES * steps * trial.messages);
     if (options->counters)
@@ -247,6 +276,8 @@ static void measure(const struct figure *figure, MPI_Comm comm, const struct opt
     if (trial.rank == 0)
         putchar('\n');
     fflush(stdout);
+    if (pattern->close)
+        pattern->close(&trial);
     trial_close(&trial);
 }
 

@@ -1,4 +1,4 @@
-/* What the three parts of mpibench share: the clock loop, the traffic, and vbuf's counters. */
+/* What the parts of mpibench share: the clock loop, the traffic, and vbuf's counters. */
 #ifndef MPIBENCH_H
 #define MPIBENCH_H
 
@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MAX_WINDOW = 64, MAX_THREADS = 4, MAX_NEIGHBOURS = 26 };
+enum { MAX_WINDOW = 64, MAX_THREADS = 4, MAX_NEIGHBOURS = 26, DATA_TAG = 0 };
 
 /* One pattern at one size, as one rank sees it. */
 struct trial {
@@ -27,9 +27,13 @@ struct trial {
     int neighbours[MAX_NEIGHBOURS];
     MPI_Win flag_window;
     _Atomic uint64_t *flag;
+    int variant;
+    struct queue *queue;    /* of the matching patterns */
+    double compute_seconds; /* in each step of the overlap patterns */
+    double waited_seconds;  /* in this batch, for the unit WAITED_US */
 };
 
-enum unit { HALF_STEP_US, STEP_US, MESSAGES_PER_S, MB_PER_S };
+enum unit { HALF_STEP_US, STEP_US, MESSAGE_NS, WAITED_US, MESSAGES_PER_S, MB_PER_S };
 
 struct pattern {
     const char *name;
@@ -37,15 +41,49 @@ struct pattern {
     enum unit unit;
     bool all_ranks; /* otherwise ranks 0 and 1, while the others sleep */
     int threads;    /* above 0, it needs MPI_THREAD_MULTIPLE */
+    int variant;    /* for functions that serve several patterns */
     void (*open)(struct trial *);
     void (*before_batch)(struct trial *); /* optional, not timed */
     void (*run)(struct trial *, long steps);
+    void (*close)(struct trial *); /* optional */
 };
 
 extern const struct pattern patterns[]; /* ends with an empty name */
+void map_buffers(struct trial *t, int buffers, long messages);
 void trial_close(struct trial *trial);
+void run_latency(struct trial *t, long steps);
+
+/* matching.c */
+enum backlog { BY_TAG = 0, BY_SOURCE = 1, BY_COMM = 2, UNEXPECTED = 4 };
+void open_reversed(struct trial *t);
+void run_posted(struct trial *t, long steps);
+void run_unexpected(struct trial *t, long steps);
+void close_queue(struct trial *t);
+void open_backlog(struct trial *t);
+void run_on_world(struct trial *t, long steps);
+void close_backlog(struct trial *t);
+
+/* overlap.c: what the timed rank does. */
+enum overlap { RECEIVES = 0, SENDS = 1, NONBLOCKING = 2, PEER_COMPUTES = 4 };
+void open_overlap(struct trial *t);
+void run_overlap(struct trial *t, long steps);
 
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Three bytes of every message change with each step and are checked on arrival. */
+
+static inline uint8_t *stamp(uint8_t *message, int size, uint8_t mark)
+{
+    if (size)
+        message[0] = message[size / 2] = message[size - 1] = mark;
+    return message;
+}
+
+static inline void check(const uint8_t *message, int size, uint8_t mark)
+{
+    if (size && (message[0] != mark || message[size / 2] != mark || message[size - 1] != mark))
+        fail("a message of %d bytes arrived with wrong data", size);
+}
 
 /* Until counters_open, and without vbuf, the others do nothing. */
 void counters_open(void);

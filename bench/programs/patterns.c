@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { CACHE_LINE = 64, DATA_TAG = 0, ACK_TAG = 100 };
+enum { CACHE_LINE = 64, ACK_TAG = 100 };
 
 /* Buffers */
 
@@ -22,7 +22,7 @@ static uint8_t *map_touched(size_t bytes)
     return memset(memory, 0xff, bytes);
 }
 
-static void map_buffers(struct trial *t, int buffers, long messages)
+void map_buffers(struct trial *t, int buffers, long messages)
 {
     t->stride = t->size ? ((size_t)t->size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE : CACHE_LINE;
     t->buffers = buffers;
@@ -52,21 +52,6 @@ void trial_close(struct trial *t)
         MPI_Win_free(&t->flag_window);
 }
 
-/* Three bytes of every message change with each step and are checked on arrival. */
-
-static inline uint8_t *stamp(uint8_t *message, int size, uint8_t mark)
-{
-    if (size)
-        message[0] = message[size / 2] = message[size - 1] = mark;
-    return message;
-}
-
-static inline void check(const uint8_t *message, int size, uint8_t mark)
-{
-    if (size && (message[0] != mark || message[size / 2] != mark || message[size - 1] != mark))
-        fail("a message of %d bytes arrived with wrong data", size);
-}
-
 /* Ping-pong */
 
 static void open_ping_pong(struct trial *t)
@@ -86,7 +71,7 @@ static inline void ping_pong(struct trial *t, size_t offset)
         MPI_Send(stamp(out, t->size, mark), t->size, MPI_BYTE, peer, DATA_TAG, t->comm);
 }
 
-static void run_latency(struct trial *t, long steps)
+void run_latency(struct trial *t, long steps)
 {
     while (steps--)
         ping_pong(t, 0);
@@ -355,6 +340,43 @@ const struct pattern patterns[] = {
      .all_ranks = true, .open = open_halo, .run = run_halo},
     {"halo26", "the same with 26 neighbours", STEP_US, .all_ranks = true, .open = open_halo26,
      .run = run_halo},
+    {"posted", "SIZE receives of 8 bytes are posted, then matched in reverse", STEP_US,
+     .open = open_reversed, .run = run_posted, .close = close_queue},
+    {"unexpected", "SIZE messages of 8 bytes arrive, then are received in reverse", STEP_US,
+     .open = open_reversed, .run = run_unexpected, .close = close_queue},
+    {"posted-each", "posted, for each message", MESSAGE_NS, .open = open_reversed,
+     .run = run_posted, .close = close_queue},
+    {"unexpected-each", "unexpected, for each message", MESSAGE_NS, .open = open_reversed,
+     .run = run_unexpected, .close = close_queue},
+    {"posted-tags", "8-byte latency, as the last of SIZE posted receives with other tags",
+     HALF_STEP_US, .variant = BY_TAG, .open = open_backlog, .run = run_latency,
+     .close = close_backlog},
+    {"posted-sources", "the same, with the others waiting for other ranks", HALF_STEP_US,
+     .variant = BY_SOURCE, .open = open_backlog, .run = run_on_world, .close = close_backlog},
+    {"posted-comms", "the same, with the others on up to 256 other communicators", HALF_STEP_US,
+     .variant = BY_COMM, .open = open_backlog, .run = run_latency, .close = close_backlog},
+    {"unexpected-tags", "8-byte latency, as the last of SIZE messages with other tags",
+     HALF_STEP_US, .variant = UNEXPECTED | BY_TAG, .open = open_backlog, .run = run_latency,
+     .close = close_backlog},
+    {"unexpected-comms", "the same, with the others on up to 256 other communicators", HALF_STEP_US,
+     .variant = UNEXPECTED | BY_COMM, .open = open_backlog, .run = run_latency,
+     .close = close_backlog},
+    {"send-usual", "MPI_Send, while the receiver has posted and waits", WAITED_US, .variant = SENDS,
+     .open = open_overlap, .run = run_overlap},
+    {"send-overlap", "the same, while the receiver computes", WAITED_US,
+     .variant = SENDS | PEER_COMPUTES, .open = open_overlap, .run = run_overlap},
+    {"isend-usual", "MPI_Isend and MPI_Wait, while the receiver has posted and waits", WAITED_US,
+     .variant = SENDS | NONBLOCKING, .open = open_overlap, .run = run_overlap},
+    {"isend-overlap", "the same, while the receiver computes", WAITED_US,
+     .variant = SENDS | NONBLOCKING | PEER_COMPUTES, .open = open_overlap, .run = run_overlap},
+    {"recv-usual", "MPI_Recv, while the sender has posted and waits", WAITED_US,
+     .variant = RECEIVES, .open = open_overlap, .run = run_overlap},
+    {"recv-overlap", "the same, while the sender computes", WAITED_US,
+     .variant = RECEIVES | PEER_COMPUTES, .open = open_overlap, .run = run_overlap},
+    {"irecv-usual", "MPI_Irecv and MPI_Wait, while the sender has posted and waits", WAITED_US,
+     .variant = RECEIVES | NONBLOCKING, .open = open_overlap, .run = run_overlap},
+    {"irecv-overlap", "the same, while the sender computes", WAITED_US,
+     .variant = RECEIVES | NONBLOCKING | PEER_COMPUTES, .open = open_overlap, .run = run_overlap},
     {"bare-latency", "no MPI: one memcpy, then a cache line crosses to the other rank",
      HALF_STEP_US, .open = open_bare_latency, .run = run_bare_latency},
     {"bare-bandwidth", "no MPI: one core copies the buffers of a window", MB_PER_S,
