@@ -1,6 +1,6 @@
-"""Runs vbuf and every peer that is installed in interleaved rounds, and reports medians, spread
-and the ratio to the best peer. Ends with status 1 only if vbuf itself fails, not when a peer
-fails or a target is missed."""
+"""Runs vbuf's PML (vbuf-pml), its BTL under ob1 (vbuf) and every peer that is installed in
+interleaved rounds, and reports medians, spread and the ratio to the best peer. Ends with status 1
+only if vbuf itself fails, not when a peer fails or a target is missed."""
 import argparse
 import math
 import re
@@ -21,12 +21,16 @@ EPILOG = """groups:
   sweep       latency and bandwidth by size, with the plot
   patterns    rewritten and fresh buffers, both ways at once, all-to-all, halo, quiet peers
   threads     message rate under MPI_THREAD_MULTIPLE
-  counts      instructions for a message; on verbs also doorbells, completions, crossings, bytes
+  matching    1,024 posted receives, and 1,024 unexpected messages, matched in reverse
+  depth       the cost of a match in queues of 1 to 100,000 (vbuf-pml and ucx only)
+  overlap     a large message while the other rank computes
+  counts      instructions for a message, also after a pause; on verbs also doorbells,
+              completions, crossings, bytes
   neighbours  the same counts for 27 ranks with 26 busy neighbours each (verbs only)
   memory      shared memory on a host; pinned memory and cache hits on verbs
 
 examples:
-  bench/compare --groups targets --transports vbuf,vader,ucx
+  bench/compare --groups targets --transports vbuf-pml,vader,ucx
   bench/compare --figures latency:4k,rate:8 --variant no-rings='--mca btl_vbuf_max_rings 0'
   bench/compare --hosts node1,node2 --output report
 
@@ -73,7 +77,9 @@ def parse_options() -> argparse.Namespace:
         help=f"any of {', '.join(transports.NAMES)} (default: all that apply); "
              f"'{transports.LIMIT}' is the medium's own limit")
     add("--variant", metavar="NAME=FLAGS", type=variant, action="append", default=[],
-        help="also run vbuf with these further mpirun flags; may be repeated")
+        help="also run vbuf's BTL with these further mpirun flags; may be repeated")
+    add("--pml-variant", metavar="NAME=FLAGS", type=variant, action="append", default=[],
+        help="the same for vbuf's PML")
     add("--rounds", metavar="N", type=positive(int), default=5, help="(default: 5)")
     add("--seconds", metavar="S", type=positive(float),
         help="time for each figure in each round (default: 0.1; 0.6 in the lab)")
@@ -84,7 +90,8 @@ def parse_options() -> argparse.Namespace:
              "(default: build/compare-host, -lab or -hosts)")
     options = parser.parse_args()
     options.groups = options.groups or ([] if options.figures else list(GROUPS))
-    if len(dict(options.variant)) < len(options.variant):
+    variants = options.pml_variant + options.variant
+    if len(dict(variants)) < len(variants):
         parser.error("two variants have the same name")
     for name in options.transports or []:
         if name not in transports.FLAGS[places.kind_of(options)]:
@@ -98,10 +105,11 @@ def choose_transports(options: argparse.Namespace,
     for name in set(wanted) & set(missing):
         print(f"This Open MPI has no {name}; leaving it out", file=sys.stderr)
     chosen = [transports.named(place, name) for name in wanted if name not in missing]
-    chosen += [transports.vbuf(place, name, flags) for name, flags in options.variant]
+    for base, variants in (transports.PML, options.pml_variant), (transports.BTL, options.variant):
+        chosen += [transports.vbuf(place, base, name, flags) for name, flags in variants]
     if not chosen:
         raise places.Failure("no transport is left to measure")
-    return sorted(chosen, key=lambda transport: not transport.is_vbuf)
+    return sorted(chosen, key=lambda transport: (not transport.is_pml, not transport.is_vbuf))
 
 
 def main() -> int:
@@ -110,7 +118,8 @@ def main() -> int:
     counts = "counts" in options.groups
     programs = ["mpibench", "memory", *(["instructions"] if counts else [])]
     packages = [*(["valgrind"] if counts else []), *(["perftest"] if kind != "host" else [])]
-    needs_vbuf = bool(options.variant) or "vbuf" in (options.transports or ["vbuf"])
+    needs_vbuf = bool(options.variant or options.pml_variant or not options.transports
+                      or {transports.PML, transports.BTL} & set(options.transports))
     output = (options.output or places.SOURCE / f"build/compare-{kind}").resolve()
 
     with places.prepared(options, programs, packages, needs_vbuf) as place:
@@ -125,7 +134,8 @@ def main() -> int:
         runner = Runner(place, options.seconds, options.timeout, output)
         tables = Tables(Results(), [transport.name for transport in chosen],
                         [transport.name for transport in chosen if transport.is_vbuf],
-                        transports.RIVALS[kind])
+                        transports.RIVALS[kind],
+                        [transport.name for transport in chosen if transport.is_pml])
         preface = report.method(runner, tables, options.rounds)
         try:
             runner.run([job for group in groups for job in group.jobs], chosen, options.rounds,

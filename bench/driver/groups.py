@@ -2,12 +2,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from measure import Job
 from places import Place
-from tables import Column, Tables, met, routes
+from tables import Column, Tables, met, routes, row_name, table
 
 K, M = 1 << 10, 1 << 20
 
@@ -24,14 +24,33 @@ def figures(**sizes: Sequence[object]) -> tuple[str, ...]:
                  for pattern in sizes for size in sizes[pattern])
 
 
-def rated(title: str, jobs: list[Job], least: float, mean: float | None = None) -> Group:
+def lines(*parts: str) -> str:
+    return "\n".join(filter(None, parts))
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Ratios to the best rival: of every figure, of their geometric mean, and of single ones."""
+    least: float
+    mean: float | None = None
+    leads: Mapping[str, float] = field(default_factory=dict)
+
+    def verdicts(self, tables: Tables, jobs: Sequence[Job]) -> str:
+        return lines(tables.ratio_verdicts(jobs, self.least, self.mean),
+                     *(tables.lead_verdicts(job, figure, lead) for job in jobs
+                       for figure, lead in self.leads.items() if figure in job.figures))
+
+
+def rated(title: str, jobs: list[Job], pml: Goal, btl: Goal | None) -> Group:
+    def verdicts(tables: Tables, jobs: Sequence[Job]) -> str:
+        return lines(pml.verdicts(tables.pml, jobs), btl.verdicts(tables.btl, jobs) if btl else "")
+
     def report(tables: Tables) -> list[str]:
-        paragraphs = [tables.figures(jobs), tables.ratio_verdicts(jobs, least, mean)]
+        paragraphs = [tables.figures(jobs), verdicts(tables, jobs)]
         pairs = [job for job in jobs if job.busy_ranks == 2]
         for heading, results in tables.results.by_distance().items():
             part = replace(tables, results=results)
-            paragraphs += [f"### {heading}", part.figures(pairs),
-                           part.ratio_verdicts(pairs, least, mean)]
+            paragraphs += [f"### {heading}", part.figures(pairs), verdicts(part, pairs)]
         return paragraphs
     return Group(title, jobs, report)
 
@@ -42,14 +61,14 @@ def plain(title: str, job: Job) -> Group:
 
 def targets(place: Place) -> Group:
     if place.kind == "host":
-        least, mean = 0.95, 1.3
+        pml, btl = Goal(1, 1.6, {"latency:8": 1.3, "rate:8": 1.8}), Goal(0.95, 1.3)
         chosen = figures(latency=[8, 256, 4 * K, 64 * K, M, 16 * M], rate=[8],
                          bandwidth=[4 * K, 64 * K, M])
     else:
-        least, mean = 0.9, 1.15
+        pml, btl = Goal(0.95, 1.2), Goal(0.9, 1.15)
         chosen = figures(latency=[8, 4 * K, 64 * K], rate=[8], bandwidth=[4 * K, M])
     return rated("Latency, message rate and bandwidth",
-                 [Job("targets", "mpibench", chosen, has_limit=True)], least, mean)
+                 [Job("targets", "mpibench", chosen, has_limit=True)], pml, btl)
 
 
 def sweep(place: Place) -> Group:
@@ -66,13 +85,77 @@ def patterns(place: Place) -> Group:
         Job("eight", "mpibench", figures(alltoall=[8, 4 * K, 64 * K], halo=[8, 4 * K, 64 * K]),
             ranks=8, busy_ranks=8, label="8 ranks"),
         Job("quiet", "mpibench", figures(latency=[8], rate=[8]), ranks=crowd,
-            label=f"{crowd - 2} quiet peers")], least=0.9)
+            label=f"{crowd - 2} quiet peers")], Goal(0.9), Goal(0.9))
 
 
 def threads(_: Place) -> Group:
     return rated("Message rate under MPI_THREAD_MULTIPLE", [
         Job(f"threads{count}", "mpibench", (f"threads{count}:8",), threads=count)
-        for count in (1, 4)], least=1)
+        for count in (1, 4)], Goal(1, leads={"threads1:8": 1.2}), Goal(1))
+
+
+def matching(_: Place) -> Group:
+    job = Job("matching", "mpibench", figures(posted=[K], unexpected=[K]))
+    return rated("Messages matched in reverse", [job], Goal(1.2), None)
+
+
+DEPTHS = [10 ** power for power in range(6)]
+
+
+def growth_with_depth(tables: Tables, jobs: Sequence[Job]) -> str:
+    shown = [name for name in tables.transports if (jobs[0], name) in tables.results.commands]
+
+    def growth(job: Job, pattern: str, name: str) -> str:
+        medians = [median for depth in DEPTHS
+                   if (median := tables.results.median(job, f"{pattern}:{depth}", name))]
+        return f"{max(medians) / medians[0]:.2f}" if len(medians) == len(DEPTHS) else "-"
+    return table(["Worst depth over depth 1", *shown], [
+        [row_name(job, pattern), *(growth(job, pattern, name) for name in shown)] for job in jobs
+        for pattern in dict.fromkeys(figure.partition(":")[0] for figure in job.figures)])
+
+
+def depth(place: Place) -> Group:
+    def deep(name: str, chosen: tuple[str, ...], ranks: int = 2) -> Job:
+        return Job(name, "mpibench", chosen, ranks=ranks, deep=True, set_up_seconds=60)
+    reverse = deep("reverse", figures(posted_each=DEPTHS, unexpected_each=DEPTHS))
+    backlogs = [deep("backlog", figures(posted_tags=DEPTHS, posted_comms=DEPTHS,
+                                        unexpected_tags=DEPTHS, unexpected_comms=DEPTHS)),
+                deep("sources", figures(posted_sources=DEPTHS), 4 if place.kind == "lab" else 16)]
+
+    def report(tables: Tables) -> list[str]:
+        return ["The time for each message of a queue that is filled, then matched in reverse. "
+                "Short queues also pay for the round trip that each filling takes:",
+                tables.pml.figures([reverse]),
+                "8-byte latency past a queue of entries that do not match:",
+                tables.pml.figures(backlogs), growth_with_depth(tables, backlogs)]
+    return Group("Matching by depth", [reverse, *backlogs], report)
+
+
+def overlap_verdicts(tables: Tables, job: Job) -> str:
+    verdicts = []
+    for name in tables.pmls:
+        for figure in (figure for figure in job.figures if "-overlap" in figure):
+            usual = tables.results.median(job, figure.replace("-overlap", "-usual"), name)
+            verdicts.append(replace(tables, vbufs=[name]).bound_verdicts(
+                job, figure, usual and 1.5 * usual + 200))
+    return lines(*verdicts)
+
+
+def overlap(_: Place) -> Group:
+    job = Job("overlap", "mpibench", tuple(
+        f"{call}-{kind}:{size}" for size in (256 * K, M)
+        for call in ("send", "isend", "recv", "irecv") for kind in ("usual", "overlap")))
+
+    def helpers(tables: Tables, name: str) -> str:
+        shares = [sample.counters["helper_cpu_percent"] for figure in job.figures
+                  for sample in tables.results.samples[job, figure, name]]
+        return f"- {name}: other threads took at most {max(shares)}% of a core." if shares else ""
+    return Group("Overlap", [job], lambda tables: [
+        "The time of one rank's call while the other, having posted its side, waits ('usual') or "
+        "computes ('overlap') for 2 ms or four times the usual time, whichever is longer. The "
+        "target is 1.5 times the usual time plus 200 us.",
+        tables.figures([job]), overlap_verdicts(tables, job),
+        lines(*(helpers(tables, name) for name in tables.vbufs))])
 
 
 def per_message(counter: str, digits: int = 2) -> Column:
@@ -81,19 +164,25 @@ def per_message(counter: str, digits: int = 2) -> Column:
 
 def counts(place: Place) -> Group:
     instructions = Job("instructions", "callgrind", ("instructions",), ("1000",), once=True)
+    paused = Job("instructions-paused", "callgrind", ("instructions",), ("30000",),
+                 label="after 30 ms", once=True, set_up_seconds=20)
     pair = Job("work", "mpibench", figures(latency=[8, 4 * K, 64 * K], rate=[8],
                                            bandwidth=[4 * K, M]),
                ("--counters", "--warmup", "4"), once=True, vbuf_only=True)
     on_verbs = place.kind != "host"
 
+    def verdicts(tables: Tables, job: Job, on_host: int, share_of_ucx: float) -> str:
+        ucx = tables.results.median(job, "instructions", "ucx")
+        most = (ucx and share_of_ucx * ucx) if on_verbs else on_host
+        return tables.bound_verdicts(job, "instructions", most)
+
     def report(tables: Tables) -> list[str]:
-        ucx = tables.results.median(instructions, "instructions", "ucx")
-        most = (ucx and 1.15 * ucx) if on_verbs else 1200
         return ["One 8-byte MPI_Send plus one MPI_Recv whose message has arrived (callgrind):",
-                tables.figures([instructions], ratios=False),
-                tables.bound_verdicts(instructions, "instructions", most),
+                tables.figures([instructions, paused], ratios=False),
+                lines(*(verdicts(tables.pml, job, 600, 0.75) for job in (instructions, paused)),
+                      verdicts(tables.btl, instructions, 1200, 1.15)),
                 *([PER_MESSAGE, tables.counters([pair], WORK)] if on_verbs else [])]
-    return Group("Counts", [instructions, pair] if on_verbs else [instructions], report)
+    return Group("Counts", [instructions, paused, *([pair] if on_verbs else [])], report)
 
 
 PER_MESSAGE = "For each MPI message, from vbuf's counters on all ranks:"
@@ -146,5 +235,5 @@ def memory(place: Place) -> Group:
                                   "Hits (target: over 99%)": hit_rate})])
 
 
-GROUPS = {group.__name__: group
-          for group in (targets, sweep, patterns, threads, counts, neighbours, memory)}
+GROUPS = {group.__name__: group for group in (
+    targets, sweep, patterns, threads, matching, depth, overlap, counts, neighbours, memory)}

@@ -36,6 +36,8 @@ class Job:
     once: bool = False  # counts that need no rounds
     vbuf_only: bool = False
     has_limit: bool = False
+    deep: bool = False  # queues too long for a transport that searches them
+    set_up_seconds: float = 0  # beyond those of any job
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ class Runner:
                 *(["--distance"] if on_two_cores else []), *job.options, *printed], printed
 
     def time_limit(self, job: Job) -> float:
-        start_up = (30 + 2 * job.ranks) * (6 if self.emulated else 1)
+        start_up = (30 + 2 * job.ranks + job.set_up_seconds) * (6 if self.emulated else 1)
         return self.timeout or start_up + 20 * self.figure_seconds * len(job.figures)
 
     def run_job(self, job: Job, transport: Transport, number: int, results: Results) -> None:
@@ -144,7 +146,8 @@ class Runner:
                     Sample(number, float(value), unit, growth))
         profile = self.place.folder / "callgrind.out"
         if self.output and profile.exists():
-            shutil.move(profile, self.output / f"callgrind.{transport.name}.out")
+            kind = job.name.removeprefix("instructions")
+            shutil.move(profile, self.output / f"callgrind{kind}.{transport.name}.out")
         if done.returncode != 0 or printed:
             failure = "hung" if done.returncode in TIMED_OUT else "failed"
             failure += f" at {next(iter(printed))}" if printed else " after its last figure"
@@ -173,4 +176,6 @@ def rotated(transports: Sequence[Transport], turns: int) -> list[Transport]:
 def takes_part(job: Job, transport: Transport, rounds_done: int) -> bool:
     if transport.name == LIMIT:
         return job.has_limit and rounds_done == 0
+    if job.deep and not (transport.is_pml or transport.name == "ucx"):
+        return False
     return (transport.is_vbuf or not job.vbuf_only) and (rounds_done == 0 or not job.once)

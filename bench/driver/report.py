@@ -11,7 +11,7 @@ from measure import Job, Results, Runner
 from places import SOURCE
 from plot import Curves, plot
 from tables import Tables
-from transports import LIMIT
+from transports import BTL, LIMIT, PML
 
 # Asked of the libraries themselves, in a process of its own since they install signal handlers.
 LIBRARY_VERSIONS = {
@@ -43,6 +43,9 @@ def method(runner: Runner, tables: Tables, rounds: int) -> str:
         f"- Versions: {', '.join(versions)}.",
         f"- Interleaved rounds: {rounds}. Timings are their medians, ± half the range.",
         f"- A ratio is to the better of {' and '.join(tables.rivals)}; above 1, vbuf leads.",
+        f"- '{PML}' is vbuf's PML, and '{BTL}' its BTL under ob1.",
+        *([f"- '{PML}' and the peers have one rail each; '{BTL}' may use both."]
+          if place.kind == "lab" else []),
         *([f"- '{LIMIT}' is {limit}, measured once."] if LIMIT in tables.transports else []),
         "- Each busy rank is bound to a core. Where they outnumber the cores, ranks are unbound "
         "and yield when idle."])

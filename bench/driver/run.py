@@ -1,5 +1,6 @@
-"""Installs what is missing, builds vbuf, and prints its latency and bandwidth with the link that
-carried each size. bench/compare sets it beside other transports."""
+"""Installs what is missing, builds vbuf, and prints the latency and bandwidth of its PML, with the
+link that carried each size, beside those of Open MPI's own default. bench/compare sets it beside
+other transports."""
 import argparse
 import sys
 
@@ -7,7 +8,8 @@ import places
 import transports
 from groups import K, M, figures
 from measure import Job, Results, Runner
-from tables import number, routes, size_text, table
+from tables import Tables, routes, size_text, table
+from transports import DEFAULT, PML
 
 SIZES = [8, 256, 4 * K, 64 * K, M]
 
@@ -20,19 +22,23 @@ def main() -> int:
               ("--counters",))
     results = Results()
     with places.prepared(options, ["mpibench"]) as place:
-        Runner(place).run([job], [transports.vbuf(place)], 1, results)
+        Runner(place).run([job], [transports.named(place, PML), DEFAULT], 1, results)
     sys.stderr.writelines(results.errors)
-    if results.failures[job, "vbuf"]:
-        raise places.Failure(f"the benchmark {results.failures[job, 'vbuf'][0]}")
+    if results.failures[job, PML]:
+        raise places.Failure(f"the benchmark {results.failures[job, PML][0]}")
 
-    rows = []
-    for size in SIZES:
-        latency, = results.samples[job, f"latency:{size}", "vbuf"]
-        bandwidth, = results.samples[job, f"bandwidth:{size}", "vbuf"]
-        rows.append([size_text(size), number(latency.value), number(bandwidth.value),
-                     routes(latency.counters)])
-    print(f"\nvbuf between two ranks on {place.description}\n")
-    print(table(["Size", "Latency (us)", "Bandwidth (MB/s)", "Link and route"], rows))
+    names = [PML, DEFAULT.name]
+    tables = Tables(results, names, [PML], [])
+    rows = [[size_text(size),
+             *(tables.cell(job, f"{pattern}:{size}", name)
+               for pattern in ("latency", "bandwidth") for name in names),
+             routes(results.samples[job, f"latency:{size}", PML][0].counters)] for size in SIZES]
+    print(f"\nvbuf (--mca pml vbuf) and Open MPI's default, between two ranks on "
+          f"{place.description}\n")
+    print(table(["Size", "Latency (us)", "Default", "Bandwidth (MB/s)", "Default",
+                 "vbuf's link and route"], rows))
+    if place.kind == "lab":
+        print("\nvbuf is held to one RDMA rail here, while the default may use shared memory.")
     return 0
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 import statistics
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from measure import Job, Results
 
 HIGHER_IS_BETTER = ("MB/s", "msg/s")
+SIZED_BY_DEPTH = ("posted", "unexpected")
 Column = Callable[[Counter[str]], str]
 
 
@@ -36,7 +37,9 @@ def size_text(size: int) -> str:
 
 def row_name(job: Job, figure: str) -> str:
     pattern, _, size = figure.partition(":")
-    parts = [pattern, size_text(int(size)) if size.isdigit() else size, job.label]
+    if size.isdigit():
+        size = f"{int(size):,} deep" if pattern.startswith(SIZED_BY_DEPTH) else size_text(int(size))
+    parts = [pattern, size, job.label]
     return ", ".join(filter(None, parts))
 
 
@@ -58,6 +61,16 @@ class Tables:
     transports: list[str]
     vbufs: list[str]  # vbuf and its variants
     rivals: list[str]
+    pmls: list[str] = field(default_factory=list)  # those of vbufs that are the PML
+
+    @property
+    def pml(self) -> Tables:
+        """Gives verdicts on the PML only, whose targets are not the BTL's."""
+        return replace(self, vbufs=self.pmls)
+
+    @property
+    def btl(self) -> Tables:
+        return replace(self, vbufs=[name for name in self.vbufs if name not in self.pmls])
 
     def cell(self, job: Job, figure: str, transport: str) -> str:
         values = self.results.values(job, figure, transport)
@@ -106,6 +119,19 @@ class Tables:
             holds = known[worst] >= least and geometric >= (mean or 0)
             lines.append(f"- {name}: geometric mean {geometric:.3f}, worst {known[worst]:.3f} "
                          f"({worst}). Target: {target}: {met(holds)}{caveat}.")
+        return "\n".join(lines)
+
+    def lead_verdicts(self, job: Job, figure: str, least: float) -> str:
+        absent = [rival for rival in self.rivals if not self.results.values(job, figure, rival)]
+        caveat = f", but without {' and '.join(absent)}" if absent else ""
+        lines = []
+        for name in self.vbufs:
+            start = f"- {name}, {row_name(job, figure)}"
+            if ratio := self.ratio(job, figure, name):
+                lines.append(f"{start}: ratio {ratio:.3f}. Target: {least:g} or more: "
+                             f"{met(ratio >= least)}{caveat}.")
+            else:
+                lines.append(f"{start}: no verdict, since it has no ratio.")
         return "\n".join(lines)
 
     def bound_verdicts(self, job: Job, figure: str, most: float | None) -> str:

@@ -8,7 +8,8 @@ from places import Place, setup
 PEERS = {"vader": ["btl:vader", "btl:sm"], "ucx": ["pml:ucx"], "libfabric": ["mtl:ofi"],
          "tcp": ["btl:tcp"]}
 LIMIT = "limit"  # no transport: the medium's own limit
-NAMES = ["vbuf", *PEERS, LIMIT]
+PML, BTL = "vbuf-pml", "vbuf"  # the BTL runs under ob1
+NAMES = [PML, BTL, *PEERS, LIMIT]
 
 OB1 = "--mca pml ob1 --mca btl "
 UCX = "--mca pml ucx --mca btl self"
@@ -16,21 +17,23 @@ ANY_UCX = UCX + " --mca pml_ucx_tls any --mca pml_ucx_devices any"
 OFI = "--mca pml cm --mca mtl ofi --mca btl self"
 FLAGS = {
     "host": {
-        "vbuf": OB1 + "vbuf,self",
+        PML: "--mca pml vbuf",
+        BTL: OB1 + "vbuf,self",
         "vader": OB1 + "vader,self",
         "ucx": ANY_UCX + " -x UCX_TLS=sm,self",
         "libfabric": OFI + " --mca mtl_ofi_provider_include 'shm,tcp;ofi_rxm'",
         "tcp": OB1 + "tcp,self --mca btl_tcp_if_include lo",
         LIMIT: OB1 + "vader,self"},
-    # Neither RDMA peer starts on Soft-RoCE unaided.
+    # Neither RDMA peer starts on Soft-RoCE unaided. Each has one rail, and so has the PML.
     "lab": {
-        "vbuf": OB1 + "vbuf,self --mca btl_vbuf_links verbs",
+        PML: "--mca pml vbuf --mca btl_vbuf_links verbs --mca btl_vbuf_if_include eth1",
+        BTL: OB1 + "vbuf,self --mca btl_vbuf_links verbs",
         "ucx": ANY_UCX + " -x UCX_TLS=rc,self -x UCX_NET_DEVICES=rxe0:1"
                          " -x UCX_UD_VERBS_ETH_DGID_CHECK=n",
         "libfabric": OFI + " --mca mtl_ofi_provider_include 'verbs;ofi_rxm'"
                            " -x FI_UNIVERSE_SIZE=8 -x FI_VERBS_IFACE=eth1",
         LIMIT: ""},
-    "hosts": {"vbuf": OB1 + "vbuf,self", "ucx": UCX, "libfabric": OFI,
+    "hosts": {PML: "--mca pml vbuf", BTL: OB1 + "vbuf,self", "ucx": UCX, "libfabric": OFI,
               "tcp": OB1 + "tcp,vader,self", LIMIT: ""},
 }
 # Ratios are taken to the peers that use the same medium as vbuf. The others are only shown.
@@ -42,16 +45,21 @@ class Transport:
     name: str
     flags: tuple[str, ...]
     is_vbuf: bool = False
+    is_pml: bool = False
 
 
-def vbuf(place: Place, name: str = "vbuf", extra_flags: tuple[str, ...] = ()) -> Transport:
+DEFAULT = Transport("default", ())  # whatever a plain mpirun chooses
+
+
+def vbuf(place: Place, base: str, name: str, extra_flags: tuple[str, ...] = ()) -> Transport:
     path = ("--mca", "mca_base_component_path", place.component_path)
-    return Transport(name, (*shlex.split(FLAGS[place.kind]["vbuf"]), *path, *extra_flags), True)
+    return Transport(name, (*shlex.split(FLAGS[place.kind][base]), *path, *extra_flags),
+                     is_vbuf=True, is_pml=base == PML)
 
 
 def named(place: Place, name: str) -> Transport:
-    if name == "vbuf":
-        return vbuf(place)
+    if name in (PML, BTL):
+        return vbuf(place, name, name)
     return Transport(name, tuple(shlex.split(FLAGS[place.kind][name])))
 
 

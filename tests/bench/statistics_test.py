@@ -3,8 +3,8 @@ import unittest
 from collections import Counter
 from xml.etree import ElementTree
 
-from groups import hit_rate
-from measure import Job, Results, Sample, rotated
+from groups import Goal, growth_with_depth, hit_rate, overlap_verdicts
+from measure import Job, Results, Sample, rotated, takes_part
 from plot import plot
 from tables import Tables, routes, with_spread
 from transports import Transport
@@ -18,6 +18,43 @@ def tables_of(latency: dict[str, list[float]], bandwidth: dict[str, list[float]]
         for name, values in measured.items():
             results.samples[JOB, figure, name] = [Sample(1, v, unit, Counter()) for v in values]
     return Tables(results, ["vbuf", "vader", "ucx", "tcp"], ["vbuf"], ["vader", "ucx"])
+
+
+def pml_tables(job: Job, **values: list[float]) -> Tables:
+    """For each transport, one value for each figure of the job."""
+    results = Results()
+    for name, measured in values.items():
+        results.commands[job, name] = ""
+        for figure, value in zip(job.figures, measured):
+            results.samples[job, figure, name] = [Sample(1, value, "us", Counter())]
+    return Tables(results, list(values), ["pml", "btl"], ["ucx"], ["pml"])
+
+
+class Pml(unittest.TestCase):
+    def test_each_front_end_has_its_own_goal(self) -> None:
+        tables = pml_tables(JOB, pml=[1, 2], btl=[2, 2], ucx=[2, 4])
+        goal = Goal(1, leads={"latency:8": 2})
+        self.assertNotIn("btl", goal.verdicts(tables.pml, [JOB]))
+        self.assertTrue(goal.verdicts(tables.pml, [JOB]).endswith("2 or more: met."))
+        self.assertTrue(goal.verdicts(tables.btl, [JOB]).endswith("2 or more: MISSED."))
+
+    def test_overlap_is_held_against_the_usual_time(self) -> None:
+        job = Job("overlap", "mpibench", ("send-usual:8", "send-overlap:8"))
+        self.assertIn("at most 350 us: met", overlap_verdicts(pml_tables(job, pml=[100, 350]), job))
+        self.assertIn("MISSED", overlap_verdicts(pml_tables(job, pml=[100, 351]), job))
+        self.assertIn("no verdict", overlap_verdicts(pml_tables(job, pml=[100]), job))
+
+    def test_growth_needs_every_depth(self) -> None:
+        job = Job("deep", "mpibench", tuple(f"posted-tags:{10 ** power}" for power in range(6)))
+        tables = pml_tables(job, pml=[2, 1, 2, 2, 3, 2], ucx=[1, 1, 9])
+        self.assertRegex(growth_with_depth(tables, [job]), r"posted-tags +\| +1.50 \| +- \|")
+
+    def test_deep_queues_are_not_for_ob1(self) -> None:
+        job = Job("deep", "mpibench", (), deep=True)
+        transports = [Transport("pml", (), True, True), Transport("btl", (), True),
+                      Transport("vader", ()), Transport("ucx", ())]
+        self.assertEqual([each.name for each in transports if takes_part(job, each, 0)],
+                         ["pml", "ucx"])
 
 
 class Statistics(unittest.TestCase):
