@@ -12,7 +12,7 @@ component_LTLIBRARIES = mca_btl_vbuf.la
 mca_btl_vbuf_la_CPPFLAGS = $(AM_CPPFLAGS) $(OPAL_CFLAGS)
 mca_btl_vbuf_la_LIBADD = libvbuf.la $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS) -lmpi
 # It stays loaded between MPI sessions, since it has to count them.
-mca_btl_vbuf_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -Wl,-z,nodelete \
+mca_btl_vbuf_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -Wl,-z,nodelete,-z,defs \
     -export-symbols-regex '^mca_(btl|pml)_vbuf_component$$'
 mca_btl_vbuf_la_SOURCES = \
     btl_vbuf/ompi/btl/btl.h \

@@ -41,6 +41,8 @@ done
 AS_IF([test -n "$with_ompi_source"],
   [OPAL_CFLAGS="-isystem $with_ompi_source -isystem $with_ompi_source/opal/include"])
 OPAL_CFLAGS="$OPAL_CFLAGS $MPI_CFLAGS"
+# Open MPI's inline free lists swap 16 bytes at once.
+AS_CASE([$host_cpu], [x86_64], [OPAL_CFLAGS="$OPAL_CFLAGS -mcx16"])
 
 AS_CASE([$OMPI_VERSION], [4.*], [], [
   PKG_CHECK_MODULES([PMIX], [pmix], [],

@@ -41,8 +41,6 @@ enum vbuf_route {
     X(tagged_relayed,                                                                          \
       "Records of the PML that another BTL carried, since no link reaches the peer")           \
     X(throttles, "Times that this rank told a sender to use rendezvous only")                  \
-    X(communicators, "Communicators that the PML has taken")                                   \
-    X(ob1_communicators, "Communicators that the PML has left to ob1")                         \
     X(verbs_doorbells, "Calls to ibv_post_send")                                               \
     X(verbs_work_requests, "Work requests posted to send queues")                              \
     X(verbs_completions, "Completions polled")                                                 \
@@ -57,6 +55,8 @@ enum vbuf_route {
     X(pool_bytes, "Memory in the buffer pools")                           \
     X(pool_buffers, "Pool buffers in use")                                \
     X(unexpected_bytes, "Memory in messages that wait for their receive") \
+    X(communicators, "Communicators that the PML has taken")              \
+    X(ob1_communicators, "Communicators that the PML has left to ob1")    \
     X(rings, "Rings granted to peers")                                    \
     X(connections, "Peers that are connected")                            \
     X(queue_pairs, "Queue pairs that exist")

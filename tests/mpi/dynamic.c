@@ -19,13 +19,14 @@ static struct holdings holdings(void)
                              counter("pool_bytes") + counter("shared_bytes"), open_descriptors()};
 }
 
-/* The parents may earn a ring for each other meanwhile. */
+/* The parents may earn a ring for each other meanwhile, and pools keep one slab of a class. */
 static bool nothing_grew(void)
 {
     struct holdings now = holdings();
     return now.connections <= after_first.connections &&
            now.queue_pairs <= after_first.queue_pairs &&
-           now.memory <= after_first.memory + MIB / 2 && now.descriptors <= after_first.descriptors;
+           now.memory <= after_first.memory + 768 * KIB &&
+           now.descriptors <= after_first.descriptors;
 }
 
 static void talk(MPI_Comm *others)

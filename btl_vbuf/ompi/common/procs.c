@@ -1,6 +1,7 @@
 /* Addresses travel through the modex. A peer that no link reaches is left to another BTL. */
 #include "ompi/common/common.h"
 #include "transport/verbs/ports.h"
+#include "util/clock.h"
 
 #if OPAL_MAJOR_VERSION >= 5
 #include "opal/mca/pmix/pmix-internal.h"
