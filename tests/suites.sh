@@ -17,13 +17,21 @@ verbs_slow='one_sided_by_messages mixed_one_sided spawn connect beside_vader bes
 fabric_faults='node_without_device ipv6 peer_stopped rail_dead_from_start no_rail_returns faults
     link_flap'
 
+pml_any_version='pml_tagged pml_tagged_sources pml_tagged_threads pml_tagged_without_rings
+    pml_deep_queues pml_floods pml_overlap pml_alone pml_over_tcp pml_monitoring pml_first_contact
+    pml_one_sided pml_spawn pml_connect pml_other_wire_version'
+pml_verbs='pml_tagged pml_floods pml_overlap pml_remap pml_memlock_1024'
+pml_verbs_rest='pml_tagged_threads pml_alone pml_messages pml_queues pml_mixed_links pml_budget
+    pml_no_rings pml_hpcc pml_spawn'
+
 shm_any_version='messages queues finalize_unconnected first_contact all_to_all_first
     one_sided threads spawn connect forks parameters_explained log linkage only_when_named
     kept_by_exclusion_list no_link_falls_back no_link_is_an_error beside_tcp beside_vader
     other_wire_version containers'
-shm_newer="$shm_any_version sessions made_up_gpu wrong_open_mpi"
-rxe_newer='made_up_gpu messages one_sided remap sessions node_without_device'
-rxe_newer_rest='threads mixed_one_sided'
+shm_newer="$shm_any_version sessions made_up_gpu wrong_open_mpi $pml_any_version pml_sessions
+    pml_made_up_gpu pml_ulfm"
+rxe_newer='made_up_gpu messages pml_tagged one_sided remap sessions node_without_device'
+rxe_newer_rest='threads mixed_one_sided pml_made_up_gpu pml_sessions pml_node_without_device'
 ctl_newer='enable_and_disable_switch_a_plain_mpirun enable_for_one_user own_component_path_is_kept
     users_exports_still_reach_the_ranks modulefile_settings_switch_a_plain_mpirun
     other_open_mpi_of_the_user_runs_as_before users_own_files_are_kept
@@ -42,18 +50,24 @@ declare -A TESTS=(
         advice advice_on_memory shared_footprint many_mates short_of_address_space
         short_of_descriptors no_descriptors no_thread other_user valgrind dev_shm_full regions_move
         killed_with_child killed_job_leaves_nothing peer_killed former_peer_aborts bad_parameters
-        untidy_parameters rank_without_vbuf hpcc netpipe scalapack_lu one_sided_by_messages"
-    [rxe]="$verbs_core $verbs_more vbufctl rdma_never_connects rail_lost"
-    [siw]='messages one_sided first_contact peer_killed rail_lost link_flap'
-    [hosts]="$verbs_core $verbs_more $verbs_rest $verbs_slow"
+        untidy_parameters rank_without_vbuf hpcc netpipe scalapack_lu one_sided_by_messages
+        tagged $pml_any_version pml_messages pml_queues pml_fortran pml_threads
+        pml_finalize_unconnected pml_beside_vader pml_rank_without_vbuf pml_no_link_falls_back
+        pml_attach_forbidden pml_peer_killed pml_valgrind pml_hpcc pml_scalapack_lu"
+    [rxe]="$verbs_core $verbs_more $pml_verbs vbufctl rdma_never_connects
+        pml_rdma_never_connects rail_lost pml_rail_lost"
+    [siw]='messages pml_tagged one_sided first_contact peer_killed rail_lost link_flap'
+    [hosts]="$verbs_core $verbs_more $verbs_rest $verbs_slow $pml_verbs $pml_verbs_rest"
     [ompi5-shm]=$shm_newer
     [ompi5-ctl]=$ctl_newer
     [ompi5-rxe]=$rxe_newer
     [ompi6-shm]=$shm_newer
     [ompi6-ctl]=$ctl_newer
     [ompi6-rxe]="$rxe_newer_rest $rxe_newer"
-    [long-shm]='spawn_50_times beyond_4_gib blacs_c blacs_fortran'
-    [long-rxe]="$verbs_rest $verbs_slow vbufctl $fabric_faults"
+    [long-shm]='spawn_50_times beyond_4_gib blacs_c blacs_fortran pml_spawn_50_times
+        pml_beyond_4_gib pml_no_rings'
+    [long-rxe]="$verbs_rest $verbs_slow $pml_verbs_rest vbufctl $fabric_faults pml_faults
+        pml_no_rail_returns"
     [long-ompi5-rxe]=$rxe_newer_rest
-    [long-siw]="$verbs_core $verbs_more $verbs_rest $fabric_faults"
+    [long-siw]="$verbs_core $verbs_more $verbs_rest $pml_verbs $fabric_faults pml_rail_lost"
 )

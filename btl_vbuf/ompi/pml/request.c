@@ -131,18 +131,12 @@ int pml_vbuf_start(size_t count, ompi_request_t **requests)
 /* A request that is about to be over is not worth the set-up of a wait among threads. */
 int pml_vbuf_request_wait(struct pml_vbuf_request *request, ompi_status_public_t *status)
 {
-    const ompi_status_public_t *result = &request->base.req_status;
-    if (!REQUEST_COMPLETE(&request->base))
+    ompi_request_t *handle = &request->base;
+    if (!REQUEST_COMPLETE(handle))
         pml_vbuf_progress();
-    ompi_request_wait_completion(&request->base);
-    opal_atomic_rmb();
-    int error = result->MPI_ERROR;
-    if (status != MPI_STATUS_IGNORE) {
-        int users_error = status->MPI_ERROR;
-        *status = *result;
-        status->MPI_ERROR = users_error;
-    }
-    release(request);
+    int error = ompi_request_wait(&handle, status);
+    if (error != MPI_SUCCESS) /* Open MPI then leaves it to us */
+        release(request);
     return error;
 }
 

@@ -19,6 +19,12 @@ typedef pthread_cond_t opal_thread_internal_cond_t;
 #define OPAL_THREAD_INTERNAL_RECURSIVE_MUTEX_INITIALIZER PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP
 #define OPAL_THREAD_INTERNAL_COND_INITIALIZER PTHREAD_COND_INITIALIZER
 
+/* Only for inline functions that vbuf does not call, and so never defined. */
+int opal_thread_internal_mutex_init(opal_thread_internal_mutex_t *mutex, bool recursive);
+void opal_thread_internal_mutex_destroy(opal_thread_internal_mutex_t *mutex);
+int opal_thread_internal_cond_init(opal_thread_internal_cond_t *cond);
+void opal_thread_internal_cond_destroy(opal_thread_internal_cond_t *cond);
+
 #define opal_thread_internal_mutex_lock(mutex) ((void)pthread_mutex_lock(mutex))
 #define opal_thread_internal_mutex_trylock(mutex) (pthread_mutex_trylock(mutex) != 0)
 #define opal_thread_internal_mutex_unlock(mutex) ((void)pthread_mutex_unlock(mutex))
