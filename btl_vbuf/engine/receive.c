@@ -197,6 +197,7 @@ int vbuf_ring_poll(struct vbuf_peer *peer)
     struct vbuf_context *context = peer->context;
     struct vbuf_conn *conn = &peer->conn;
     bool suspended = false, has_callbacks = !context->serving;
+    bool had_receives = !vbuf_list_empty(&context->posted.order);
     int taken = 0;
     for (; taken < RING_BATCH; taken++) {
         struct vbuf_header *header = vbuf_ring_next(&conn->in);
@@ -214,6 +215,8 @@ int vbuf_ring_poll(struct vbuf_peer *peer)
             vbuf_lock_resume(&context->lock, suspended);
             suspended = false;
             if (has_callbacks && vbuf_ring_is_usual(peer, VBUF_PORT_TAGGED, word)) {
+                if (had_receives && vbuf_list_empty(&context->posted.order))
+                    break; /* the program comes first, and may post the receive for this one */
                 peer->ports[VBUF_PORT_TAGGED].arrived++;
                 vbuf_tagged_take(context, peer, vbuf_word_tag(word), header + 1,
                                  vbuf_word_size(word));

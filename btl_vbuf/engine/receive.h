@@ -39,6 +39,8 @@ VBUF_INLINE int vbuf_ring_poll_once(struct vbuf_peer *peer, enum vbuf_port_id po
     receive(user, peer, vbuf_word_tag(word), header + 1, vbuf_word_size(word));
     vbuf_ring_pass(&peer->conn, header, vbuf_word_size(word));
     vbuf_credit_earn(peer, in->mask / 4);
+    if (port == VBUF_PORT_TAGGED && vbuf_list_empty(&peer->context->posted.order))
+        return 1; /* the next message is better left in the ring than stored */
     /*
      * Looking past a record means fetching a line from the sender's cache, which would delay the
      * program's answer. So we do that only when the last call found a record too.

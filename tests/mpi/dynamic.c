@@ -62,7 +62,8 @@ static void repeat(int times, void (*meet)(MPI_Comm *others))
     if (rank == 0)
         printf("resident growth in KiB: %ld\n",
                (int64_t)(process_status("RssAnon") - resident) / 1024);
-    expect_carried((uint64_t)times * LARGE);
+    /* Under the PML either side may move a message, and a child's counters are not ours to see. */
+    expect_carried((uint64_t)times * (pml_is("ob1") ? LARGE : SMALL));
 }
 
 static void spawn_child(MPI_Comm *child)

@@ -130,8 +130,9 @@ static void take_over(void)
 /* By now ob1 has started the BTLs, and with them the engine. */
 static int lie_over_ob1(void)
 {
-    if (strcmp(mca_pml_base_selected_component.pmlm_version.mca_component_name, "ob1") != 0 ||
-        !(is_named || btl_vbuf_has_enabled_btls()))
+    /* From version 5 on, pml/monitoring may have put itself over the winner already. */
+    const char *winner = mca_pml_base_selected_component.pmlm_version.mca_component_name;
+    if (!vbuf_words_contain("ob1,monitoring", winner) || !(is_named || btl_vbuf_has_enabled_btls()))
         return OMPI_SUCCESS;
     if (!btl_vbuf_is_selected("vbuf"))
         btl_vbuf_say_once(
