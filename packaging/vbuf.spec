@@ -6,7 +6,7 @@
 # Open MPI's libraries are outside the linker's path, and its package provides them under other
 # names than the dependency generator finds.
 %global __requires_exclude ^lib(mpi|open-pal|open-rte)\\.so
-%global __provides_exclude ^mca_(btl|allocator)_vbuf\\.so
+%global __provides_exclude ^mca_(btl|pml|allocator)_vbuf\\.so
 %global __brp_check_rpaths %{nil}
 
 Name:           openmpi-btl-vbuf
@@ -36,7 +36,7 @@ tar -xf %{SOURCE0} --strip-components=1
 %install
 %make_install
 find %{buildroot} -name '*.la' -delete
-find %{buildroot} -name mca_btl_vbuf.so -printf '/%%P\n' >component.list
+find %{buildroot} \( -name mca_btl_vbuf.so -o -name mca_pml_vbuf.so \) -printf '/%%P\n' >component.list
 
 %preun
 # A parameter file that names a missing component would stop every job. An upgrade keeps it.

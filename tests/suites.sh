@@ -36,7 +36,10 @@ ctl_newer='enable_and_disable_switch_a_plain_mpirun enable_for_one_user own_comp
     users_exports_still_reach_the_ranks modulefile_settings_switch_a_plain_mpirun
     other_open_mpi_of_the_user_runs_as_before users_own_files_are_kept
     site_of_format_1_works_and_migrates user_of_format_1_works_and_migrates
-    late_address_is_not_taken_for_none shared_home'
+    site_of_format_2_works_and_migrates user_of_format_2_works_and_migrates site_gets_the_pml
+    user_gets_the_pml user_overrides_the_sites_settings_and_component
+    migration_leaves_the_users_other_open_mpi_on_ob1 rank_without_the_files_still_joins
+    top_shows_what_is_unmatched late_address_is_not_taken_for_none shared_home'
 
 declare -A TESTS=(
     [lint]='format layers tidy shell python'

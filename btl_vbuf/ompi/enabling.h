@@ -2,6 +2,7 @@
 #ifndef BTL_VBUF_ENABLING_H
 #define BTL_VBUF_ENABLING_H
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +17,7 @@
  * them over tcp. */
 static const struct vbuf_selection {
     const char *project, *framework, *value;
-} vbuf_selections[] = {{"ompi", "pml", "ob1"},
+} vbuf_selections[] = {{"ompi", "pml", VBUF_ENABLED_PMLS},
                        {"opal", "btl", VBUF_ENABLED_BTLS},
                        {"ompi", "osc", "^ucx"},
                        {NULL, NULL, NULL}};
@@ -25,8 +26,28 @@ static const struct vbuf_selection {
 
 /* The loader's parameter: entries "SERIES:PKGLIBDIR:FOLDER", separated by semicolons. */
 #define VBUF_INSTALLATIONS "allocator_vbuf_installations"
+/* Those of its entries that get the PML. It is a list of its own, so that any loader reads the
+ * first and an entry of format 2 keeps ob1. */
+#define VBUF_PML_INSTALLATIONS "allocator_vbuf_pml_installations"
 /* Open MPI's default component path, in a spelling by which the loader knows it for vbufctl's. */
 #define VBUF_DEFAULT_PATH "SYS_DEFAULT:USR_DEFAULT"
+
+/* The folder in the entry for that Open MPI, or NULL. Cuts up `list`. */
+static inline const char *vbuf_find_installation(char *list, const char *version,
+                                                 const char *pkglibdir)
+{
+    char theirs[PATH_MAX], ours[PATH_MAX];
+    for (char *folder; (folder = strsep(&list, ";"));) {
+        const char *series = strsep(&folder, ":"), *listed = strsep(&folder, ":");
+        size_t length = strlen(series);
+        if (!folder || strncmp(version, series, length) != 0 || version[length] != '.')
+            continue;
+        if (strcmp(listed, pkglibdir) == 0 ||
+            (realpath(listed, theirs) && realpath(pkglibdir, ours) && strcmp(theirs, ours) == 0))
+            return folder;
+    }
+    return NULL;
+}
 
 /* For a message from code that cannot trust Open MPI's structures to say who we are. */
 static inline bool vbuf_speaks_for_node(void)

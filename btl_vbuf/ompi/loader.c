@@ -77,17 +77,6 @@ static void restore_site_path(void)
         opal.add_path(site_path);
 }
 
-static bool is_this_installation(const char *series, const char *pkglibdir)
-{
-    char theirs[PATH_MAX], ours[PATH_MAX];
-    size_t length = strlen(series);
-    if (strncmp(opal.version, series, length) != 0 || opal.version[length] != '.')
-        return false;
-    return strcmp(pkglibdir, opal.dirs->opallibdir) == 0 ||
-           (realpath(pkglibdir, theirs) && realpath(opal.dirs->opallibdir, ours) &&
-            strcmp(theirs, ours) == 0);
-}
-
 static void start_component(const char *folder)
 {
     char path[PATH_MAX];
@@ -119,14 +108,10 @@ static int register_loader(void)
                            "The Open MPIs that use vbuf, as written by vbufctl enable --user",
                            MCA_BASE_VAR_TYPE_STRING, NULL, 0, MCA_BASE_VAR_FLAG_DWG,
                            OPAL_INFO_LVL_9, MCA_BASE_VAR_SCOPE_READONLY, &installations);
-    char *list = installations ? strdup(installations) : NULL, *rest = list;
-    for (char *folder; (folder = strsep(&rest, ";"));) {
-        const char *series = strsep(&folder, ":"), *pkglibdir = strsep(&folder, ":");
-        if (folder && is_this_installation(series, pkglibdir)) {
-            start_component(folder);
-            break;
-        }
-    }
+    char *list = installations ? strdup(installations) : NULL;
+    const char *folder = vbuf_find_installation(list, opal.version, opal.dirs->opallibdir);
+    if (folder)
+        start_component(folder);
     free(list);
     return OPAL_ERR_NOT_AVAILABLE;
 }

@@ -150,6 +150,9 @@ int enable_command(const struct options *options)
         warn(format("your own mpirun still does not use vbuf: %s", obstacle));
     else
         printf("A plain mpirun of Open MPI %s now uses vbuf on this node.\n", ompi.version);
+    if (!obstacle && ompi_why_not_pml(&ompi))
+        warn(
+            format("it uses ob1 over vbuf's BTL, and not vbuf's PML: %s", ompi_why_not_pml(&ompi)));
     return EXIT_SUCCESS;
 }
 
@@ -217,6 +220,8 @@ int modulefile_command(const struct options *options)
               ompi_path_is_hidden_by_pmix(&ompi) ? "OMPI_MCA_" LONG_COMPONENT_PATH
                                                  : "OMPI_MCA_" COMPONENT_PATH,
               path);
+    if (access(format("%s/mca_pml_vbuf.so", folder), R_OK) != 0)
+        warn(format("%s/mca_pml_vbuf.so is missing, so jobs will use ob1 over vbuf's BTL", folder));
     warn_if_ucx_is_displaced(&ompi, param_file_own_value(&site, "pml"));
     return EXIT_SUCCESS;
 }

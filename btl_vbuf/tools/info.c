@@ -20,7 +20,8 @@
 struct survey {
     struct ompi ompi;
     const char *component;
-    const char *why_not_vbuf;
+    const char *why_not_vbuf, *why_not_pml;
+    int site_format, user_format; /* of their blocks, or 0 */
     struct vbuf_config config;
     struct vbuf_port_info ports[VBUF_MAX_PORTS];
     bool usable[VBUF_MAX_PORTS];
@@ -36,11 +37,33 @@ static void note(struct survey *survey, enum severity severity, const char *kind
     findings_add(&survey->findings, severity, kind, NULL, problem, fix);
 }
 
+static void survey_pml(struct survey *survey)
+{
+    const struct ompi *ompi = &survey->ompi;
+    survey->why_not_pml = survey->why_not_vbuf ? survey->why_not_vbuf : ompi_why_not_pml(ompi);
+    if (ompi_loads_vbuf(ompi)
+            ? !ompi_has_component(ompi, "pml", "vbuf")
+            : survey->component &&
+                  access(format("%s/mca_pml_vbuf.so", survey->component), R_OK) != 0)
+        note(survey, WARNING, "pml_not_installed",
+             "mca_pml_vbuf.so is missing, so no job can use vbuf's PML",
+             "install this release again; the file is a link to mca_btl_vbuf.so, in the same "
+             "folder");
+    else if (survey->why_not_pml && !survey->why_not_vbuf)
+        note(survey, WARNING, "pml_not_selected",
+             format("a plain mpirun uses ob1 over vbuf's BTL, and not vbuf's PML: %s",
+                    survey->why_not_pml),
+             format("run 'vbufctl enable%s' with this release, and unset what overrides it",
+                    survey->user_format ? " --user" : ""));
+}
+
 static void survey_open_mpi(struct survey *survey, const char *prefix)
 {
     survey->ompi = ompi_open(prefix);
     survey->component = ompi_component_folder(&survey->ompi);
     survey->why_not_vbuf = ompi_why_not_vbuf(&survey->ompi);
+    survey->site_format = param_file_block_format(survey->ompi.site_file);
+    survey->user_format = param_file_block_format(survey->ompi.user_file);
     if (!survey->component && !ompi_loads_vbuf(&survey->ompi))
         note(survey, FAULT, "not_installed", "vbuf is not installed for this Open MPI",
              format("./configure --with-ompi=%s && make install", survey->ompi.prefix));
@@ -48,7 +71,7 @@ static void survey_open_mpi(struct survey *survey, const char *prefix)
         note(survey, WARNING, "not_selected",
              format("a plain mpirun does not use vbuf: %s", survey->why_not_vbuf),
              "run 'vbufctl enable' (or 'enable --user'), and unset what overrides it");
-    if (param_file_block_format(survey->ompi.user_file) == 1)
+    if (survey->user_format == 1)
         note(survey, WARNING, "old_user_block",
              format("%s has a block of format 1, which stops the jobs of every other Open MPI",
                     survey->ompi.user_file),
@@ -60,6 +83,7 @@ static void survey_open_mpi(struct survey *survey, const char *prefix)
                     survey->ompi.site_file));
     if (!survey->why_not_vbuf)
         survey->why_not_vbuf = mistake;
+    survey_pml(survey);
 }
 
 static void rank_ports(struct survey *survey)
@@ -185,12 +209,20 @@ static const char *yes_or_no(bool yes)
     return yes ? paint(GREEN, "yes") : paint(YELLOW, "no");
 }
 
+static const char *block_text(int block_format)
+{
+    return block_format ? format("format %d", block_format) : "none";
+}
+
 static void print_survey(const struct survey *survey)
 {
     printf("Open MPI             %s under %s\n", survey->ompi.version, survey->ompi.prefix);
     printf("Installed component  %s\n",
            survey->component ? format("%s/mca_btl_vbuf.so", survey->component) : "none");
+    printf("Enabling blocks      site: %s, user: %s\n", block_text(survey->site_format),
+           block_text(survey->user_format));
     printf("mpirun uses vbuf     %s\n", yes_or_no(!survey->why_not_vbuf));
+    printf("mpirun uses its PML  %s\n", yes_or_no(!survey->why_not_pml));
     printf("Memlock limit        %s\n",
            survey->memlock == UINT64_MAX ? "unlimited" : format_bytes(survey->memlock));
     printf("Can watch memory     %s\n", yes_or_no(survey->can_watch));
@@ -221,6 +253,11 @@ static json_t *port_json(const struct survey *survey, unsigned index)
                        {"distance", port->distance ? count_json(port->distance) : json_null()});
 }
 
+static json_t *block_json(int block_format)
+{
+    return block_format ? count_json(block_format) : json_null();
+}
+
 static void write_json(const struct survey *survey)
 {
     json_t *ports = json_array();
@@ -229,7 +266,10 @@ static void write_json(const struct survey *survey)
     json_t *ompi = OBJECT_JSON({"version", text_json(survey->ompi.version)},
                                {"prefix", text_json(survey->ompi.prefix)},
                                {"component_dir", text_json(survey->component)},
-                               {"uses_vbuf", json_boolean(!survey->why_not_vbuf)});
+                               {"uses_vbuf", json_boolean(!survey->why_not_vbuf)},
+                               {"uses_pml", json_boolean(!survey->why_not_pml)},
+                               {"site_block_format", block_json(survey->site_format)},
+                               {"user_block_format", block_json(survey->user_format)});
     json_t *memlock = survey->memlock == UINT64_MAX ? json_null() : count_json(survey->memlock);
     json_t *document =
         OBJECT_JSON({"format", count_json(JSON_FORMAT)}, {"host", text_json(survey->config.host)},

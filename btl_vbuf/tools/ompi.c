@@ -1,5 +1,6 @@
 #include "tools/ompi.h"
 
+#include "ompi/enabling.h"
 #include "tools/param_file.h"
 #include "tools/text.h"
 
@@ -180,6 +181,12 @@ static bool is_enabled(const struct ompi *ompi)
            param_file_block_format(ompi->user_file) == 1;
 }
 
+static bool names_our_pml(const struct ompi *ompi)
+{
+    const char *pml = ompi_parameter(ompi, "pml", "value");
+    return *pml && *pml != '^' && ompi_selection_allows(pml, "vbuf");
+}
+
 const char *ompi_why_not_vbuf(const struct ompi *ompi)
 {
     const char *btl = ompi_parameter(ompi, "btl", "value");
@@ -188,13 +195,29 @@ const char *ompi_why_not_vbuf(const struct ompi *ompi)
         return "Open MPI finds no mca_btl_vbuf.so that was built for it";
     if (!ompi_selection_allows(btl, "vbuf"))
         return format("%s, and leaves out vbuf", ompi_describe_setting(ompi, "btl"));
-    if ((!*btl || *btl == '^') && !is_enabled(ompi))
+    if ((!*btl || *btl == '^') && !is_enabled(ompi) && !names_our_pml(ompi))
         return format("%s, and does not name vbuf", ompi_describe_setting(ompi, "btl"));
-    if (!ompi_selection_allows(pml, "ob1"))
+    if (names_our_pml(ompi) && !ompi_has_component(ompi, "pml", "vbuf"))
+        return format("%s, but Open MPI finds no mca_pml_vbuf.so",
+                      ompi_describe_setting(ompi, "pml"));
+    if (!ompi_selection_allows(pml, "ob1") && strcmp(pml, "vbuf") != 0)
         return format("%s, and vbuf needs ob1", ompi_describe_setting(ompi, "pml"));
     if (ompi_selection_allows(pml, "ucx") && ompi_has_component(ompi, "pml", "ucx"))
         return format("%s, which lets UCX take over", ompi_describe_setting(ompi, "pml"));
     if (!ranks_get_component_path(ompi))
         return "PMIx's component path hides Open MPI's from the ranks";
     return NULL;
+}
+
+const char *ompi_why_not_pml(const struct ompi *ompi)
+{
+    if (!ompi_has_component(ompi, "pml", "vbuf"))
+        return "Open MPI finds no mca_pml_vbuf.so";
+    if (names_our_pml(ompi))
+        return NULL;
+    if (strcmp(ompi_parameter(ompi, "pml", "value"), VBUF_ENABLED_PMLS) != 0)
+        return ompi_describe_setting(ompi, "pml");
+    if (strcmp(ompi_parameter(ompi, "btl", "value"), VBUF_ENABLED_BTLS) != 0)
+        return ompi_describe_setting(ompi, "btl");
+    return is_enabled(ompi) ? NULL : ompi_describe_setting(ompi, "btl_vbuf_enabled");
 }

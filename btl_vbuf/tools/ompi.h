@@ -43,5 +43,7 @@ bool ompi_selection_allows(const char *selection, const char *name);
 bool ompi_path_is_hidden_by_pmix(const struct ompi *ompi);
 /* NULL if a plain mpirun would use vbuf, else the reason. */
 const char *ompi_why_not_vbuf(const struct ompi *ompi);
+/* The same for vbuf's PML, given that it would use vbuf. */
+const char *ompi_why_not_pml(const struct ompi *ompi);
 
 #endif

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 /* The stored format, described in docs/install.md. Every later release has to read them all. */
-enum { BLOCK_FORMAT = 2 };
+enum { BLOCK_FORMAT = 3 };
 #define BEGIN_MARK VBUF_BLOCK_MARK
 #define END_MARK "# END vbufctl"
 #define NOTICE "# 'vbufctl disable' removes this block. Keep your own settings outside it."
@@ -26,8 +26,8 @@ static const char *const enabling_parameters[] = {"pml",
                                                   LONG_COMPONENT_PATH,
                                                   "mca_base_env_list",
                                                   NULL};
-static const char *const loader_parameters[] = {VBUF_INSTALLATIONS, COMPONENT_PATH,
-                                                LONG_COMPONENT_PATH, NULL};
+static const char *const loader_parameters[] = {VBUF_INSTALLATIONS, VBUF_PML_INSTALLATIONS,
+                                                COMPONENT_PATH, LONG_COMPONENT_PATH, NULL};
 
 #define BLANKS " \t\f\v\r"
 

@@ -27,7 +27,18 @@ struct rank {
     double status_age;
     struct vbuf_status *status;
     struct vbuf_peer_status *peers;
+    struct vbuf_match_status *matching; /* NULL for a rank of a release without the PML */
 };
+
+static struct vbuf_match_status *matching_in(void *rest, size_t size)
+{
+    struct vbuf_match_status *matching = rest;
+    if (size < sizeof *matching || matching->mark != VBUF_MATCH_STATUS_MARK)
+        return NULL;
+    matching->receives.count = vbuf_min(matching->receives.count, VBUF_UNMATCHED_SHOWN);
+    matching->messages.count = vbuf_min(matching->messages.count, VBUF_UNMATCHED_SHOWN);
+    return matching;
+}
 
 /* A rank that was stopped while writing never finishes, so the last attempt is taken as it is. */
 static bool read_status(int fd, size_t size, struct rank *rank)
@@ -47,6 +58,8 @@ static bool read_status(int fd, size_t size, struct rank *rank)
     status->peers = vbuf_min(status->peers, (size - sizeof *status) / sizeof *rank->peers);
     rank->status = status;
     rank->peers = (struct vbuf_peer_status *)(status + 1);
+    rank->matching = matching_in(rank->peers + status->peers,
+                                 size - sizeof *status - status->peers * sizeof *rank->peers);
     rank->status_age = clock_seconds() - (double)status->written_ms / 1e3;
     return true;
 }
@@ -158,6 +171,23 @@ static json_t *peer_json(const struct rank *rank, const struct vbuf_peer_status 
         {"last_progress_s", figure_json(age(rank, peer->last_progress_ms))});
 }
 
+static json_t *number_or_any_json(int32_t number)
+{
+    return number == -1 ? text_json("any") : json_integer(number);
+}
+
+static json_t *unmatched_json(const struct vbuf_unmatched *unmatched)
+{
+    json_t *oldest = json_array();
+    for (uint32_t i = 0; i < unmatched->count; i++) {
+        const struct vbuf_unmatched_entry *entry = &unmatched->oldest[i];
+        append_json(oldest, OBJECT_JSON({"communicator", count_json(entry->context)},
+                                        {"peer", number_or_any_json(entry->source)},
+                                        {"tag", number_or_any_json(entry->tag)}));
+    }
+    return OBJECT_JSON({"oldest", oldest}, {"more", json_boolean(unmatched->has_more)});
+}
+
 static json_t *rank_json(const struct rank *rank)
 {
     const struct vbuf_status *status = rank->status;
@@ -170,7 +200,11 @@ static json_t *rank_json(const struct rank *rank)
                        {"stopped", json_boolean(is_stopped(rank))},
                        {"last_poll_s", figure_json(age(rank, status->last_poll_ms))},
                        {"pinned_bytes", count_json(status->pinned_bytes)},
-                       {"shared_bytes", count_json(status->shared_bytes)}, {"peers", peers});
+                       {"shared_bytes", count_json(status->shared_bytes)}, {"peers", peers},
+                       {"unmatched_receives",
+                        rank->matching ? unmatched_json(&rank->matching->receives) : json_null()},
+                       {"unmatched_messages",
+                        rank->matching ? unmatched_json(&rank->matching->messages) : json_null()});
 }
 
 /* One rank at a time: a node of a large job has a million peers. */
@@ -197,10 +231,31 @@ static void print_peer(const struct rank *rank, const struct vbuf_peer_status *p
     puts(paint(is_stuck ? YELLOW : PLAIN, line));
 }
 
-static void print_rank(const struct rank *rank, size_t peer_lines)
+static const char *number_or_any(int32_t number)
 {
+    return number == -1 ? "any" : format("%" PRId32, number);
+}
+
+static void print_unmatched(const char *kind, const struct vbuf_unmatched *unmatched, size_t shown)
+{
+    for (size_t i = 0; i < shown; i++) {
+        const struct vbuf_unmatched_entry *entry = &unmatched->oldest[i];
+        bool hides_more = i + 1 == shown && (shown < unmatched->count || unmatched->has_more);
+        printf("  unmatched %s: communicator %" PRIu32 ", peer %s, tag %s%s%s\n", kind,
+               entry->context, number_or_any(entry->source), number_or_any(entry->tag),
+               entry->tag < -1 ? " (collective)" : "", hides_more ? ", and more" : "");
+    }
+}
+
+/* Each kind of unmatched entry gets a third of the lines at most, and the peers get the rest. */
+static void print_rank(const struct rank *rank, size_t lines)
+{
+    static const struct vbuf_match_status none;
     const struct vbuf_status *status = rank->status;
-    size_t shown = vbuf_min(status->peers, peer_lines);
+    const struct vbuf_match_status *matching = rank->matching ? rank->matching : &none;
+    size_t receives = vbuf_min(matching->receives.count, lines / 3);
+    size_t messages = vbuf_min(matching->messages.count, lines / 3);
+    size_t shown = vbuf_min(status->peers, lines - receives - messages);
     printf("%s of job %" PRIu64 ", pid %d, %s: %.30s\n",
            paint(BOLD, format("rank %" PRIu32, (uint32_t)status->name)), status->name >> 32,
            rank->pid, rank->user, printable(rank->command));
@@ -212,6 +267,8 @@ static void print_rank(const struct rank *rank, size_t peer_lines)
                                  : "");
     for (size_t i = 0; i < shown; i++)
         print_peer(rank, &rank->peers[i]);
+    print_unmatched("receive", &matching->receives, receives);
+    print_unmatched("message", &matching->messages, messages);
 }
 
 /* On a screen, the ranks share the lines; those peers come first that have waited longest. */

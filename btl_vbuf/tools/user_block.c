@@ -3,6 +3,7 @@
 #include "ompi/enabling.h"
 #include "tools/files.h"
 #include "tools/text.h"
+#include "util/common.h"
 
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -30,19 +31,19 @@ static bool has_field(const char *entry, enum field field, const char *path)
     return fields[field] && (strcmp(fields[field], path) == 0 || same_file(fields[field], path));
 }
 
-static const char *entries(const struct param_file *file)
+static const char *entries(const struct param_file *file, const char *name)
 {
-    const char *list = param_file_block_value(file, VBUF_INSTALLATIONS);
+    const char *list = param_file_block_value(file, name);
     return list ? list : "";
 }
 
 /* Puts `replacement` in the place of the entries that have that path in that field, or at the end.
  * With NULL, it leaves them out. */
-static const char *replace_entries(const struct param_file *file, enum field field,
-                                   const char *path, const char *replacement)
+static const char *replace_entries(const char *old_list, enum field field, const char *path,
+                                   const char *replacement)
 {
     const char *list = "";
-    char *rest = format("%s", entries(file));
+    char *rest = format("%s", old_list);
     for (const char *entry; (entry = strsep(&rest, ";"));) {
         if (has_field(entry, field, path)) {
             entry = replacement;
@@ -89,10 +90,17 @@ static void lead_to_loader(const struct ompi *ompi, const struct param_file *fil
             site->path, site_name, ompi->user_components);
 }
 
-static bool write_block(const struct param_file *file, const char *list,
-                        const char *const paths[PATH_NAMES], bool dry_run)
+/* Replaces entries in both lists. The other installations keep the PML that they had. */
+static bool write_block(const struct param_file *file, enum field field, const char *path,
+                        const char *replacement, const char *const paths[PATH_NAMES], bool dry_run)
 {
-    const char *settings = format(VBUF_INSTALLATIONS " = %s\n", list);
+    static const char *const lists[] = {VBUF_INSTALLATIONS, VBUF_PML_INSTALLATIONS};
+    const char *settings = "";
+    for (size_t i = 0; i < VBUF_COUNT(lists); i++) {
+        const char *list = replace_entries(entries(file, lists[i]), field, path, replacement);
+        if (*list)
+            settings = format("%s%s = %s\n", settings, lists[i], list);
+    }
     for (size_t i = 0; i < PATH_NAMES; i++)
         if (paths[i])
             settings = format("%s%s = %s\n", settings, path_names[i], paths[i]);
@@ -147,15 +155,14 @@ bool user_block_add(const struct ompi *ompi, const char *folder, const struct pa
     require_executable_home(ompi);
 
     const char *paths[PATH_NAMES] = {NULL};
-    if (*replace_entries(file, PKGLIBDIR, ompi->own_components, NULL))
+    if (*replace_entries(entries(file, VBUF_INSTALLATIONS), PKGLIBDIR, ompi->own_components, NULL))
         keep_paths(file, paths);
     lead_to_loader(ompi, file, site, paths);
 
     const char *minor = strchr(ompi->version, '.');
     int series = minor ? (int)(strchrnul(minor + 1, '.') - ompi->version) : 0;
     const char *entry = format("%.*s:%s:%s", series, ompi->version, ompi->own_components, folder);
-    bool changed = write_block(file, replace_entries(file, PKGLIBDIR, ompi->own_components, entry),
-                               paths, dry_run);
+    bool changed = write_block(file, PKGLIBDIR, ompi->own_components, entry, paths, dry_run);
     return copy_loader(ompi, loader, length, dry_run) || changed;
 }
 
@@ -181,19 +188,22 @@ bool user_block_remove(const struct ompi *ompi, const struct param_file *file, b
 static bool remove_entries(const struct ompi *ompi, const struct param_file *file, enum field field,
                            const char *path, bool dry_run)
 {
-    const char *paths[PATH_NAMES], *rest = replace_entries(file, field, path, NULL);
-    if (strcmp(rest, entries(file)) == 0)
+    const char *paths[PATH_NAMES], *list = entries(file, VBUF_INSTALLATIONS);
+    const char *rest = replace_entries(list, field, path, NULL);
+    if (strcmp(rest, list) == 0)
         return false;
     keep_paths(file, paths);
-    return *rest ? write_block(file, rest, paths, dry_run) : user_block_remove(ompi, file, dry_run);
+    return *rest ? write_block(file, field, path, NULL, paths, dry_run)
+                 : user_block_remove(ompi, file, dry_run);
 }
 
 /* A block of format 1 has no list, and is for every installation. */
 bool user_block_remove_installation(const struct ompi *ompi, const struct param_file *file,
                                     bool dry_run)
 {
-    return *entries(file) ? remove_entries(ompi, file, PKGLIBDIR, ompi->own_components, dry_run)
-                          : user_block_remove(ompi, file, dry_run);
+    return *entries(file, VBUF_INSTALLATIONS)
+               ? remove_entries(ompi, file, PKGLIBDIR, ompi->own_components, dry_run)
+               : user_block_remove(ompi, file, dry_run);
 }
 
 bool user_block_remove_folder(const struct ompi *ompi, const struct param_file *file,

@@ -4,6 +4,7 @@
  *   job until FILE    go on until FILE exists
  *   job sends FILE    the same, but rank 0 only sends, and so never has to poll
  *   job stuck FILE    until FILE exists, rank 1 stays outside MPI while rank 0 floods it
+ *   job mismatched FILE  until FILE exists, rank 1 waits for other messages than rank 0 has sent
  *   job tools-first   start MPI_T before MPI, as profilers do
  *   job environment   print the btl parameter that a child process would inherit
  *
@@ -15,7 +16,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { WORDS = 1000, FLOOD = 5000 };
+enum { WORDS = 1000, FLOOD = 5000, MISMATCHED = 20 };
 
 static unsigned long long count_vbuf_messages(MPI_T_pvar_session session,
                                               MPI_T_pvar_handle *handles, int count)
@@ -92,6 +93,31 @@ static void flood_until(int rank, const char *stop_file)
     }
 }
 
+static void mismatch_until(int rank, const char *stop_file)
+{
+    MPI_Request requests[MISMATCHED];
+    MPI_Comm other;
+    int count = 0, done;
+    MPI_Comm_dup(MPI_COMM_WORLD, &other);
+    if (rank == 0) {
+        for (; count < MISMATCHED; count++)
+            MPI_Issend(NULL, 0, MPI_INT, 1, 100 + count, MPI_COMM_WORLD, &requests[count]);
+        MPI_Recv(NULL, 0, MPI_INT, 1, 9, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    } else {
+        MPI_Irecv(NULL, 0, MPI_INT, 0, 7, MPI_COMM_WORLD, &requests[count++]);
+        MPI_Irecv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, other, &requests[count++]);
+        for (; access(stop_file, F_OK) != 0; usleep(10000))
+            MPI_Testall(count, requests, &done, MPI_STATUSES_IGNORE);
+        for (int i = 0; i < count; i++)
+            MPI_Cancel(&requests[i]);
+        for (int i = 0; i < MISMATCHED; i++)
+            MPI_Recv(NULL, 0, MPI_INT, 0, MPI_ANY_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Send(NULL, 0, MPI_INT, 0, 9, MPI_COMM_WORLD);
+    }
+    MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+    MPI_Comm_free(&other);
+}
+
 int main(int argc, char **argv)
 {
     int rank, provided;
@@ -115,6 +141,8 @@ int main(int argc, char **argv)
             MPI_Abort(MPI_COMM_WORLD, 1);
         if (strcmp(argv[1], "stuck") == 0)
             flood_until(rank, argv[2]);
+        else if (strcmp(argv[1], "mismatched") == 0)
+            mismatch_until(rank, argv[2]);
         else
             (strcmp(argv[1], "sends") == 0 ? send_until : exchange_until)(rank, argv[2]);
     }

@@ -71,4 +71,7 @@ eventually() {
 # plain_mpirun ARGUMENT...: two ranks, with no parameter that chooses a transport.
 plain_mpirun() { timeout 60 mpirun --oversubscribe -np 2 "$@"; }
 vbuf_carries() { exits 0 "$@" && says '^vbuf carried [1-9]'; }
+# These two tell from the report which PML has used vbuf.
+pml_carries() { OMPI_MCA_btl_vbuf_stats=1 vbuf_carries "$@" && says '^vbuf: +pml: [1-9]'; }
+btl_carries() { OMPI_MCA_btl_vbuf_stats=1 vbuf_carries "$@" && lacks '^vbuf: +pml: [1-9]'; }
 vbuf_carries_nothing() { exits 0 "$@" && says '^vbuf carried 0 '; }

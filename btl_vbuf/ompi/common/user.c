@@ -7,8 +7,8 @@
 
 #include "opal/mca/base/mca_base_component_repository.h"
 #include "opal/mca/base/mca_base_vari.h"
-#include "opal/mca/btl/base/base.h"
 #include "opal/mca/installdirs/installdirs.h"
+#include "opal/runtime/opal.h"
 
 #include <dlfcn.h>
 #include <libgen.h>
@@ -20,18 +20,13 @@ static char exported[VBUF_COUNT(vbuf_selections)][32];
 static size_t exported_count;
 
 /* The first file that Open MPI has found under a name counts, and that may be the site's copy. */
-static void put_this_file_first(void)
+static void put_first(char *framework, const char *folder)
 {
-    Dl_info self;
     opal_list_t *files;
     mca_base_component_repository_item_t *file;
-    char folder[PATH_MAX], *path;
-    if (!dladdr(&mca_btl_vbuf_component, &self))
-        return;
-    snprintf(folder, sizeof folder, "%s", self.dli_fname);
-    mca_base_component_repository_add(dirname(folder));
-    if (mca_base_component_repository_get_components(&opal_btl_base_framework, &files) !=
-        OPAL_SUCCESS)
+    char *path;
+    if (mca_base_component_repository_get_components(
+            &(mca_base_framework_t){.framework_name = framework}, &files) != OPAL_SUCCESS)
         return;
     OPAL_LIST_FOREACH(file, files, mca_base_component_repository_item_t)
     {
@@ -40,6 +35,37 @@ static void put_this_file_first(void)
             file->ri_path = path;
         }
     }
+}
+
+/* The PML too, whatever the block selects: that of another file would not find our engine. */
+static void put_this_file_first(void)
+{
+    Dl_info self;
+    char path[PATH_MAX];
+    if (!dladdr(&mca_btl_vbuf_component, &self))
+        return;
+    snprintf(path, sizeof path, "%s", self.dli_fname);
+    const char *folder = dirname(path);
+    mca_base_component_repository_add(folder);
+    put_first("btl", folder);
+    put_first("pml", folder);
+}
+
+static bool block_selects_pml(void)
+{
+    static char *installations;
+    installations = NULL;
+    int index = mca_base_var_register(
+        "opal", "allocator", "vbuf", "pml_installations",
+        "The Open MPIs that use vbuf's PML, as written by vbufctl enable --user",
+        MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_9, MCA_BASE_VAR_SCOPE_READONLY,
+        &installations);
+    char *list = installations ? strdup(installations) : NULL;
+    bool is_listed =
+        vbuf_find_installation(list, opal_version_string, opal_install_dirs.opallibdir) != NULL;
+    free(list);
+    mca_base_var_deregister(index);
+    return is_listed;
 }
 
 static const mca_base_var_file_value_t *line_of(int index)
@@ -91,7 +117,8 @@ void btl_vbuf_enable_for_user(void)
     for (const struct vbuf_selection *wanted = vbuf_selections; wanted->framework; wanted++) {
         static char *text;
         int index = btl_vbuf_register_selection(wanted->project, wanted->framework, &text);
-        export_if_block_wins(index, wanted->framework, wanted->value);
+        bool keeps_ob1 = strcmp(wanted->framework, "pml") == 0 && !block_selects_pml();
+        export_if_block_wins(index, wanted->framework, keeps_ob1 ? "ob1" : wanted->value);
     }
     export_if_block_wins(btl_vbuf_register_enabled(), "btl_vbuf_enabled", "1");
 }
