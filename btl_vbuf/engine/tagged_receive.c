@@ -77,6 +77,8 @@ static void take_offer(struct vbuf_request *receive, const struct vbuf_remote_bu
         vbuf_request_end_both(receive);
         return;
     }
+    if (!source->address) /* packing cannot stop inside an element, so we do the cutting off */
+        receive->to_move = receive->length;
     bool is_direct = source->address && !receive->convert && !peer->relayed;
     if (is_direct && (program_waits || receive->to_move < VBUF_OVERLAP_FROM || peer->self)) {
         vbuf_request_transfer(receive, VBUF_GET, source);
