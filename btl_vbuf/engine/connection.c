@@ -43,7 +43,7 @@ static void on_up(struct vbuf_conn *conn, struct vbuf_resume_state theirs)
 
 static bool has_all_its_data(const struct vbuf_peer *peer)
 {
-    return peer->conn.in.position >= peer->conn.in.mark && vbuf_list_empty(&peer->unlanded);
+    return peer->conn.in.position >= peer->data_ends_at && vbuf_list_empty(&peer->unlanded);
 }
 
 /* As far as we can tell, it has died after MPI_Comm_disconnect. */

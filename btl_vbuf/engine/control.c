@@ -43,6 +43,7 @@ static bool fin_arrived(struct vbuf_peer *peer, uint64_t end)
     VBUF_LOG(&peer->context->config, VBUF_LOG_PEERS, "rank %u is finalizing",
              (uint32_t)peer->conn.name);
     peer->fin_received = peer->conn.parting = true;
+    peer->data_ends_at = end;
     vbuf_credit_promptly(&peer->conn.in, end);
     vbuf_credit_recount(peer);
     return true;

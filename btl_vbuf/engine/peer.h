@@ -62,6 +62,7 @@ struct vbuf_peer {
     uint64_t stalls_at;         /* the end of its last record with VBUF_MAY_STALL, or 0 */
     struct vbuf_wait data_wait; /* for what follows that */
     struct vbuf_wait credit_wait;
+    uint64_t data_ends_at; /* the position that its FIN names */
     size_t parked_bytes;
     struct vbuf_list unlanded; /* arrivals that we are pulling, in stream order */
 
