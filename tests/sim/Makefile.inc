@@ -2,13 +2,13 @@
 check_PROGRAMS += tests/sim/sim
 TESTS += tests/sim/sim
 tests_sim_sim_SOURCES = \
-	tests/sim/device/cm.c tests/sim/device/cm.h tests/sim/device/cm_kernel.c \
+	tests/sim/buffers.c tests/sim/device/cm.c tests/sim/device/cm.h tests/sim/device/cm_kernel.c \
 	tests/sim/device/device.h tests/sim/device/fabric.c \
 	tests/sim/device/fabric.h tests/sim/device/queue_pair.c tests/sim/device/resources.c \
-	tests/sim/faults.c tests/sim/job.c tests/sim/job.h tests/sim/main.c tests/sim/networks.c \
-	tests/sim/queues.c \
+	tests/sim/faults.c tests/sim/job.c tests/sim/job.h tests/sim/ledger.c tests/sim/main.c \
+	tests/sim/networks.c tests/sim/node_mates.c tests/sim/queues.c tests/sim/relays.c \
 	tests/sim/random_jobs.c tests/sim/scale.c tests/sim/scenarios.h tests/sim/slow_calls.c \
-	tests/sim/threads.c \
+	tests/sim/tagged.c tests/sim/tagged.h tests/sim/tagged_jobs.c tests/sim/threads.c \
 	tests/sim/traffic.c tests/sim/trials.c tests/sim/windows.c
 tests_sim_sim_LDADD = libvbuf.la $(HWLOC_LIBS)
 tests_sim_sim_LDFLAGS = $(AM_LDFLAGS) \

@@ -5,10 +5,23 @@
  */
 #include "job.h"
 
+#include "engine/fast_path.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 enum { WINDOW = 3000, LARGEST_MESSAGE = 1000, ROUNDS = 3 };
+
+/* Between them they make every kind of tagged record. */
+static const struct {
+    size_t size, room;
+    bool synchronous, is_converted, is_unexpected;
+} tagged[] = {
+    {8, 8, false, false, false},         {900, 900, true, false, false},
+    {900, 500, true, false, true},       {WINDOW, WINDOW, false, false, false},
+    {WINDOW, WINDOW, false, true, true}, {VBUF_OVERLAP_FROM, VBUF_OVERLAP_FROM, false, false, true},
+};
+enum { TAGGED = VBUF_COUNT(tagged), TAGGED_ROUND = 1 };
 
 /* An input is one byte that picks the device, then these. */
 struct edit {
@@ -22,6 +35,7 @@ struct side {
     char *window, *local; /* on the heap, where AddressSanitizer guards them */
     struct vbuf_remote_key *pinned, unpinned;
     struct vbuf_transfer transfers[ROUNDS][5];
+    struct vbuf_request sends[TAGGED], receives[TAGGED];
 };
 
 static const struct edit *next_edit, *last_edit;
@@ -96,6 +110,44 @@ static void play_round(struct rank *rank, struct side *side, const struct side *
     }
 }
 
+static size_t unpack(struct vbuf_request *request, void *bytes, size_t size)
+{
+    memcpy(request->buffer + request->moved, bytes, size);
+    return size;
+}
+
+static void post_receives(struct rank *rank, struct side *side, bool unexpected_ones)
+{
+    for (int i = 0; i < TAGGED; i++) {
+        if (tagged[i].is_unexpected != unexpected_ones)
+            continue;
+        side->receives[i] = (struct vbuf_request){.buffer = sim_alloc(tagged[i].room),
+                                                  .size = tagged[i].room,
+                                                  .convert = tagged[i].is_converted ? unpack : NULL,
+                                                  .match.envelope = {VBUF_ANY, i, 0}};
+        vbuf_tagged_receive(rank_enter(rank), &side->receives[i]);
+    }
+}
+
+static void send_tagged(struct rank *rank, struct side *side)
+{
+    post_receives(rank, side, false);
+    for (int i = 0; side->peer && i < TAGGED; i++) {
+        side->sends[i] = (struct vbuf_request){.buffer = sim_alloc(tagged[i].size),
+                                               .size = tagged[i].size,
+                                               .synchronous = tagged[i].synchronous,
+                                               .match.envelope = {rank->index, i, 0}};
+        vbuf_tagged_send(side->peer, &side->sends[i]);
+    }
+    /* So little would not make the engine say this. */
+    for (uint64_t i = 0; side->peer && i < 2; i++) {
+        vbuf_lock(&rank->context->lock);
+        vbuf_emit(side->peer, VBUF_PORT_CONTROL, VBUF_TAG_THROTTLE, &(uint64_t){!i}, sizeof i, NULL,
+                  0);
+        vbuf_unlock(&rank->context->lock);
+    }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -131,8 +183,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (int round = 0; round < ROUNDS; round++) {
         if (round == data[0] / 128) /* it calls at once, or is called and introduced first */
             sides[0].peer = vbuf_peer_add(rank_enter(honest), &address, sizeof address, why);
-        EACH_RANK (rank)
+        EACH_RANK (rank) {
+            if (round == TAGGED_ROUND)
+                send_tagged(rank, &sides[rank->index]);
+            if (round == TAGGED_ROUND + 1)
+                post_receives(rank, &sides[rank->index], true);
             play_round(rank, &sides[rank->index], &sides[!rank->index], round);
+        }
         for (int turn = 0; turn < 3 * round; turn++) {
             sim_step();
             rank_progress(&job.ranks[turn % 2]);
@@ -147,6 +204,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (int i = 0; i < 2; i++) {
         free(sides[i].window);
         free(sides[i].local);
+        for (int j = 0; j < TAGGED; j++) {
+            free(sides[i].sends[j].buffer);
+            free(sides[i].receives[j].buffer);
+        }
     }
     sim_reset(0);
     return 0;

@@ -1,5 +1,6 @@
 /* Opens, schedules and closes the ranks. */
 #include "job.h"
+#include "tagged.h"
 
 #include "transport/verbs/ports.h"
 
@@ -136,7 +137,9 @@ void rank_close(struct rank *rank)
 {
     sim_trace("rank %d closes", rank->index);
     traffic_close(rank);
+    tagged_close(rank);
     rank->node->may_block = true;
+    mate_end_thread(rank);
     if (rank->context)
         vbuf_close(rank_enter(rank));
     rank->context = NULL;
@@ -155,6 +158,8 @@ void job_destroy(void)
     EACH_RANK (rank)
         rank_close(rank);
     traffic_reset();
+    tagged_reset();
+    buffers_reset();
     free(job.ranks);
     job = (struct job){0};
 }
@@ -166,15 +171,22 @@ static bool is_running(const struct rank *rank)
     return rank->context && !rank->node->killed && sim.now_ms >= rank->stopped_until;
 }
 
+bool rank_is_in_mpi(const struct rank *rank)
+{
+    return is_running(rank) && sim.now_ms >= rank->computes_until;
+}
+
 bool rank_progress(struct rank *rank)
 {
-    return is_running(rank) && sim.now_ms >= rank->computes_until &&
-           vbuf_progress(rank_enter(rank)) > 0;
+    if (!rank_is_in_mpi(rank))
+        return false;
+    return job.has_tagged_traffic ? tagged_progress(rank) : vbuf_progress(rank_enter(rank)) > 0;
 }
 
 bool rank_service(struct rank *rank)
 {
-    if (!is_running(rank) || (sim.now_ms < rank->service_due && rank->node->events == 0))
+    if (!is_running(rank) ||
+        (sim.now_ms < rank->service_due && rank->node->events == 0 && !mate_is_called(rank)))
         return false;
     rank->service_due = UINT64_MAX;
     rank->clock += vbuf_min(sim.now_ms - rank->serviced_at, LONGEST_TICK_MS);
@@ -223,6 +235,7 @@ static void require_time_left(uint64_t deadline)
     if (sim.now_ms < deadline)
         return;
     traffic_print_outstanding();
+    tagged_print_outstanding();
     EACH_RANK (rank)
         if (rank->context && rank->leaving)
             fprintf(stderr, "rank %d is still leaving\n", rank->index);
@@ -239,12 +252,13 @@ void job_complete(uint64_t limit_ms)
 /* Returns whether the rank took a step towards the exit. */
 static bool move_to_exit(struct rank *rank)
 {
-    if (!is_running(rank) || rank->awaited > 0 || sim.now_ms < rank->computes_until)
+    if (!rank_is_in_mpi(rank) || rank->awaited > 0)
         return false;
     if (!rank->leaving) {
         sim_trace("rank %d leaves", rank->index);
         rank->leaving = true;
         traffic_close(rank);
+        tagged_close(rank);
         vbuf_leave(rank_enter(rank));
         return true;
     }

@@ -28,7 +28,7 @@ struct rank {
     struct tally *tally;
 
     bool may_lose_peers;
-    int failures, notices, warnings, failed_transfers;
+    int failures, notices, warnings, failed_transfers, failed_requests;
     char message[2 * VBUF_TEXT_SIZE]; /* the last of them */
 };
 
@@ -41,6 +41,9 @@ struct job {
     size_t largest_transfer;
     bool has_default_routes; /* through their first interface, to nowhere */
     bool read_only_sources;  /* for one transfer at a time */
+    bool has_tagged_traffic;
+    bool is_relayed; /* its tagged messages take no link */
+    bool sweeps;     /* ranks receive whatever tagged message they find */
 };
 extern struct job job;
 
@@ -63,6 +66,7 @@ struct sim_port_spec plain_port(int profile, int network, int gbps);
 
 /* The rank's context, for a call that the rank makes. */
 struct vbuf_context *rank_enter(struct rank *rank);
+bool rank_is_in_mpi(const struct rank *rank);
 /* Each gives the rank a turn if it could run now, and returns whether anything happened. */
 bool rank_progress(struct rank *rank);
 bool rank_service(struct rank *rank);
@@ -75,6 +79,26 @@ void job_complete(uint64_t limit_ms);
 /* Ranks leave as soon as a correct program might, and close as soon as the engine lets them. */
 void job_finish(void);
 
+/* ---- buffers.c ---- */
+
+size_t any_size(size_t most);
+const char *some_noise(size_t size);
+/* Room for `job.largest_transfer` bytes. */
+struct slot *take_slot(struct rank *rank);
+/* Fences and fills a range of the slot. */
+char *lay_out(const struct slot *slot, const char *bytes, size_t size, size_t alignment);
+/* Checks the fences. */
+void give_slot(struct rank *rank, struct slot *slot, const void *range, size_t size);
+bool is_transfer_memory(const void *address);
+void buffers_reset(void);
+
+/* ---- node_mates.c: for ranks on the shared-memory link; others are left alone ---- */
+
+/* Whether its service thread would wake for one of its sockets. */
+bool mate_is_called(const struct rank *rank);
+/* Lets go of the mutex by which its mates know that it lives. */
+void mate_end_thread(const struct rank *rank);
+
 /* ---- traffic.c: operations that check themselves ---- */
 
 void traffic_reset(void);
@@ -83,6 +107,7 @@ void traffic_on_receive(void *user, struct vbuf_peer *peer, uint8_t tag, void *b
 void traffic_on_sent(void *user, struct vbuf_buffer *buffer);
 void traffic_print_outstanding(void);
 
+void count_awaited(struct rank *rank, int change);
 struct vbuf_peer *peer_of(struct rank *rank, const struct rank *other);
 void send_message(struct rank *from, struct rank *to, enum vbuf_port_id port, size_t size);
 /* A get, a put, or an atomic on a word of its own. */
@@ -90,8 +115,6 @@ void start_transfer(struct rank *from, struct rank *to, enum vbuf_opcode opcode,
 /* Adds 1 to the word that all ranks share at `to`. No two may fetch the same value. */
 void add_to_tally(struct rank *from, struct rank *to);
 void start_any_operation(struct rank *from, struct rank *to);
-
-bool is_transfer_memory(const void *address);
 
 /* These run to completion. */
 /* Small messages to and fro. */

@@ -1,11 +1,14 @@
 /* Jobs in which the seed picks everything: ranks, devices, parameters, traffic, pace and faults. */
 #include "scenarios.h"
+#include "tagged.h"
 
 #define ONE_OF(...) \
     one_of((const size_t[]){__VA_ARGS__}, VBUF_COUNT(((const size_t[]){__VA_ARGS__})))
 
 /* In all, a job's rails may be out for less than the recovery limit. */
 enum { OUTAGE_ALLOWANCE_MS = 25 * SECONDS };
+
+static unsigned tagged_percent;
 
 static size_t one_of(const size_t *choices, size_t count)
 {
@@ -35,14 +38,23 @@ static void choose_parameters(struct rank *rank, size_t largest_message, int rai
     config->max_rings = ONE_OF(0, 1, 32, 32);
     config->cache = ONE_OF(VBUF_CACHE_HOOKS, VBUF_CACHE_HOOKS, VBUF_CACHE_OFF);
     config->ack_timeout = ONE_OF(12, 16, 16, 19);
+    config->max_unexpected = ONE_OF(0, 100 * KIB, 64 * MIB);
     config->max_pinned = rails * ONE_OF(512 * KIB, 896 * KIB, 7 * MIB, 1024 * MIB);
 }
 
-static void start_random_job(void)
+static void choose_shared_memory(struct rank *rank)
+{
+    rank->config.links = 1 << VBUF_SHM;
+    rank->config.single_copy = sim_chance(70);
+    rank->config.stream_limit = ONE_OF(0, 128 * KIB, 128 * KIB);
+}
+
+static void start_random_job(enum vbuf_medium medium)
 {
     job_create((int)ONE_OF(2, 2, 2, 3, 3, 4, 6));
     job.reply_percent = ONE_OF(0, 10, 40);
     job.largest_transfer = ONE_OF(4 * KIB, 80 * KIB, 80 * KIB, 640 * KIB);
+    tagged_percent = ONE_OF(0, 30, 60, 100);
     int rails = (int)ONE_OF(1, 1, 2, 2, 3);
     enum sim_medium media[] = {sim_random(3), sim_random(3), sim_random(3)};
     size_t largest_message = ONE_OF(256, 1000, 4096, 4096, 32896, 32896);
@@ -52,8 +64,18 @@ static void start_random_job(void)
             ports[i] = plain_port(any_profile(media[i]), i + 1, (int)ONE_OF(25, 100, 100));
         rank_place(rank, ports, rails);
         choose_parameters(rank, largest_message, rails);
+        if (medium == VBUF_SHM)
+            choose_shared_memory(rank);
         rank_open(rank);
     }
+}
+
+static void start_one(struct rank *from, struct rank *to)
+{
+    if (sim_chance(tagged_percent))
+        start_any_tagged(from, to);
+    else
+        start_any_operation(from, to);
 }
 
 static void start_burst(void)
@@ -63,9 +85,9 @@ static void start_burst(void)
     if (sim.now_ms < from->stopped_until || sim.now_ms < from->computes_until)
         return;
     for (size_t count = ONE_OF(1, 1, 1, 2, 4, 24); count > 0; count--)
-        start_any_operation(from, to);
+        start_one(from, to);
     if (sim_chance(25) && sim.now_ms >= to->stopped_until)
-        start_any_operation(to, from); /* connections cross */
+        start_one(to, from); /* connections cross */
 }
 
 /* Single steps of everything, at a pace that starves some parts and rushes others. */
@@ -113,11 +135,11 @@ static void live_through_outage(uint64_t ms)
     }
 }
 
-static void suffer_one_fault(uint64_t *allowance_ms)
+static void suffer_one_fault(enum vbuf_medium medium, uint64_t *allowance_ms)
 {
     struct rank *rank = any_rank();
     uint64_t ms = ONE_OF(5, 300, 3 * SECONDS, 12 * SECONDS);
-    switch (sim_random(6)) {
+    switch (sim_random(medium == VBUF_SHM ? 2 : 6)) { /* the later ones need a device */
     case 0:
         rank->stopped_until = sim.now_ms + (sim_chance(10) ? 70 * SECONDS : ms);
         sim_trace("rank %d stops until %lu", rank->index, rank->stopped_until);
@@ -143,9 +165,9 @@ static void suffer_one_fault(uint64_t *allowance_ms)
     }
 }
 
-static void run_random_job(bool faults)
+static void run_random_job(enum vbuf_medium medium, bool faults)
 {
-    start_random_job();
+    start_random_job(medium);
     /* Somebody else in the process may have locked memory that the budget counts on. */
     if (!faults && sim_chance(30))
         any_rank()->node->memlock_limit = job.ranks->node->port_count * MIB;
@@ -153,7 +175,7 @@ static void run_random_job(bool faults)
     for (uint64_t phases = 1 + sim_random(6); phases > 0; phases--) {
         interleave((int)ONE_OF(30, 200, 600), 0);
         if (faults)
-            suffer_one_fault(&allowance_ms);
+            suffer_one_fault(medium, &allowance_ms);
         if (sim_chance(40))
             job_run_for(ONE_OF(0, 0, 20, 2 * SECONDS));
     }
@@ -161,6 +183,7 @@ static void run_random_job(bool faults)
     struct sim_node *node = any_rank()->node;
     if (faults && node->port_count > 1 && sim_chance(30))
         set_rail(&node->ports[sim_random(node->port_count)], sim_chance(50), true);
+    job.sweeps = true;
     if (sim_chance(50))
         job_complete(faults ? 200 * SECONDS : SECONDS);
     job.parting_breaks = faults ? ONE_OF(0, 0, 1, 3) : 0;
@@ -170,11 +193,16 @@ static void run_random_job(bool faults)
 void scenario_calm(uint64_t seed)
 {
     (void)seed;
-    run_random_job(false);
+    run_random_job(VBUF_VERBS, false);
 }
 
 void scenario_storm(uint64_t seed)
 {
     (void)seed;
-    run_random_job(true);
+    run_random_job(VBUF_VERBS, true);
+}
+
+void scenario_random_on_shm(uint64_t seed)
+{
+    run_random_job(VBUF_SHM, seed % 2);
 }

@@ -8,6 +8,7 @@
     X(routes, 9, "each route carries its share, on each kind of device")                       \
     X(calm, 100, "random ranks, devices, parameters and traffic")                              \
     X(storm, 500, "the same, with faults")                                                     \
+    X(random_on_shm, 60, "the same over shared memory, where ranks may stop or compute")       \
     X(long_haul, 0, "5 GiB with breaks, so that all counts on the wire wrap")                  \
     X(flood, 9, "all ranks flood one that is stopped for longer than the recovery limit")      \
     X(computing_receiver, 9, "a rank that computes holds its senders back")                    \
@@ -20,6 +21,13 @@
     X(fair_share, 9, "a busy peer does not keep a quiet one from its turn")                    \
     X(bounded_sends, 3, "queued sends are bounded, for each peer and in all")                  \
     X(bounded_parking, 3, "so is what a computing rank stores for many senders")               \
+    X(tagged_flood, 20, "unexpected messages are bounded, and a correct program still ends")   \
+    X(tagged_overlap, 20, "a large message moves while either side computes")                  \
+    X(tagged_no_wakeups, 20, "ranks that are inside MPI do not wake each other for one")       \
+    X(tagged_killed_peer, 20, "requests that need a killed peer end as failed")                \
+    X(tagged_truncation, 20, "a message with gaps is cut off in the middle of an element")     \
+    X(tagged_last_record, 20, "a rank may leave when its last record had to wait for a pull")  \
+    X(tagged_relays, 10, "tagged messages reach peers that no link does")                      \
     X(stalled_put, 9, "an atomic does not wait behind a put that waits for its target")        \
     X(wrong_handle, 18, "a window is reached by its address, and nothing else is")             \
     X(lost_rail, 18, "either rail is lost, and is used again when it returns")                 \

@@ -2,6 +2,8 @@
  */
 #include "scenarios.h"
 
+#include "engine/fast_path.h"
+
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
@@ -10,6 +12,15 @@
 
 enum { RANKS = 2, MOST_THREADS = 8, ROUNDS = 150, BLOCK = 20 * KIB, PATIENCE_MS = 120 * SECONDS };
 
+enum { LARGEST_TAGGED = 160 * KIB };
+
+struct tagged {
+    struct vbuf_request request;
+    size_t converted;
+    _Atomic bool is_over;
+    char bytes[LARGEST_TAGGED];
+};
+
 struct worker {
     struct process *process, *other;
     uint8_t index;
@@ -17,6 +28,7 @@ struct worker {
     struct vbuf_transfer transfer;
     _Atomic bool transferred;
     char block[BLOCK];
+    struct tagged send, receive;
 };
 
 struct process {
@@ -69,7 +81,9 @@ static void on_transferred(struct vbuf_transfer *transfer)
 
 static void make_progress(struct process *process)
 {
-    if (vbuf_progress(process->rank->context) == 0)
+    static _Thread_local unsigned calls;
+    struct vbuf_context *context = process->rank->context;
+    if ((++calls % 2 ? vbuf_progress(context) : vbuf_tagged_progress(context)) == 0)
         sched_yield();
 }
 
@@ -87,6 +101,80 @@ static void transfer(struct worker *worker, struct vbuf_peer *peer, enum vbuf_op
     vbuf_transfer_start(peer, &worker->transfer);
     while (!worker->transferred)
         make_progress(worker->process);
+}
+
+static size_t convert(struct vbuf_request *request, void *bytes, size_t size, bool packs)
+{
+    struct tagged *tagged = VBUF_OWNER(request, struct tagged, request);
+    char *own = tagged->bytes + tagged->converted;
+    memcpy(packs ? bytes : own, packs ? own : bytes, size);
+    tagged->converted += size;
+    return size;
+}
+
+static size_t pack(struct vbuf_request *request, void *bytes, size_t size)
+{
+    return convert(request, bytes, size, true);
+}
+
+static size_t unpack(struct vbuf_request *request, void *bytes, size_t size)
+{
+    return convert(request, bytes, size, false);
+}
+
+static void on_done(struct vbuf_request *request)
+{
+    VBUF_OWNER(request, struct tagged, request)->is_over = true;
+}
+
+static void prepare(struct tagged *tagged, struct vbuf_envelope envelope, size_t size,
+                    bool is_called_back)
+{
+    tagged->converted = 0;
+    tagged->is_over = false;
+    tagged->request = (struct vbuf_request){.buffer = tagged->bytes,
+                                            .size = size,
+                                            .done = is_called_back ? on_done : NULL,
+                                            .match.envelope = envelope};
+}
+
+static void await(struct process *process, const struct tagged *tagged)
+{
+    while (tagged->request.done ? !tagged->is_over : !vbuf_request_is_finished(&tagged->request))
+        make_progress(process);
+}
+
+/* With the worker of the same index, which is the tag. */
+static void exchange_tagged(struct worker *worker, struct vbuf_peer *peer, uint32_t turn)
+{
+    static const size_t sizes[] = {8, 3000, 30 * KIB, 40 * KIB, LARGEST_TAGGED};
+    struct process *process = worker->process;
+    struct tagged *send = &worker->send, *receive = &worker->receive;
+    const size_t size = sizes[turn % VBUF_COUNT(sizes)];
+    const uint64_t choices = vbuf_mix(vbuf_mix(turn, worker->index), process->rank->index);
+    const struct vbuf_envelope envelope = {process->rank->index, worker->index, 0};
+    const int source = choices & 1 ? VBUF_ANY : worker->other->rank->index;
+
+    prepare(receive, (struct vbuf_envelope){source, worker->index, 0}, size, choices & 2);
+    receive->request.convert = choices & 12 ? NULL : unpack;
+    bool is_received = vbuf_tagged_receive(process->rank->context, &receive->request);
+
+    prepare(send, envelope, size, choices & 16);
+    send->request.convert = choices & 96 ? NULL : pack;
+    send->request.synchronous = !(choices & 384);
+    memset(send->bytes, (uint8_t)(turn + worker->index), size);
+    bool is_sent = (choices & 512 && vbuf_tagged_try_send(peer, envelope, send->bytes, size)) ||
+                   vbuf_tagged_send(peer, &send->request);
+    if (choices & 1024)
+        usleep(3000); /* the service thread matches */
+    if (!is_sent)
+        await(process, send);
+    if (!is_received)
+        await(process, receive);
+    SIM_REQUIRE(receive->request.length == size &&
+                    (uint8_t)receive->bytes[0] == (uint8_t)(turn + worker->index) &&
+                    !memcmp(receive->bytes, receive->bytes + 1, size - 1),
+                "tagged message %u of thread %d is wrong", turn, worker->index);
 }
 
 static void *work(void *argument)
@@ -110,6 +198,8 @@ static void *work(void *argument)
             transfer(worker, peer, VBUF_GET, other->window.block, BLOCK);
             SIM_REQUIRE(!memcmp(worker->block, other->window.block, BLOCK), "a get went wrong");
         }
+        if (round % 6 == 2)
+            exchange_tagged(worker, peer, round / 6);
         if (round % 50 == 49)
             usleep(20000); /* the service thread takes over */
     }

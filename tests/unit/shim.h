@@ -17,6 +17,23 @@ uint32_t shim_handles_add(struct vbuf_handles *table, void *object);
 void shim_handles_remove(struct vbuf_handles *table, uint32_t handle);
 void *shim_handles_find(const struct vbuf_handles *table, uint32_t handle);
 
+/* ---- Matching ---- */
+enum { SHIM_NO_ENTRY = -1 };
+struct shim_envelope {
+    int32_t source, tag;
+    uint32_t context;
+};
+struct shim_chains {
+    size_t keys, counted_keys; /* in the buckets, and by the tables' own count */
+    size_t longest, steps;     /* the second to find each key once */
+};
+struct shim_queue *shim_queue_create(bool holds_receives, size_t entries);
+void shim_queue_destroy(struct shim_queue *shim);
+void shim_queue_append(struct shim_queue *shim, int entry, struct shim_envelope envelope);
+void shim_queue_remove(struct shim_queue *shim, int entry);
+int shim_queue_find(struct shim_queue *shim, struct shim_envelope envelope);
+struct shim_chains shim_queue_chains(const struct shim_queue *shim);
+
 /* ---- Parameters ---- */
 struct shim_setting {
     bool accepted;

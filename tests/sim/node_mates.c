@@ -1,0 +1,33 @@
+/* Ranks on the real shared-memory link, whose service threads are still the simulator's turns. */
+#include "job.h"
+
+#include "engine/context.h"
+#include "transport/shm/types.h"
+
+#include <poll.h>
+
+/* NULL for a rank that has none, or that has a real service thread. */
+static struct shm_link *link_of(const struct rank *rank)
+{
+    if (!rank->context || rank->config.service_thread || !rank->context->media[VBUF_SHM].link)
+        return NULL;
+    return shm_link_of(rank->context->media[VBUF_SHM].link);
+}
+
+bool mate_is_called(const struct rank *rank)
+{
+    const struct shm_link *shm = link_of(rank);
+    if (!shm)
+        return false;
+    struct pollfd sockets[] = {{shm->wake_fd, POLLIN, 0}, {shm->listen_fd, POLLIN, 0}};
+    return poll(sockets, VBUF_COUNT(sockets), 0) > 0;
+}
+
+void mate_end_thread(const struct rank *rank)
+{
+    struct shm_link *shm = link_of(rank);
+    if (shm && shm->holds_alive)
+        pthread_mutex_unlock(&shm->head->alive);
+    if (shm)
+        shm->holds_alive = false;
+}
