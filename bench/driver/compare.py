@@ -20,6 +20,10 @@ EPILOG = """groups:
   targets     latency, message rate and bandwidth, against the project's targets
   sweep       latency and bandwidth by size, with the plot
   patterns    rewritten and fresh buffers, both ways at once, all-to-all, halo, quiet peers
+  applications
+              fresh data by size, a job's first messages, strided types, queues, allreduce
+  crowds      a pair that meets after 64 ranks have mingled, and all-to-all by size
+  one_sided   put, get, accumulate and atomics, on created and on allocated windows
   threads     message rate under MPI_THREAD_MULTIPLE
   matching    1,024 posted receives, and 1,024 unexpected messages, matched in reverse
   depth       the cost of a match in queues of 1 to 100,000 (vbuf-pml and ucx only)

@@ -88,6 +88,37 @@ def patterns(place: Place) -> Group:
             label=f"{crowd - 2} quiet peers")], Goal(0.9), Goal(0.9))
 
 
+def applications(place: Place) -> Group:
+    most = M if place.kind == "lab" else 16 * M
+    sizes = [size for size in (8, 100, 700, 4 * K, 11_000, 32 * K, 40_000, 64 * K, 150_000, 256 * K,
+                               M, 3_000_000, 16 * M) if size <= most]
+    return rated("Fresh data, strided types, deep queues and allreduce", [
+        Job("first", "mpibench", figures(first=[8])),
+        Job("fresh", "mpibench", figures(rewritten=sizes, exchange=sizes)),
+        Job("shapes", "mpibench", figures(strided=[K, 64 * K, M], posted=[K], unexpected=[K],
+                                          allreduce=[8, 64 * K, M]))], Goal(0.95, 1.3), None)
+
+
+def crowds(place: Place) -> Group:
+    crowd = 8 if place.kind == "lab" else 64
+    pair = figures(latency=[8], rate=[8])
+    return rated("Crowds", [
+        Job("pair", "mpibench", pair, label="2 ranks"),
+        Job("mingled", "mpibench", ("mingle:8", *pair), ranks=crowd, label=f"{crowd} ranks",
+            set_up_seconds=30),
+        Job("all", "mpibench", figures(alltoall=[8, K, 4 * K, 16 * K, 32 * K, 128 * K]),
+            ranks=crowd, busy_ranks=crowd, label=f"{crowd} ranks", set_up_seconds=60)],
+        Goal(1), None)
+
+
+def one_sided(_: Place) -> Group:
+    sizes = {"put": [8, 4 * K, M], "get": [8, 4 * K, M], "accumulate": [8, 4 * K], "fetch_op": [8],
+             "swap": [8], "put_strided": [64 * K]}
+    return rated("One-sided operations, each with a flush", [
+        Job(name, "mpibench", figures(**{call + ending: sizes[call] for call in sizes}))
+        for name, ending in (("created", ""), ("allocated", "_alloc"))], Goal(0.8, 1), None)
+
+
 def threads(_: Place) -> Group:
     return rated("Message rate under MPI_THREAD_MULTIPLE", [
         Job(f"threads{count}", "mpibench", (f"threads{count}:8",), threads=count)
@@ -236,4 +267,5 @@ def memory(place: Place) -> Group:
 
 
 GROUPS = {group.__name__: group for group in (
-    targets, sweep, patterns, threads, matching, depth, overlap, counts, neighbours, memory)}
+    targets, sweep, patterns, applications, crowds, one_sided, threads, matching, depth, overlap,
+    counts, neighbours, memory)}

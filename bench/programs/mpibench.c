@@ -58,7 +58,7 @@ static _Noreturn void usage(int status)
           "Patterns of two ranks run on ranks 0 and 1; any others connect to both, then sleep.\n",
           to);
     for (const struct pattern *pattern = patterns; pattern->name; pattern++)
-        fprintf(to, "  %-16s %s\n", pattern->name, pattern->help);
+        fprintf(to, "  %-18s %s\n", pattern->name, pattern->help);
     exit(status);
 }
 
@@ -250,19 +250,20 @@ static void measure(const struct figure *figure, MPI_Comm comm, const struct opt
 
     double seconds[BATCHES];
     struct distance distance = distance_open(comm, options->distance && !pattern->all_ranks);
-    long steps = warm_up(pattern, &trial, options);
+    long steps = pattern->only_steps ? pattern->only_steps : warm_up(pattern, &trial, options);
+    int batches = pattern->only_steps ? 1 : BATCHES;
     double start = MPI_Wtime(), helpers_at_start = helper_seconds();
-    for (int i = 0; i < BATCHES; i++) {
+    for (int i = 0; i < batches; i++) {
         distance_sample(&distance);
         seconds[i] = time_batch(pattern, &trial, steps, true);
         if (pattern->unit == WAITED_US)
             seconds[i] = greatest(trial.waited_seconds, comm);
     }
     double helper_share = (helper_seconds() - helpers_at_start) / (MPI_Wtime() - start);
-    qsort(seconds, BATCHES, sizeof *seconds, by_value);
+    qsort(seconds, batches, sizeof *seconds, by_value);
 
     if (trial.rank == 0)
-        print_value(figure, &trial, seconds[BATCHES / 2] / (double)steps);
+        print_value(figure, &trial, seconds[batches / 2] / (double)steps);
     distance_print_and_close(&distance);
     if (pattern->unit == WAITED_US) {
         helper_share = greatest(helper_share, comm);
@@ -270,7 +271,7 @@ static void measure(const struct figure *figure, MPI_Comm comm, const struct opt
             printf(" helper_cpu_percent=%ld", (long)(100 * helper_share + 0.5));
     }
     if (trial.rank == 0 && options->counters)
-        printf(" messages=%ld", BATCHES * steps * trial.messages);
+        printf(" messages=%ld", batches * steps * trial.messages);
     if (options->counters)
         counters_print_and_clear(comm);
     if (trial.rank == 0)

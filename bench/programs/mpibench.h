@@ -27,6 +27,9 @@ struct trial {
     int neighbours[MAX_NEIGHBOURS];
     MPI_Win flag_window;
     _Atomic uint64_t *flag;
+    MPI_Datatype column; /* every other double */
+    MPI_Win window;
+    double *exposed;
     int variant;
     struct queue *queue;    /* of the matching patterns */
     double compute_seconds; /* in each step of the overlap patterns */
@@ -39,9 +42,10 @@ struct pattern {
     const char *name;
     const char *help;
     enum unit unit;
-    bool all_ranks; /* otherwise ranks 0 and 1, while the others sleep */
-    int threads;    /* above 0, it needs MPI_THREAD_MULTIPLE */
-    int variant;    /* for functions that serve several patterns */
+    bool all_ranks;  /* otherwise ranks 0 and 1, while the others sleep */
+    int threads;     /* above 0, it needs MPI_THREAD_MULTIPLE */
+    int variant;     /* for functions that serve several patterns */
+    long only_steps; /* above 0: one batch of so many, with no warm-up */
     void (*open)(struct trial *);
     void (*before_batch)(struct trial *); /* optional, not timed */
     void (*run)(struct trial *, long steps);
@@ -52,6 +56,22 @@ extern const struct pattern patterns[]; /* ends with an empty name */
 void map_buffers(struct trial *t, int buffers, long messages);
 void trial_close(struct trial *trial);
 void run_latency(struct trial *t, long steps);
+
+/* applications.c */
+void run_rewritten(struct trial *t, long steps);
+void run_exchange(struct trial *t, long steps);
+void open_strided(struct trial *t);
+void run_strided(struct trial *t, long steps);
+void close_strided(struct trial *t);
+void open_allreduce(struct trial *t);
+void run_allreduce(struct trial *t, long steps);
+void run_mingle(struct trial *t, long steps);
+
+/* one_sided.c */
+enum access { PUT, PUT_STRIDED, GET, ACCUMULATE, FETCH_AND_OP, COMPARE_AND_SWAP, ALLOCATED = 8 };
+void open_window(struct trial *t);
+void run_one_sided(struct trial *t, long steps);
+void close_window(struct trial *t);
 
 /* matching.c */
 enum backlog { BY_TAG = 0, BY_SOURCE = 1, BY_COMM = 2, UNEXPECTED = 4 };
@@ -83,6 +103,17 @@ static inline void check(const uint8_t *message, int size, uint8_t mark)
 {
     if (size && (message[0] != mark || message[size / 2] != mark || message[size - 1] != mark))
         fail("a message of %d bytes arrived with wrong data", size);
+}
+
+static inline int doubles_in(const struct trial *t)
+{
+    return t->size < (int)sizeof(double) ? 1 : t->size / (int)sizeof(double);
+}
+
+static inline void check_double(double value, double expected)
+{
+    if (value != expected)
+        fail("a message arrived with wrong data: %g instead of %g", value, expected);
 }
 
 /* Until counters_open, and without vbuf, the others do nothing. */

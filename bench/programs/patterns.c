@@ -77,23 +77,6 @@ void run_latency(struct trial *t, long steps)
         ping_pong(t, 0);
 }
 
-static void run_rewritten(struct trial *t, long steps)
-{
-    int peer = 1 - t->rank;
-    for (; steps--; t->step++)
-        for (int sender = 0; sender < 2; sender++) {
-            if (t->rank == sender) {
-                memset(t->out, (uint8_t)t->step, t->size);
-                MPI_Send(t->out, t->size, MPI_BYTE, peer, DATA_TAG, t->comm);
-                continue;
-            }
-            MPI_Recv(t->in, t->size, MPI_BYTE, peer, DATA_TAG, t->comm, MPI_STATUS_IGNORE);
-            check(t->in, t->size, t->step);
-            if (t->size && memcmp(t->in, t->in + 1, t->size - 1) != 0)
-                fail("a message of %d bytes arrived with wrong data", t->size);
-        }
-}
-
 static void open_fresh(struct trial *t)
 {
     map_buffers(t, buffers_in_span(t, 4096), 2);
@@ -316,10 +299,25 @@ static void run_bare_bandwidth(struct trial *t, long steps)
             memcpy(t->in + i * t->stride, t->out + i * t->stride, t->size);
 }
 
+#define ON_WINDOW(name, help, kind)                                                        \
+    {                                                                                      \
+        name, help, STEP_US, .variant = (kind), .open = open_window, .run = run_one_sided, \
+                             .close = close_window                                         \
+    }
+#define ONE_SIDED(name, call, access)                                              \
+    ON_WINDOW(name, call " and a flush, on a window from MPI_Win_create", access), \
+        ON_WINDOW(name "-alloc", "the same, from MPI_Win_allocate", (access) | ALLOCATED)
+
 const struct pattern patterns[] = {
     {"latency", "half of a ping-pong", HALF_STEP_US, .open = open_ping_pong, .run = run_latency},
     {"rewritten", "latency, with every byte written before and read after", HALF_STEP_US,
      .open = open_ping_pong, .run = run_rewritten},
+    {"exchange", "the same for a message each way at once", STEP_US, .open = open_ping_pong,
+     .run = run_exchange},
+    {"first", "latency over the job's first 1,000 messages; name it first", HALF_STEP_US,
+     .only_steps = 500, .open = open_ping_pong, .run = run_latency},
+    {"strided", "latency, with every other double of both buffers", HALF_STEP_US,
+     .open = open_strided, .run = run_strided, .close = close_strided},
     {"fresh", "latency, with buffers that are never reused", HALF_STEP_US, .open = open_fresh,
      .before_batch = replace_buffers, .run = run_fresh},
     {"pieces", "latency, with ever different pieces of a range that was sent whole", HALF_STEP_US,
@@ -336,6 +334,10 @@ const struct pattern patterns[] = {
      .open = open_threads, .run = run_threads},
     {"alltoall", "one MPI_Alltoall of all ranks", STEP_US, .all_ranks = true, .open = open_alltoall,
      .run = run_alltoall},
+    {"allreduce", "one MPI_Allreduce of fresh doubles among all ranks", STEP_US, .all_ranks = true,
+     .open = open_allreduce, .run = run_allreduce},
+    {"mingle", "40 exchanges with each rank in turn, but none between 0 and 1", STEP_US,
+     .all_ranks = true, .only_steps = 1, .open = open_ping_pong, .run = run_mingle},
     {"halo", "one exchange with 6 neighbours on a periodic grid of all ranks", STEP_US,
      .all_ranks = true, .open = open_halo, .run = run_halo},
     {"halo26", "the same with 26 neighbours", STEP_US, .all_ranks = true, .open = open_halo26,
@@ -377,6 +379,12 @@ const struct pattern patterns[] = {
      .variant = RECEIVES | NONBLOCKING, .open = open_overlap, .run = run_overlap},
     {"irecv-overlap", "the same, while the sender computes", WAITED_US,
      .variant = RECEIVES | NONBLOCKING | PEER_COMPUTES, .open = open_overlap, .run = run_overlap},
+    ONE_SIDED("put", "MPI_Put", PUT),
+    ONE_SIDED("put-strided", "MPI_Put to every other double", PUT_STRIDED),
+    ONE_SIDED("get", "MPI_Get", GET),
+    ONE_SIDED("accumulate", "MPI_Accumulate", ACCUMULATE),
+    ONE_SIDED("fetch-op", "MPI_Fetch_and_op", FETCH_AND_OP),
+    ONE_SIDED("swap", "MPI_Compare_and_swap", COMPARE_AND_SWAP),
     {"bare-latency", "no MPI: one memcpy, then a cache line crosses to the other rank",
      HALF_STEP_US, .open = open_bare_latency, .run = run_bare_latency},
     {"bare-bandwidth", "no MPI: one core copies the buffers of a window", MB_PER_S,

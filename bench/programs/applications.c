@@ -1,0 +1,107 @@
+/* What programs do and a ping-pong does not: touch all their data, leave gaps, and reduce. */
+#include "mpibench.h"
+
+#include <string.h>
+
+static void fill(const struct trial *t)
+{
+    memset(t->out, (uint8_t)t->step, t->size);
+}
+
+static void check_all(const struct trial *t)
+{
+    check(t->in, t->size, t->step);
+    if (t->size && memcmp(t->in, t->in + 1, t->size - 1) != 0)
+        fail("a message of %d bytes arrived with wrong data", t->size);
+}
+
+void run_rewritten(struct trial *t, long steps)
+{
+    int peer = 1 - t->rank;
+    for (; steps--; t->step++)
+        for (int sender = 0; sender < 2; sender++) {
+            if (t->rank == sender) {
+                fill(t);
+                MPI_Send(t->out, t->size, MPI_BYTE, peer, DATA_TAG, t->comm);
+            } else {
+                MPI_Recv(t->in, t->size, MPI_BYTE, peer, DATA_TAG, t->comm, MPI_STATUS_IGNORE);
+                check_all(t);
+            }
+        }
+}
+
+void run_exchange(struct trial *t, long steps)
+{
+    MPI_Request requests[2];
+    for (; steps--; t->step++) {
+        fill(t);
+        MPI_Irecv(t->in, t->size, MPI_BYTE, 1 - t->rank, DATA_TAG, t->comm, &requests[0]);
+        MPI_Isend(t->out, t->size, MPI_BYTE, 1 - t->rank, DATA_TAG, t->comm, &requests[1]);
+        MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+        check_all(t);
+    }
+}
+
+/* Every other double */
+
+void open_strided(struct trial *t)
+{
+    MPI_Type_vector(doubles_in(t), 1, 2, MPI_DOUBLE, &t->column);
+    MPI_Type_commit(&t->column);
+    map_buffers(t, 2, 2);
+}
+
+void run_strided(struct trial *t, long steps)
+{
+    int peer = 1 - t->rank, last = 2 * (doubles_in(t) - 1);
+    double *out = (double *)t->out, *in = (double *)t->in;
+    for (; steps--; t->step++) {
+        out[0] = out[last] = (double)t->step;
+        if (t->rank == 0)
+            MPI_Send(out, 1, t->column, peer, DATA_TAG, t->comm);
+        MPI_Recv(in, 1, t->column, peer, DATA_TAG, t->comm, MPI_STATUS_IGNORE);
+        check_double(in[0], (double)t->step);
+        check_double(in[last], (double)t->step);
+        if (t->rank == 1)
+            MPI_Send(out, 1, t->column, peer, DATA_TAG, t->comm);
+    }
+}
+
+void close_strided(struct trial *t)
+{
+    MPI_Type_free(&t->column);
+}
+
+void open_allreduce(struct trial *t)
+{
+    map_buffers(t, 1, t->ranks);
+}
+
+void run_allreduce(struct trial *t, long steps)
+{
+    int count = doubles_in(t);
+    double *out = (double *)t->out, *in = (double *)t->in;
+    for (; steps--; t->step++) {
+        double value = (double)t->step;
+        for (int i = 0; i < count; i++)
+            out[i] = value;
+        MPI_Allreduce(out, in, count, MPI_DOUBLE, MPI_SUM, t->comm);
+        check_double(in[0], value * t->ranks);
+        check_double(in[count - 1], value * t->ranks);
+    }
+}
+
+/* Each rank has a spell with every other, but ranks 0 and 1 meet only afterwards. */
+void run_mingle(struct trial *t, long steps)
+{
+    enum { SPELL = 40 };
+    for (; steps--; t->step++)
+        for (int round = 0; round < t->ranks; round++) {
+            int peer = (t->ranks + round - t->rank) % t->ranks;
+            for (int i = 0; i < SPELL && t->rank + peer > 1 && peer != t->rank; i++) {
+                MPI_Sendrecv(stamp(t->out, t->size, t->step + i), t->size, MPI_BYTE, peer, DATA_TAG,
+                             t->in, t->size, MPI_BYTE, peer, DATA_TAG, t->comm, MPI_STATUS_IGNORE);
+                check(t->in, t->size, t->step + i);
+            }
+        }
+}
