@@ -114,7 +114,7 @@ void vbuf_peer_close(struct vbuf_peer *peer)
         return;
     vbuf_stream_close(&peer->conn);
     vbuf_peer_enter(peer, VBUF_CONN_CLOSED);
-    vbuf_ring_revoke(peer);
+    vbuf_rings_forget(peer);
     vbuf_transfers_abort(peer);
     vbuf_requests_abort(peer);
     vbuf_streams_discard(peer);

@@ -50,6 +50,9 @@ struct vbuf_context {
     pthread_t progress_thread; /* the one that is `progressing`, unless the lock is biased */
     struct vbuf_backlog backlog;
     size_t parked_bytes;
+    struct vbuf_list ring_uses;
+    uint64_t ring_clock;  /* orders what is seen of them */
+    uint64_t slots_taken; /* data slots, from all peers */
 
     struct vbuf_medium_state media[VBUF_MEDIA];
     struct vbuf_caches caches;
@@ -64,6 +67,7 @@ struct vbuf_context {
     pthread_t service_thread;
     uint64_t last_service_at, last_poll_at, next_tidy_at;
     uint64_t sends_at_status; /* UINT64_MAX if some were queued then */
+    uint64_t messages_at_service;
     unsigned service_patience;
     bool service_running;
     _Atomic bool service_stopping;

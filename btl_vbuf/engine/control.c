@@ -49,6 +49,12 @@ static bool fin_arrived(struct vbuf_peer *peer, uint64_t end)
     return true;
 }
 
+static bool send_terms(struct vbuf_peer *peer, const struct vbuf_ring_terms *terms)
+{
+    vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_RING_GRANT, terms, sizeof *terms, NULL, 0);
+    return true;
+}
+
 bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes, size_t size)
 {
     /* Copied, since a node mate could change the original after it has been checked. */
@@ -73,6 +79,9 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
         [VBUF_TAG_WAKE] = 0,
         [VBUF_TAG_AWAKE] = 0,
         [VBUF_TAG_THROTTLE] = sizeof head.is_on,
+        [VBUF_TAG_RING_UNWANTED] = 0,
+        [VBUF_TAG_RING_RECALL] = sizeof head.position,
+        [VBUF_TAG_RING_RETURN] = sizeof head.position,
     };
     if (tag >= VBUF_COUNT(head_sizes) || size < head_sizes[tag] || vbuf_peer_is_closed(peer))
         return vbuf_peer_is_closed(peer);
@@ -84,11 +93,15 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
     case VBUF_TAG_ADDRESS:
         return introduced(peer, &head.piece, bytes, size);
     case VBUF_TAG_RING_ASK:
-        if (!vbuf_ring_grant(peer, &head.terms))
-            return false;
-        vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_RING_GRANT, &head.terms, sizeof head.terms,
-                  NULL, 0);
+        return vbuf_ring_grant(peer, &head.terms) && send_terms(peer, &head.terms);
+    case VBUF_TAG_RING_UNWANTED:
+        vbuf_ring_recall(peer);
         return true;
+    case VBUF_TAG_RING_RECALL:
+        return vbuf_ring_recalled(peer, head.position);
+    case VBUF_TAG_RING_RETURN:
+        return vbuf_ring_returned(peer, head.position) &&
+               send_terms(peer, &(struct vbuf_ring_terms){0});
     case VBUF_TAG_RING_GRANT:
         return vbuf_ring_granted(peer, &head.terms);
     case VBUF_TAG_ATOMIC:

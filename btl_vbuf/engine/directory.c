@@ -50,12 +50,16 @@ struct vbuf_peer *vbuf_peer_create(struct vbuf_context *context, struct vbuf_lin
         vbuf_list_init(&peer->ports[id].outbox);
         vbuf_list_init(&peer->ports[id].ready);
     }
+    peer->ring_out.is_shadow = true;
+    vbuf_list_init(&peer->ring_in.node);
+    vbuf_list_init(&peer->ring_out.node);
     vbuf_list_init(&peer->unlanded);
     vbuf_list_init(&peer->loans);
     vbuf_list_init(&peer->open);
     vbuf_list_init(&peer->tagged.sends);
     vbuf_list_init(&peer->tagged.answers);
     vbuf_list_init(&peer->tagged.waiting);
+    vbuf_list_init(&peer->polled.unanswered);
     vbuf_list_init(&peer->transfers);
     vbuf_list_init(&peer->pulls);
     vbuf_list_init(&peer->atomics);

@@ -102,15 +102,24 @@ static void *reach_word(struct vbuf_peer *peer, uint32_t region, uint64_t addres
     return vbuf_region_reach(peer, region, address, sizeof(uint64_t), VBUF_ACCESS_ALL);
 }
 
-bool vbuf_emulated_atomic(struct vbuf_peer *peer, const struct vbuf_rma_request *request)
+bool vbuf_emulated_apply(struct vbuf_peer *peer, const struct vbuf_rma_request *request,
+                         uint64_t *old)
 {
     if (request->opcode < VBUF_FETCH_ADD || request->opcode > VBUF_COMPARE_SWAP)
         return false;
     void *word = reach_word(peer, request->region, request->address);
     if (word)
-        answer(peer, request->transfer,
-               apply(word, request->opcode, request->operand, request->compare));
+        *old = apply(word, request->opcode, request->operand, request->compare);
     return word != NULL;
+}
+
+bool vbuf_emulated_atomic(struct vbuf_peer *peer, const struct vbuf_rma_request *request)
+{
+    uint64_t old;
+    if (!vbuf_emulated_apply(peer, request, &old))
+        return false;
+    answer(peer, request->transfer, old);
+    return true;
 }
 
 void vbuf_transfer_locally(const struct vbuf_transfer *transfer, void *target)

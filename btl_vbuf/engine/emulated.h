@@ -12,6 +12,8 @@ bool vbuf_emulated_issue(struct vbuf_transfer *transfer);
 int vbuf_streams_advance(struct vbuf_peer *peer);
 void vbuf_streams_discard(struct vbuf_peer *peer);
 /* These act on what the peer has sent, and return whether it was sound. */
+bool vbuf_emulated_apply(struct vbuf_peer *peer, const struct vbuf_rma_request *request,
+                         uint64_t *old);
 bool vbuf_emulated_atomic(struct vbuf_peer *peer, const struct vbuf_rma_request *request);
 bool vbuf_emulated_fetch(struct vbuf_peer *peer, const struct vbuf_rma_request *request);
 bool vbuf_emulated_answer(struct vbuf_peer *peer, const struct vbuf_answer *answer);

@@ -114,6 +114,7 @@ struct vbuf_context *vbuf_open(const struct vbuf_config *config,
     vbuf_match_init(&context->posted);
     vbuf_match_init(&context->unexpected);
     vbuf_list_init(&context->peers);
+    vbuf_list_init(&context->ring_uses);
     if (!start(context)) {
         vbuf_close(context);
         return NULL;

@@ -21,6 +21,14 @@ struct vbuf_wait {
     bool has_woken;
 };
 
+/* A ring that we have granted, or the shadow of one that we hold. Times are the ring clock's. */
+struct vbuf_ring_use {
+    struct vbuf_list node; /* on the context's list while it exists */
+    bool is_shadow;
+    uint64_t position, seen_at; /* when we last saw that it had moved */
+    uint64_t refused_at;        /* when there was last no room for it */
+};
+
 enum vbuf_conn_state {
     VBUF_CONN_IDLE,
     VBUF_CONN_ACCEPTING,  /* it has called, and we have had nothing to send */
@@ -44,6 +52,16 @@ struct vbuf_tagged_peer {
     bool is_throttled, throttles_us;
 };
 
+/* See engine/polled.h. */
+struct vbuf_polled {
+    struct vbuf_list unanswered; /* our transfers, oldest first */
+    uint32_t atomics;            /* among those */
+    uint32_t issued, arrived;    /* requests, in either direction */
+    uint32_t skips, penalty;
+    uint32_t silent_turns;
+    uint64_t silent_since_us;
+};
+
 struct vbuf_peer {
     struct vbuf_context *context;
     struct vbuf_traffic *traffic; /* our link's counters, by route */
@@ -56,9 +74,14 @@ struct vbuf_peer {
     struct vbuf_port ports[VBUF_PORTS];
     size_t fragment; /* the largest record of a tagged message, while there is a ring */
     struct vbuf_tagged_peer tagged;
+    struct vbuf_polled polled;
 
-    uint64_t ask_at;            /* the position at which to ask for a ring */
-    uint32_t asked;             /* the size of ring that we await, or 0 */
+    uint64_t ask_at; /* the position at which to ask for a ring */
+    uint32_t asked;  /* the size of ring that we await, or 0 */
+    struct vbuf_ring_use ring_in, ring_out;
+    struct {
+        uint64_t own, all; /* its slots since it last asked, and `slots_taken` at the first */
+    } slots_mark;
     uint64_t stalls_at;         /* the end of its last record with VBUF_MAY_STALL, or 0 */
     struct vbuf_wait data_wait; /* for what follows that */
     struct vbuf_wait credit_wait;

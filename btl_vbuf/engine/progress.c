@@ -41,6 +41,7 @@ static bool has_work(const struct vbuf_peer *peer, const struct vbuf_port *port)
     if (!vbuf_peer_is_up(peer) && !peer->self)
         return false;
     return vbuf_port_has_output(peer, port) ||
+           (port->id == VBUF_PORT_COPY && !vbuf_list_empty(&peer->polled.unanswered)) ||
            (port->id == VBUF_PORT_CONTROL &&
             (peer->conn.in.owed || !vbuf_list_empty(&peer->loans) ||
              vbuf_peer_may_be_stalled(peer) || vbuf_peer_has_not_read(peer)));
@@ -185,6 +186,7 @@ int vbuf_progress_slowly(struct vbuf_context *context)
     int events = 0;
     vbuf_lock_by_exchange(&context->lock);
     if (context->leaving) {
+        context->polled = true;
         events = vbuf_progress_quietly(context);
     } else if (!context->progressing) {
         atomic_store_explicit(&context->progressing, true, memory_order_relaxed);

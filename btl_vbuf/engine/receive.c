@@ -1,6 +1,8 @@
 #include "engine/receive.h"
 #include "engine/control.h"
+#include "engine/grant.h"
 #include "engine/inbox.h"
+#include "engine/polled.h"
 #include "engine/stall.h"
 #include "engine/tagged_receive.h"
 #include "engine/transfer.h"
@@ -23,6 +25,8 @@ static bool deliver(struct vbuf_peer *peer, const struct vbuf_port *port, uint8_
     struct vbuf_context *context = peer->context;
     if (port->id >= VBUF_PORT_COPY)
         return vbuf_control_arrived(peer, tag, bytes, size);
+    if (port->id == VBUF_PORT_POLLED)
+        return vbuf_polled_arrived(peer, tag, bytes, size);
     if (context->leaving)
         return true;
     if (port->id == VBUF_PORT_TAGGED)
@@ -151,6 +155,7 @@ static bool take_slot(struct vbuf_peer *peer, struct vbuf_header *header, size_t
         return false;
     if (!control) {
         in->position += VBUF_LINE;
+        vbuf_ring_count_slot(peer);
         vbuf_credit_earn(peer, VBUF_DATA_SLOTS / 2 * VBUF_LINE);
     } else if (in->control - in->control_told >= VBUF_CONTROL_SLOTS / 2 || peer->conn.parting) {
         vbuf_credit_owe(peer);

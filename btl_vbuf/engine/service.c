@@ -12,6 +12,7 @@
 
 enum {
     TICK_MS = 100,
+    IDLE_TICK_MS = 1000,
     TIDY_MS = 1000,
     HUSH_MS = 2, /* without wake-ups, after one that the program was about to make needless */
     LONGEST_STEP = 500, /* ms beyond a sleep that count: time while we are stopped does not */
@@ -53,6 +54,17 @@ static void tidy(struct vbuf_context *context)
         vbuf_status_publish(context);
 }
 
+static bool has_been_idle(struct vbuf_context *context)
+{
+    uint64_t before = context->messages_at_service;
+    context->messages_at_service = context->counters->atomics;
+    for (enum vbuf_medium medium = 0; medium < VBUF_MEDIA; medium++)
+        for (enum vbuf_route route = 0; route < VBUF_ROUTES; route++)
+            context->messages_at_service += context->counters->traffic[medium][route].messages;
+    return context->messages_at_service == before && vbuf_list_empty(&context->ready) &&
+           !context->reminded && !context->peers_to_close && !context->leaving;
+}
+
 /* A wake-up can be crowded out, so while work waits we also look by ourselves, ever less often. */
 static unsigned patience(struct vbuf_context *context, bool alone, int events)
 {
@@ -60,6 +72,8 @@ static unsigned patience(struct vbuf_context *context, bool alone, int events)
         context->service_patience = 0;
     else
         context->service_patience = vbuf_min(2 * context->service_patience + 1, TICK_MS);
+    if (has_been_idle(context) && !events)
+        return IDLE_TICK_MS;
     if (!alone)
         return context->reminded ? HUSH_MS : TICK_MS;
     return events || !vbuf_list_empty(&context->ready) ? context->service_patience : TICK_MS;

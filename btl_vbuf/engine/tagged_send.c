@@ -120,10 +120,11 @@ static bool begin_eagerly(struct vbuf_request *send)
     const struct vbuf_envelope *envelope = &send->match.envelope;
     if (!send->synchronous && send->size + sizeof *envelope <= largest_record(send->peer))
         return send_record(send, VBUF_TAGGED_WHOLE, envelope, sizeof *envelope, send->size);
-    return (!send->synchronous || vbuf_request_name(send)) &&
-           send_record(send, VBUF_TAGGED_FIRST,
-                       &(struct vbuf_announcement){*envelope, send->handle, send->size},
-                       sizeof(struct vbuf_announcement), send->size);
+    if (send->synchronous && !vbuf_request_name(send))
+        return false;
+    /* Any other may have a handle too, from an offer that found no room. */
+    struct vbuf_announcement first = {*envelope, send->synchronous ? send->handle : 0, send->size};
+    return send_record(send, VBUF_TAGGED_FIRST, &first, sizeof first, send->size);
 }
 
 /* For the first in the queue. Returns whether it has left that. */

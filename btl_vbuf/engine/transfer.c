@@ -3,6 +3,7 @@
 #include "engine/directory.h"
 #include "engine/emulated.h"
 #include "engine/failure.h"
+#include "engine/polled.h"
 #include "engine/region.h"
 #include "engine/send.h"
 #include "util/memcheck.h"
@@ -173,6 +174,8 @@ void vbuf_transfers_abort(struct vbuf_peer *peer)
     vbuf_list_init(&peer->transfers);
     vbuf_list_init(&peer->pulls);
     vbuf_list_init(&peer->atomics);
+    vbuf_list_init(&peer->polled.unanswered);
+    peer->polled.atomics = 0;
     VBUF_LIST_EACH (node, &peer->open) {
         struct vbuf_transfer *transfer = VBUF_OWNER(node, struct vbuf_transfer, open);
         if (transfer->registering) /* that thread comes back here */
@@ -198,8 +201,18 @@ static int advance(struct vbuf_peer *peer, struct vbuf_list *queue)
     return issued;
 }
 
+static void take_back_polled(struct vbuf_peer *peer)
+{
+    struct vbuf_list withdrawn, *node;
+    vbuf_polled_withdraw(peer, &withdrawn);
+    while ((node = vbuf_list_pop(&withdrawn)))
+        vbuf_list_append(queue_of(VBUF_OWNER(node, struct vbuf_transfer, node)), node);
+}
+
 int vbuf_transfers_advance(struct vbuf_peer *peer)
 {
+    if (!vbuf_list_empty(&peer->polled.unanswered) && vbuf_polled_is_overdue(peer))
+        take_back_polled(peer);
     int issued = advance(peer, &peer->atomics);
     issued += advance(peer, &peer->pulls);
     return issued + advance(peer, &peer->transfers);
@@ -273,7 +286,9 @@ void vbuf_transfer_begin(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
     } else if (vbuf_peer_is_closed(peer)) {
         vbuf_peer_left_early(peer);
         vbuf_transfers_abort(peer);
-    } else {
+    } else if (transfer->internal || !vbuf_polled_try(transfer)) {
+        if (transfer->emulated && peer->polled.atomics) /* atomics keep their order */
+            take_back_polled(peer);
         vbuf_peer_contact(peer);
         vbuf_transfer_queue(peer, transfer);
     }

@@ -18,6 +18,7 @@ enum vbuf_port_id {
     VBUF_PORT_MESSAGE,
     VBUF_PORT_BULK,
     VBUF_PORT_TAGGED,
+    VBUF_PORT_POLLED,
     VBUF_PORT_COPY,
     VBUF_PORT_CONTROL
 };

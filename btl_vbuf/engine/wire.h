@@ -62,8 +62,10 @@ enum vbuf_tag {
     VBUF_TAG_FETCHED,    /* vbuf_rma_range and bytes of a get */
     VBUF_TAG_WAKE,       /* nothing: we wait for the peer, whose program seems to be outside MPI */
     VBUF_TAG_AWAKE,      /* nothing: ours was inside MPI, so the peer should be more patient */
-    VBUF_TAG_THROTTLE, /* uint64_t: whether the peer is to offer its tagged messages, however small
-                        */
+    VBUF_TAG_THROTTLE,   /* uint64_t: whether the peer is to offer all tagged messages */
+    VBUF_TAG_RING_UNWANTED, /* nothing: the peer is to recall our ring */
+    VBUF_TAG_RING_RECALL,   /* uint64_t: the position that we have consumed */
+    VBUF_TAG_RING_RETURN,   /* uint64_t: the position from which we use slots again */
 };
 
 /* The tags of the tagged port. */
@@ -74,6 +76,18 @@ enum vbuf_tagged_kind {
     VBUF_TAGGED_ACCEPT,   /* vbuf_acceptance: clear to send */
     VBUF_TAGGED_DATA,     /* vbuf_data_head and the next bytes */
     VBUF_TAGGED_FINISHED, /* uint32_t: a request of the peer's that is over */
+};
+
+/* The tags of the polled port. Requests are answered in their order, unless they are withdrawn. */
+enum vbuf_polled_kind {
+    VBUF_POLLED_REQUEST, /* vbuf_polled_request, and a put's bytes or else two operands */
+    VBUF_POLLED_ANSWER,  /* a get's bytes, an atomic's old value, or for a put nothing */
+};
+
+struct vbuf_polled_request {
+    uint64_t address;
+    uint32_t region;
+    uint16_t opcode, size;
 };
 
 /* From this size on, a rendezvous goes on while either program computes. */

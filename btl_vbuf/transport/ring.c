@@ -102,11 +102,28 @@ void vbuf_ring_refused(struct vbuf_conn *conn)
     ring_free(conn->link, &conn->shadow);
 }
 
-void vbuf_rings_close(struct vbuf_conn *conn)
+void vbuf_ring_close_outgoing(struct vbuf_conn *conn)
+{
+    if (conn->mapped)
+        conn->link->ops->unmap_ring(conn);
+    vbuf_fast_path_close(conn);
+    conn->out.in_former_rings += conn->out.position - conn->out.ring_origin;
+    conn->out.ring = NULL;
+    conn->out.largest = VBUF_SLOT_PAYLOAD;
+}
+
+void vbuf_ring_close_incoming(struct vbuf_conn *conn)
 {
     ring_free(conn->link, &conn->in.block);
+    conn->in.ring = NULL;
+    conn->in.credit_due = 0; /* slots earn it sooner */
+}
+
+void vbuf_rings_close(struct vbuf_conn *conn)
+{
+    vbuf_ring_close_incoming(conn);
     ring_free(conn->link, &conn->shadow);
-    conn->in.ring = conn->out.ring = NULL;
+    conn->out.ring = NULL;
 }
 
 static uint64_t room_ends_at(const struct vbuf_outgoing *out)

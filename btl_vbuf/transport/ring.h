@@ -100,6 +100,9 @@ bool vbuf_ring_open_incoming(struct vbuf_conn *conn, struct vbuf_ring_terms *ter
 bool vbuf_ring_open_outgoing(struct vbuf_conn *conn, const struct vbuf_ring_terms *terms);
 /* Frees what vbuf_ring_prepare took. */
 void vbuf_ring_refused(struct vbuf_conn *conn);
+/* For a ring whose records have all been consumed. Its shadow stays until vbuf_ring_refused. */
+void vbuf_ring_close_outgoing(struct vbuf_conn *conn);
+void vbuf_ring_close_incoming(struct vbuf_conn *conn);
 void vbuf_rings_close(struct vbuf_conn *conn);
 
 /* ---- Writing ---- */

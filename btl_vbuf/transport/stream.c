@@ -62,9 +62,9 @@ void vbuf_stream_pay(struct vbuf_conn *conn)
         vbuf_fast_path_close(conn);
 }
 
-static unsigned data_slot(uint64_t position)
+static unsigned data_slot(const struct vbuf_outgoing *out, uint64_t position)
 {
-    return position / VBUF_LINE % VBUF_DATA_SLOTS;
+    return (position - out->in_former_rings) / VBUF_LINE % VBUF_DATA_SLOTS;
 }
 
 static unsigned control_slot(uint64_t count)
@@ -87,7 +87,7 @@ static struct vbuf_header *place(struct vbuf_conn *conn, bool control, size_t si
     if (out->ring)
         return vbuf_ring_place(conn, size);
     return out->position - out->acknowledged < VBUF_DATA_SLOTS * VBUF_LINE
-               ? slot_header(conn, data_slot(out->position))
+               ? slot_header(conn, data_slot(out, out->position))
                : NULL;
 }
 
@@ -147,7 +147,7 @@ void vbuf_stream_seal(struct vbuf_conn *conn, bool control, uint64_t word, unsig
         vbuf_ring_append(conn, word, flags);
         return;
     }
-    unsigned slot = control ? control_slot(out->control++) : data_slot(out->position);
+    unsigned slot = control ? control_slot(out->control++) : data_slot(out, out->position);
     out->position += control ? 0 : VBUF_LINE;
     atomic_store_explicit(&slot_header(conn, slot)->word, word, memory_order_relaxed);
     VBUF_ASSERT(out->control - out->control_acknowledged <= VBUF_CONTROL_SLOTS);
@@ -165,6 +165,6 @@ bool vbuf_stream_replay(struct vbuf_conn *conn, struct vbuf_resume_state theirs)
     for (; control < out->control; control++)
         post_slot(conn, control_slot(control), VBUF_POST_URGENT);
     for (; data < (out->ring ? out->ring_origin : out->position); data += VBUF_LINE)
-        post_slot(conn, data_slot(data), VBUF_POST_URGENT);
+        post_slot(conn, data_slot(out, data), VBUF_POST_URGENT);
     return !out->ring || vbuf_ring_replay(conn, data);
 }

@@ -83,8 +83,9 @@ struct vbuf_outgoing {
     uint32_t overhead; /* what a ring record needs beyond its payload, before rounding */
     uint64_t acknowledged;
     uint64_t control, control_acknowledged;
-    uint64_t posted;      /* shadow ring records from here on have not been given to the link */
-    uint64_t ring_origin; /* data before this position went through slots */
+    uint64_t posted;          /* shadow ring records from here on have not been given to the link */
+    uint64_t ring_origin;     /* the data just before this position went through slots */
+    uint64_t in_former_rings; /* positions that took no slot */
     unsigned unposted_flags;
     uint32_t notification_window, notifications;
     uint64_t stall_told_at; /* the end of our last record with VBUF_MAY_STALL */
@@ -229,11 +230,18 @@ struct vbuf_link_ops {
     unsigned (*service)(struct vbuf_link *link);
 
     /*
-     * Mapped links only. The peer's memory at that address: a ring until `close`, and a buffer
-     * until either is called again. On NULL, errno is ENOMEM unless there is no such memory.
+     * Mapped links only. The peer's memory at that address: a ring until it is unmapped, and a
+     * buffer until either is called again. On NULL, errno is ENOMEM unless there is no such memory.
      */
     char *(*map_ring)(struct vbuf_conn *conn, uint64_t address, size_t size);
+    void (*unmap_ring)(struct vbuf_conn *conn);
     char *(*map_buffer)(struct vbuf_conn *conn, uint64_t address, size_t size);
+    /*
+     * Optional. Each direction numbers some requests, and exactly one side gets each: the target if
+     * it claims it, or the origin by withdrawing all before `end`. That returns the first it got.
+     */
+    bool (*claim)(struct vbuf_conn *conn, uint32_t request);
+    uint32_t (*withdraw)(struct vbuf_conn *conn, uint32_t end);
 
     /* Other links only. */
     /* Before the first post from the shadow ring, and again after each `up`. */

@@ -27,6 +27,8 @@ enum vbuf_route {
     X(service_runs, "Times that the service thread has run")                                   \
     X(atomics, "Atomic operations started")                                                    \
     X(atomics_served, "Atomic operations applied to this rank's memory")                       \
+    X(polled_operations, "One-sided operations that a node mate carried out as it polled")     \
+    X(rings_reclaimed, "Idle rings that peers have returned, to make room for busy ones")      \
     X(reconnections, "Connections made again after a break")                                   \
     X(refused_connections, "Requests refused for a wrong secret, version or format")           \
     X(shm_helped_bytes, "Bytes that this rank copied to speed up a node mate's transfer")      \

@@ -153,6 +153,24 @@ void rank_close(struct rank *rank)
                 node->peak_locked_bytes, rank->config.max_pinned);
 }
 
+void job_place_alike(int size, uint64_t seed)
+{
+    uint64_t link = seed % (ON_SHM + 1);
+    struct sim_port_spec port = plain_port(link % SIM_PROFILES, 1, 100);
+    job_create(size);
+    EACH_RANK (rank) {
+        rank_place(rank, &port, 1);
+        rank->config.links = 1 << (link == ON_SHM ? VBUF_SHM : VBUF_VERBS);
+    }
+}
+
+void job_start_alike(int size, uint64_t seed)
+{
+    job_place_alike(size, seed);
+    EACH_RANK (rank)
+        rank_open(rank);
+}
+
 void job_destroy(void)
 {
     EACH_RANK (rank)

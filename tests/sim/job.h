@@ -62,6 +62,10 @@ void rank_open(struct rank *rank);
 void rank_close(struct rank *rank);
 /* Creates a job of ranks that are all alike, and opens them. */
 void job_start(int size, const struct sim_port_spec *ports, int count);
+/* The seed picks a kind of device, or with ON_SHM shared memory. The first leaves them unopened. */
+enum { ON_SHM = SIM_PROFILES };
+void job_place_alike(int size, uint64_t seed);
+void job_start_alike(int size, uint64_t seed);
 struct sim_port_spec plain_port(int profile, int network, int gbps);
 
 /* The rank's context, for a call that the rank makes. */

@@ -196,3 +196,21 @@ void scenario_bounded_parking(uint64_t seed)
     job_complete(10 * SECONDS);
     job_finish();
 }
+
+void scenario_idle_rank(uint64_t seed)
+{
+    enum { IDLE_SECONDS = 30 };
+    job_start_alike(4, seed);
+    for (int i = 1; i < job.size; i++) {
+        greet(&job.ranks[0], &job.ranks[i], 20);
+        job_run_for(1300);
+    }
+    job.ranks[0].computes_until = UINT64_MAX;
+    job_run_for(2 * SECONDS);
+    uint64_t before = job.ranks[0].counters.service_runs;
+    job_run_for(IDLE_SECONDS * SECONDS);
+    uint64_t runs = job.ranks[0].counters.service_runs - before;
+    SIM_REQUIRE(runs <= IDLE_SECONDS, "the service thread ran %" PRIu64 " times", runs);
+    job.ranks[0].computes_until = 0;
+    job_finish();
+}

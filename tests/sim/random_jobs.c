@@ -2,6 +2,8 @@
 #include "scenarios.h"
 #include "tagged.h"
 
+#include "engine/grant.h"
+
 #define ONE_OF(...) \
     one_of((const size_t[]){__VA_ARGS__}, VBUF_COUNT(((const size_t[]){__VA_ARGS__})))
 
@@ -9,6 +11,7 @@
 enum { OUTAGE_ALLOWANCE_MS = 25 * SECONDS };
 
 static unsigned tagged_percent;
+static bool moves_rings;
 
 static size_t one_of(const size_t *choices, size_t count)
 {
@@ -55,6 +58,7 @@ static void start_random_job(enum vbuf_medium medium)
     job.reply_percent = ONE_OF(0, 10, 40);
     job.largest_transfer = ONE_OF(4 * KIB, 80 * KIB, 80 * KIB, 640 * KIB);
     tagged_percent = ONE_OF(0, 30, 60, 100);
+    moves_rings = sim_chance(40);
     int rails = (int)ONE_OF(1, 1, 2, 2, 3);
     enum sim_medium media[] = {sim_random(3), sim_random(3), sim_random(3)};
     size_t largest_message = ONE_OF(256, 1000, 4096, 4096, 32896, 32896);
@@ -90,6 +94,20 @@ static void start_burst(void)
         start_one(to, from); /* connections cross */
 }
 
+/* Far more often than traffic would bring it about, and also while the ring is in use. */
+static void move_a_ring(void)
+{
+    struct rank *rank = any_rank(), *other = any_rank();
+    if (rank == other || !rank_is_in_mpi(rank) || !rank->config.max_rings)
+        return;
+    struct vbuf_peer *peer = peer_of(rank, other);
+    vbuf_lock(&rank->context->lock);
+    vbuf_ring_recall(peer);
+    if (peer->ask_at != UINT64_MAX)
+        peer->ask_at = 0;
+    vbuf_unlock(&rank->context->lock);
+}
+
 /* Single steps of everything, at a pace that starves some parts and rushes others. */
 static void interleave(int turns, size_t breaks_per_mille)
 {
@@ -106,6 +124,8 @@ static void interleave(int turns, size_t breaks_per_mille)
             start_burst();
         else
             sim_advance(sim_random(8));
+        if (moves_rings && sim_chance(5))
+            move_a_ring();
         if (sim_random(1000) < breaks_per_mille)
             sim_break_queue_pair(any_rank()->node);
     }

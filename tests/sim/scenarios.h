@@ -27,7 +27,15 @@
     X(tagged_killed_peer, 20, "requests that need a killed peer end as failed")                \
     X(tagged_truncation, 20, "a message with gaps is cut off in the middle of an element")     \
     X(tagged_last_record, 20, "a rank may leave when its last record had to wait for a pull")  \
+    X(tagged_unthrottled, 1, "a send whose offer had to wait may still go eagerly")            \
     X(tagged_relays, 10, "tagged messages reach peers that no link does")                      \
+    X(rings_follow, 10, "an idle ring goes to a busy peer, and a busy one stays")              \
+    X(shadows_follow, 9, "so does a sender's pinned memory for rings")                         \
+    X(rings_in_crowd, 1, "node mates with a small share of the traffic get no ring")           \
+    X(polled_target, 2, "a node mate that polls carries out small operations")                 \
+    X(silent_target, 12, "one that does not is bypassed, and ignores what was withdrawn")      \
+    X(atomics_in_order, 20, "atomics keep their order whichever way they take")                \
+    X(idle_rank, 10, "a rank with idle connections is disturbed once a second")                \
     X(stalled_put, 9, "an atomic does not wait behind a put that waits for its target")        \
     X(wrong_handle, 18, "a window is reached by its address, and nothing else is")             \
     X(lost_rail, 18, "either rail is lost, and is used again when it returns")                 \

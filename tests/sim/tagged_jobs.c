@@ -2,6 +2,8 @@
 #include "scenarios.h"
 #include "tagged.h"
 
+#include "engine/peer.h"
+
 #include <inttypes.h>
 
 enum { LARGE = 512 * KIB, PROMPT_MS = 10, MOST_UNEXPECTED = 256 * KIB };
@@ -16,12 +18,9 @@ static enum vbuf_medium medium_of(uint64_t seed)
 /* The seed picks a device or shared memory, and then whether there are rings. */
 static void start_connected(int size, uint64_t seed)
 {
-    struct sim_port_spec port = plain_port(seed % LINKS % SIM_PROFILES, 1, 100);
-    job_create(size);
+    job_place_alike(size, seed);
     job.largest_transfer = LARGE;
     EACH_RANK (rank) {
-        rank_place(rank, &port, 1);
-        rank->config.links = 1 << medium_of(seed);
         rank->config.max_rings = seed / LINKS % 2 ? 0 : size;
         rank->config.max_unexpected = MOST_UNEXPECTED;
         rank_open(rank);
@@ -134,11 +133,13 @@ void scenario_tagged_no_wakeups(uint64_t seed)
 {
     start_connected(2, seed);
     struct rank *a = &job.ranks[0], *b = &job.ranks[1];
+    /* A stream that ends on its last slot is taken for a stalled one. */
+    unsigned allowed = a->config.max_rings ? ~0U : ~(unsigned)CONVERTED;
     for (unsigned way = 0; way < 8; way++) {
-        unsigned style = way & (AWAITED | CONVERTED);
+        unsigned style = way & (AWAITED | CONVERTED) & allowed;
         if (way < 4)
             tagged_receive(b, a->index, 0, LARGE, style);
-        tagged_send(a, b, 0, LARGE, sim_random(STYLES));
+        tagged_send(a, b, 0, LARGE, sim_random(STYLES) & allowed);
         for (int ms = 0; ms < 2 * PROMPT_MS; ms++)
             job_run_for(1);
         if (way >= 4)
@@ -148,6 +149,23 @@ void scenario_tagged_no_wakeups(uint64_t seed)
     }
     job_run_for(SECONDS);
     SIM_REQUIRE(a->counters.wakeups_sent + b->counters.wakeups_sent == 0, "a rank woke the other");
+    job_finish();
+}
+
+void scenario_tagged_unthrottled(uint64_t seed)
+{
+    enum { SEVERAL_RECORDS = 20000 };
+    (void)seed;
+    start_connected(2, ON_SHM);
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1];
+    while (!a->awaited)
+        send_message(a, b, VBUF_PORT_MESSAGE, 8);
+    peer_of(a, b)->tagged.throttles_us = true;
+    tagged_send(a, b, 0, SEVERAL_RECORDS, 0);
+    peer_of(a, b)->tagged.throttles_us = false;
+    tagged_receive(b, a->index, 0, SEVERAL_RECORDS, 0);
+    job_complete(SECONDS);
+    SIM_REQUIRE(!a->counters.tagged_rendezvous, "it did not go eagerly");
     job_finish();
 }
 

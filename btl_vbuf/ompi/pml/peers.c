@@ -158,18 +158,19 @@ int pml_vbuf_relay_records(void)
     return relayed;
 }
 
+static struct early_record *take_next_record(struct process *process)
+{
+    VBUF_LIST_EACH (node, &process->early)
+        if (VBUF_OWNER(node, struct early_record, node)->sequence == process->arrived)
+            return VBUF_OWNER(vbuf_list_pop(node->prev), struct early_record, node);
+    return NULL;
+}
+
 static void pass_on_early_records(struct process *process)
 {
-    for (struct vbuf_list *node = process->early.next; node != &process->early;) {
-        struct early_record *record = VBUF_OWNER(node, struct early_record, node);
-        node = node->next;
-        if (record->sequence != process->arrived)
-            continue;
+    for (struct early_record *record; (record = take_next_record(process)); free(record)) {
         process->arrived++;
         vbuf_relay_arrived(process->relayed, record->bytes, record->size);
-        vbuf_list_remove(&record->node);
-        free(record);
-        node = process->early.next;
     }
 }
 

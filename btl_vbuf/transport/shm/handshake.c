@@ -10,6 +10,7 @@
 
 enum {
     RETRY_MS = 2,
+    SHORTAGE_RETRY_MS = 100,
     SLOW_SENDER_MS = 1000, /* after that it must be stopped, and the usual tick will do */
     ACCEPT_BATCH = 64,
 };
@@ -184,5 +185,7 @@ unsigned shm_handshake(struct shm_link *shm)
                  SLOW_SENDER_MS;
     VBUF_LIST_EACH (node, &shm->peer_list)
         retry |= send_segment(shm, VBUF_OWNER(node, struct shm_peer, node));
-    return retry ? RETRY_MS : VBUF_NEVER;
+    if (retry)
+        return RETRY_MS;
+    return shm->out_of_fds ? SHORTAGE_RETRY_MS : VBUF_NEVER;
 }

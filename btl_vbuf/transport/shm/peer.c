@@ -60,13 +60,15 @@ static bool is_due(uint64_t *at, uint64_t now, uint64_t interval)
     return true;
 }
 
-void shm_check_peers(struct shm_link *shm)
+unsigned shm_check_peers(struct shm_link *shm)
 {
+    bool is_settled = true;
     const struct vbuf_link_host *host = shm->link.host;
     bool check_liveness = is_due(&shm->next_liveness_at, host->now, LIVENESS_MS);
     bool probe = is_due(&shm->next_probe_at, host->now, PROBE_MS);
     VBUF_LIST_EACH (node, &shm->peer_list) {
         struct shm_peer *peer = VBUF_OWNER(node, struct shm_peer, node);
+        is_settled = is_settled && peer->head && !peer->cause;
         if (peer->cause) {
             if (host->now >= peer->report_at || peer->conn->parting)
                 host->events->lost(peer->conn, peer->cause);
@@ -84,6 +86,7 @@ void shm_check_peers(struct shm_link *shm)
         if (peer->cause)
             vbuf_link_wake(host);
     }
+    return is_settled ? VBUF_NEVER : LIVENESS_MS;
 }
 
 void shm_peer_close(struct vbuf_conn *conn)

@@ -12,7 +12,7 @@ struct shm_peer *shm_peer_create(struct shm_link *shm, struct vbuf_conn *conn, u
 /* The engine hears of it at the next service call, or after a grace if it comes unannounced. */
 void shm_peer_down(struct shm_peer *peer, const char *cause);
 /* Finds the peers that have ended, and reports those whose grace is over. */
-void shm_check_peers(struct shm_link *shm);
+unsigned shm_check_peers(struct shm_link *shm);
 void shm_peer_close(struct vbuf_conn *conn);
 
 #endif

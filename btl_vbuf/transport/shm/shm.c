@@ -61,11 +61,22 @@ static void post_credit(struct vbuf_conn *conn, uint64_t data, uint64_t control,
     atomic_store_explicit(&mailbox->check, check, memory_order_relaxed);
 }
 
+static bool claim(struct vbuf_conn *conn, uint32_t request)
+{
+    const struct shm_peer *peer = conn->state;
+    return atomic_compare_exchange_strong(&peer->inbox->unclaimed, &request, request + 1);
+}
+
+static uint32_t withdraw(struct vbuf_conn *conn, uint32_t end)
+{
+    const struct shm_peer *peer = conn->state;
+    return atomic_exchange(&peer->remote_inbox->unclaimed, end);
+}
+
 /* Credit keeps a peer from being more than one round of slots ahead. */
-static int take_slots(struct shm_link *shm, struct shm_peer *peer, bool control)
+static int take_slots(struct shm_link *shm, struct shm_peer *peer, bool control, uint32_t posted)
 {
     uint32_t count = control ? VBUF_CONTROL_SLOTS : VBUF_DATA_SLOTS;
-    uint32_t posted = atomic_load_explicit(&peer->inbox->posted[control], memory_order_acquire);
     uint32_t fresh = vbuf_min(posted - peer->seen[control], count);
     for (uint32_t i = 0; i < fresh; i++) {
         unsigned slot = (control ? VBUF_DATA_SLOTS : 0) + peer->seen[control]++ % count;
@@ -85,8 +96,11 @@ static int poll_doorbells(struct shm_link *shm)
             if (!peer || !peer->remote_inbox)
                 continue;
             shm_check_jobs(shm, peer);
-            events += take_slots(shm, peer, true);
-            events += take_slots(shm, peer, false);
+            /* In this order, so that no data overtakes the return of a ring. */
+            uint32_t data = atomic_load_explicit(&peer->inbox->posted[0], memory_order_acquire);
+            uint32_t control = atomic_load_explicit(&peer->inbox->posted[1], memory_order_acquire);
+            events += take_slots(shm, peer, true, control);
+            events += take_slots(shm, peer, false, data);
         }
     }
     return events;
@@ -114,8 +128,7 @@ static unsigned service(struct vbuf_link *link)
         shm->holds_alive = pthread_mutex_trylock(&shm->head->alive) == 0;
     shm_take_wakes(shm);
     unsigned due = shm_handshake(shm);
-    shm_check_peers(shm);
-    return due;
+    return vbuf_min(due, shm_check_peers(shm));
 }
 
 static bool reaches(struct vbuf_link *link, const void *address)
@@ -155,7 +168,10 @@ static const struct vbuf_link_ops ops = {
     .arm = arm,
     .service = service,
     .map_ring = shm_map_ring,
+    .unmap_ring = shm_unmap_ring,
     .map_buffer = shm_map_buffer,
+    .claim = claim,
+    .withdraw = withdraw,
 };
 
 static bool write_address(struct shm_link *shm)

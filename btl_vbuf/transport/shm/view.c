@@ -38,14 +38,21 @@ bool shm_view_open(struct shm_peer *peer, int fd, uint64_t inbox)
     return peer->head != NULL;
 }
 
+void shm_unmap_ring(struct vbuf_conn *conn)
+{
+    struct shm_peer *peer = conn->state;
+    if (peer->ring)
+        munmap(peer->ring, peer->ring_size);
+    peer->ring = NULL;
+}
+
 void shm_view_close(struct shm_peer *peer)
 {
     if (!peer->head)
         return;
     munmap(peer->head, peer->viewed);
     munmap(peer->remote_inbox, page_of(peer));
-    if (peer->ring)
-        munmap(peer->ring, peer->ring_size);
+    shm_unmap_ring(peer->conn);
 }
 
 static bool resize(struct shm_peer *peer, size_t size)

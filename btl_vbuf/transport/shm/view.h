@@ -11,6 +11,7 @@
 bool shm_view_open(struct shm_peer *peer, int fd, uint64_t inbox);
 void shm_view_close(struct shm_peer *peer);
 char *shm_map_ring(struct vbuf_conn *conn, uint64_t address, size_t size);
+void shm_unmap_ring(struct vbuf_conn *conn);
 char *shm_map_buffer(struct vbuf_conn *conn, uint64_t address, size_t size);
 
 #endif

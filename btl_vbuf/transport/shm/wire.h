@@ -39,6 +39,7 @@ struct shm_inbox {
     struct vbuf_mailbox mailbox;
     _Atomic uint32_t posted[2]; /* data slots, and control slots */
     _Atomic uint64_t closed_by; /* its socket, since the page may have passed to another peer */
+    _Atomic uint32_t unclaimed; /* its first request that neither side has taken */
     struct shm_job jobs[SHM_JOBS];
 };
 

@@ -37,12 +37,13 @@ static void on_receive(struct verbs_qp *qp, const struct ibv_wc *completion)
         verbs_break(peer, qp, "our device refused a receive");
 }
 
-static void on_completion(struct verbs_link *verbs, const struct ibv_wc *completion)
+/* Returns whether it is an event. An answered probe is none: an idle rank stays idle. */
+static bool on_completion(struct verbs_link *verbs, const struct ibv_wc *completion)
 {
     struct verbs_qp *qp = vbuf_handles_find(&verbs->qps, completion->wr_id >> 32);
     enum verbs_wr_kind kind = (uint8_t)(completion->wr_id >> 8);
     if (VBUF_UNLIKELY(!qp || qp->peer->broken))
-        return;
+        return true;
     if (VBUF_UNLIKELY(completion->status != IBV_WC_SUCCESS)) {
         /* An attempt that fails is flushed too, and its event tells more. */
         bool flushed = completion->status == IBV_WC_WR_FLUSH_ERR;
@@ -54,16 +55,21 @@ static void on_completion(struct verbs_link *verbs, const struct ibv_wc *complet
     } else if (kind == VERBS_FRAME) {
         qp->peer->conn->send_credits += VERBS_SIGNAL_EVERY;
     } else {
+        bool is_probe = qp->rdmas.next == &qp->probe.node;
         verbs_rdma_ended(qp, VBUF_DONE);
+        return !is_probe;
     }
+    return true;
 }
 
-static __attribute__((noinline)) void on_completions(struct verbs_link *verbs,
-                                                     const struct ibv_wc *completions, int count)
+static __attribute__((noinline)) int on_completions(struct verbs_link *verbs,
+                                                    const struct ibv_wc *completions, int count)
 {
     verbs->link.host->counters->verbs_completions += count;
+    int events = 0;
     for (int i = 0; i < count; i++)
-        on_completion(verbs, &completions[i]);
+        events += on_completion(verbs, &completions[i]);
+    return events;
 }
 
 VBUF_INLINE int poll_next(struct verbs_link *verbs)
@@ -80,8 +86,7 @@ VBUF_INLINE int poll_next(struct verbs_link *verbs)
         cq->dead |= count < 0; /* its connections fail their probes, and get another */
         return 0;
     }
-    on_completions(verbs, completions, count);
-    return count;
+    return on_completions(verbs, completions, count);
 }
 
 /* Unless asked for all, one queue for each rail, so that many peers cost no more than one. */

@@ -150,6 +150,8 @@ bool verbs_post_receives(struct verbs_qp *qp, unsigned first, unsigned end)
 unsigned verbs_open_notifications(struct vbuf_conn *conn)
 {
     struct verbs_peer *peer = conn->state;
+    if (peer->more_receives.base) /* of an earlier ring; a receive cannot be taken back */
+        return VERBS_NOTIFICATIONS;
     if (!verbs_is_up(peer) || !verbs_alloc(conn->link, &peer->more_receives,
                                            VERBS_MORE_RECEIVES * VBUF_SLOT_SIZE, VBUF_OPTIONAL))
         return 0;

@@ -11,6 +11,7 @@
 enum {
     MAX_ATTEMPTS = 32,
     SWEEP_MS = 500,
+    IDLE_SWEEP_MS = 1000,
     PROBE_SPACING_MS = 20, /* so that a rank with many peers probes each less often */
 };
 
@@ -235,5 +236,5 @@ unsigned verbs_service(struct vbuf_link *link)
         service_peer(VBUF_OWNER(node, struct verbs_peer, work));
     while (verbs->attempts < MAX_ATTEMPTS && (node = vbuf_list_pop(&verbs->queued)))
         service_peer(VBUF_OWNER(node, struct verbs_peer, work));
-    return vbuf_list_empty(&verbs->pending) ? SWEEP_MS : VERBS_RETRY_MS;
+    return vbuf_list_empty(&verbs->pending) ? IDLE_SWEEP_MS : VERBS_RETRY_MS;
 }

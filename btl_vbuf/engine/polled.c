@@ -1,0 +1,181 @@
+#include "engine/polled.h"
+#include "engine/backlog.h"
+#include "engine/emulated.h"
+#include "engine/failure.h"
+#include "engine/grant.h"
+#include "engine/record.h"
+#include "engine/region.h"
+#include "engine/send.h"
+#include "util/clock.h"
+
+enum {
+    LARGEST = 8192,
+    PATIENCE_US = 10,
+    TURNS_A_LOOK = 8, /* at the clock */
+    /* A miss makes so many operations go the other way. That doubles, and each hit lowers it. */
+    LEAST_PENALTY = 16,
+    MOST_PENALTY = 1024,
+};
+
+static bool is_atomic(enum vbuf_opcode opcode)
+{
+    return opcode > VBUF_PUT;
+}
+
+static struct vbuf_transfer *transfer_at(struct vbuf_list *node)
+{
+    return VBUF_OWNER(node, struct vbuf_transfer, node);
+}
+
+/* ---- The origin ---- */
+
+static bool send_request(struct vbuf_transfer *transfer)
+{
+    struct vbuf_polled_request request = {transfer->remote, transfer->remote_key.region,
+                                          transfer->opcode, transfer->size};
+    const uint64_t operands[] = {transfer->operand, transfer->compare};
+    bool is_put = transfer->opcode == VBUF_PUT;
+    return vbuf_record_try(transfer->peer, VBUF_PORT_POLLED, VBUF_POLLED_REQUEST, &request,
+                           sizeof request, is_put ? transfer->local : operands,
+                           is_put ? transfer->size : sizeof operands);
+}
+
+/* A request too large for a slot is also what makes a peer worth a ring. */
+static void earn_ring(struct vbuf_peer *peer)
+{
+    if (!peer->conn.out.ring && peer->ask_at != UINT64_MAX)
+        peer->ask_at -= vbuf_min(peer->ask_at, VBUF_LINE);
+}
+
+bool vbuf_polled_try(struct vbuf_transfer *transfer)
+{
+    struct vbuf_peer *peer = transfer->peer;
+    struct vbuf_polled *polled = &peer->polled;
+    bool would_overtake =
+        is_atomic(transfer->opcode) && peer->backlog.atomics > polled->atomics + 1;
+    if (!peer->conn.link->ops->claim || transfer->size > LARGEST || would_overtake)
+        return false;
+    if (polled->skips) {
+        polled->skips--;
+        return false;
+    }
+    bool is_sent = send_request(transfer);
+    if (is_sent) {
+        polled->issued++;
+        polled->atomics += is_atomic(transfer->opcode);
+        vbuf_list_append(&polled->unanswered, &transfer->node);
+        vbuf_schedule(peer, VBUF_PORT_COPY);
+    } else {
+        earn_ring(peer);
+    }
+    vbuf_ring_ask(peer);
+    return is_sent;
+}
+
+bool vbuf_polled_is_overdue(struct vbuf_peer *peer)
+{
+    struct vbuf_polled *polled = &peer->polled;
+    if (++polled->silent_turns % TURNS_A_LOOK && !peer->context->serving)
+        return false;
+    uint64_t now_us = vbuf_clock_us();
+    if (!polled->silent_since_us)
+        polled->silent_since_us = now_us;
+    if (now_us - polled->silent_since_us <= PATIENCE_US)
+        return false;
+    polled->skips = polled->penalty =
+        vbuf_min(vbuf_max(2 * polled->penalty, LEAST_PENALTY), MOST_PENALTY);
+    return true;
+}
+
+static void take_off(struct vbuf_polled *polled, struct vbuf_transfer *transfer)
+{
+    vbuf_list_remove(&transfer->node);
+    polled->atomics -= is_atomic(transfer->opcode);
+    polled->silent_since_us = polled->silent_turns = 0;
+}
+
+void vbuf_polled_withdraw(struct vbuf_peer *peer, struct vbuf_list *withdrawn)
+{
+    struct vbuf_polled *polled = &peer->polled;
+    uint32_t count = polled->issued - peer->conn.link->ops->withdraw(&peer->conn, polled->issued);
+    vbuf_list_init(withdrawn);
+    for (; count && !vbuf_list_empty(&polled->unanswered); count--) {
+        struct vbuf_transfer *transfer = transfer_at(polled->unanswered.prev);
+        take_off(polled, transfer);
+        vbuf_list_prepend(withdrawn, &transfer->node);
+    }
+    if (count)
+        vbuf_peer_garbled(peer);
+}
+
+static size_t answer_size(enum vbuf_opcode opcode, size_t size)
+{
+    if (is_atomic(opcode))
+        return sizeof(uint64_t);
+    return opcode == VBUF_GET ? size : 0;
+}
+
+static bool answer_arrived(struct vbuf_peer *peer, const char *bytes, size_t size)
+{
+    struct vbuf_polled *polled = &peer->polled;
+    struct vbuf_transfer *transfer = transfer_at(polled->unanswered.next);
+    if (vbuf_list_empty(&polled->unanswered) ||
+        size != answer_size(transfer->opcode, transfer->size))
+        return false;
+    vbuf_copy(transfer->local, bytes, size);
+    take_off(polled, transfer);
+    polled->penalty -= polled->penalty > 0;
+    peer->context->counters->polled_operations++;
+    vbuf_transfer_finish(transfer);
+    return true;
+}
+
+/* ---- The target ---- */
+
+static bool answer(struct vbuf_peer *peer, const void *bytes, size_t size)
+{
+    vbuf_emit(peer, VBUF_PORT_POLLED, VBUF_POLLED_ANSWER, NULL, 0, bytes, size);
+    vbuf_ring_ask(peer);
+    return true;
+}
+
+static bool request_arrived(struct vbuf_peer *peer, const struct vbuf_polled_request *request,
+                            const char *bytes, size_t size)
+{
+    uint64_t operands[2], old;
+    bool is_put = request->opcode == VBUF_PUT;
+    if (!peer->conn.link->ops->claim || size != (is_put ? request->size : sizeof operands))
+        return false;
+    if (!peer->conn.link->ops->claim(&peer->conn, peer->polled.arrived++))
+        return true;
+    if (is_atomic(request->opcode)) {
+        memcpy(operands, bytes, sizeof operands);
+        return vbuf_emulated_apply(peer,
+                                   &(struct vbuf_rma_request){.address = request->address,
+                                                              .operand = operands[0],
+                                                              .compare = operands[1],
+                                                              .region = request->region,
+                                                              .opcode = request->opcode},
+                                   &old) &&
+               answer(peer, &old, sizeof old);
+    }
+    char *target = vbuf_region_reach(peer, request->region, request->address, request->size,
+                                     is_put ? VBUF_ACCESS_WRITE : VBUF_ACCESS_READ);
+    if (target && is_put)
+        vbuf_copy(target, bytes, size);
+    return target && answer(peer, target, answer_size(request->opcode, request->size));
+}
+
+bool vbuf_polled_arrived(struct vbuf_peer *peer, uint8_t kind, const char *bytes, size_t size)
+{
+    struct vbuf_polled_request request;
+    if (vbuf_peer_is_closed(peer))
+        return true;
+    if (kind == VBUF_POLLED_ANSWER)
+        return answer_arrived(peer, bytes, size);
+    if (kind != VBUF_POLLED_REQUEST || size < sizeof request)
+        return false;
+    /* Copied, since a node mate could change the original after it has been checked. */
+    memcpy(&request, bytes, sizeof request);
+    return request_arrived(peer, &request, bytes + sizeof request, size - sizeof request);
+}
