@@ -12,7 +12,7 @@ PML, BTL = "vbuf-pml", "vbuf"  # the BTL runs under ob1
 NAMES = [PML, BTL, *PEERS, LIMIT]
 
 OB1 = "--mca pml ob1 --mca btl "
-UCX = "--mca pml ucx --mca btl self"
+UCX = "--mca pml ucx --mca btl self --mca osc ucx,sm"
 ANY_UCX = UCX + " --mca pml_ucx_tls any --mca pml_ucx_devices any"
 OFI = "--mca pml cm --mca mtl ofi --mca btl self"
 FLAGS = {

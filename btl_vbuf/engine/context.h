@@ -45,6 +45,8 @@ struct vbuf_context {
     struct vbuf_list finished_requests; /* that await their callback */
     _Atomic bool has_finished_requests; /* perhaps; read without the lock */
     struct vbuf_match_queue posted, unexpected;
+    struct vbuf_list spare_messages; /* memory for small unexpected ones */
+    size_t spares;
 
     uint64_t away_from_us;     /* while output is queued: when the next progress call is overdue */
     pthread_t progress_thread; /* the one that is `progressing`, unless the lock is biased */

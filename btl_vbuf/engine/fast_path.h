@@ -103,7 +103,7 @@ VBUF_INLINE int vbuf_tagged_line_send(struct vbuf_peer *peer, struct vbuf_envelo
 {
     char *payload = vbuf_line_payload(peer);
     peer->context->counters->tagged_sends++;
-    memcpy(payload, &envelope, sizeof envelope);
+    vbuf_envelope_store((struct vbuf_envelope *)payload, envelope);
     vbuf_copy_small(payload + sizeof envelope, bytes, size);
     return vbuf_line_send(peer, VBUF_PORT_TAGGED, payload, VBUF_TAGGED_WHOLE,
                           sizeof envelope + size);
@@ -123,7 +123,7 @@ VBUF_INLINE bool vbuf_tagged_try_send(struct vbuf_peer *peer, struct vbuf_envelo
         char *payload = vbuf_line_payload(peer);
         context->counters->tagged_sends++;
         vbuf_copy(payload + sizeof envelope, bytes, size);
-        memcpy(payload, &envelope, sizeof envelope);
+        vbuf_envelope_store((struct vbuf_envelope *)payload, envelope);
         vbuf_ring_write(&peer->conn, (struct vbuf_header *)payload - 1,
                         vbuf_fast_word(peer, VBUF_PORT_TAGGED, VBUF_TAGGED_WHOLE, record), record);
     }

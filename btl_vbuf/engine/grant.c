@@ -8,11 +8,6 @@ enum { ASK_AGAIN_AFTER = 512 * VBUF_LINE };
 /* Where pool buffers are read in place, a ring is worth its memory only above this share. */
 enum { LEAST_SHARE = 32 };
 
-static size_t largest_payload(const struct vbuf_peer *peer)
-{
-    return vbuf_max(peer->context->config.max_send_size, VBUF_SLOT_PAYLOAD);
-}
-
 /* ---- Finding an idle ring. Sending and receiving keep no record for that ---- */
 
 static struct vbuf_peer *user_of(struct vbuf_ring_use *use)
@@ -74,7 +69,8 @@ void vbuf_ring_ask(struct vbuf_peer *peer)
         !vbuf_record_place(peer, VBUF_PORT_CONTROL, sizeof terms))
         return;
     peer->ask_at = conn->out.position + ASK_AGAIN_AFTER;
-    if (!vbuf_ring_prepare(conn, peer->context->config.ring_size, largest_payload(peer), &terms)) {
+    if (!vbuf_ring_prepare(conn, peer->context->config.ring_size,
+                           vbuf_ring_payload(&peer->context->config), &terms)) {
         make_room(peer->context, &peer->ring_out, conn->link);
         return;
     }
@@ -90,7 +86,7 @@ bool vbuf_ring_granted(struct vbuf_peer *peer, const struct vbuf_ring_terms *ter
         vbuf_ring_refused(&peer->conn);
         return true;
     }
-    if (!size || terms->size != size || terms->largest != largest_payload(peer))
+    if (!size || terms->size != size || terms->largest != vbuf_ring_payload(&peer->context->config))
         return false;
     peer->ask_at = UINT64_MAX; /* with no address space for it, we keep to the slots */
     if (!vbuf_ring_open_outgoing(&peer->conn, terms))

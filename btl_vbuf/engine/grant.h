@@ -1,12 +1,18 @@
 /*
  * How rings follow the traffic. A busy sender asks for one, and the receiver grants it while budget
- * lasts. A rank that is short of room twice for the same peer frees a ring that lay idle in between:
- * the receiver recalls it, and the sender returns it unless it has written more meanwhile.
+ * lasts. A rank that is short of room twice for the same peer frees a ring that lay idle in
+ * between: the receiver recalls it, and the sender returns it unless it has written more meanwhile.
  */
 #ifndef VBUF_GRANT_H
 #define VBUF_GRANT_H
 
 #include "engine/peer.h"
+
+/* The largest record that we write into a ring. */
+static inline size_t vbuf_ring_payload(const struct vbuf_config *config)
+{
+    return vbuf_max(config->max_send_size, VBUF_SLOT_PAYLOAD);
+}
 
 /* Asks if the peer has become busy enough. Call it after sending. */
 void vbuf_ring_ask(struct vbuf_peer *peer);

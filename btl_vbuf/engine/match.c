@@ -42,15 +42,18 @@ static struct vbuf_match_entry *entry_of(struct vbuf_match_link *link, unsigned 
     return VBUF_OWNER(link - shape, struct vbuf_match_entry, links);
 }
 
-static struct vbuf_match_link **bucket_of(const struct vbuf_match_table *table,
-                                          const struct vbuf_envelope *envelope, unsigned shape)
+VBUF_INLINE struct vbuf_match_link **bucket_of(const struct vbuf_match_table *table,
+                                               const struct vbuf_envelope *envelope, unsigned shape)
 {
-    uint64_t hash = vbuf_mix(vbuf_mix(0, key_of(envelope, shape)), envelope->context);
-    return &table->buckets[hash & table->mask];
+    /* With the golden ratio and the roots of 2 and 3, runs of tags or ranks hardly collide. */
+    uint64_t key = key_of(envelope, shape);
+    uint32_t hash = (uint32_t)(key >> 32) * 0x9E3779B9U + (uint32_t)key * 0x6A09E667U +
+                    envelope->context * 0xBB67AE85U;
+    return &table->buckets[hash * (table->mask + 1) >> 32];
 }
 
-static struct vbuf_match_entry *find_in(struct vbuf_match_link *link,
-                                        const struct vbuf_envelope *envelope, unsigned shape)
+VBUF_INLINE struct vbuf_match_entry *find_in(struct vbuf_match_link *link,
+                                             const struct vbuf_envelope *envelope, unsigned shape)
 {
     for (uint64_t key = key_of(envelope, shape); link; link = link->next) {
         struct vbuf_match_entry *entry = entry_of(link, shape);
@@ -125,10 +128,12 @@ void vbuf_match_unhash(struct vbuf_match_queue *queue, struct vbuf_match_entry *
     }
 }
 
-/* Entries are hashed in order, so those that are not lie at the end. */
+/* Entries are hashed in order, so those that are not lie at the end. The queue is not empty. */
 static struct vbuf_list *first_unhashed(struct vbuf_match_queue *queue, unsigned shapes)
 {
     struct vbuf_list *node = queue->order.prev;
+    if (!(vbuf_match_entry_at(queue->order.next)->hashed & shapes))
+        return queue->order.next;
     while (node != &queue->order && !(vbuf_match_entry_at(node)->hashed & shapes))
         node = node->prev;
     return node->next;

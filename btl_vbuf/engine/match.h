@@ -17,6 +17,14 @@ struct vbuf_envelope {
     uint32_t context;
 };
 
+/* Field by field: gcc would store them on the stack, and stall on loading two at once. */
+VBUF_INLINE void vbuf_envelope_store(struct vbuf_envelope *to, struct vbuf_envelope envelope)
+{
+    to->source = envelope.source;
+    to->tag = envelope.tag;
+    to->context = envelope.context;
+}
+
 /* Which parts of an envelope a pattern leaves open. */
 enum { VBUF_ANY_SOURCE_SHAPE = 1, VBUF_ANY_TAG_SHAPE = 2, VBUF_SHAPES = 4 };
 

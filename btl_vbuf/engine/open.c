@@ -3,6 +3,7 @@
 #include "engine/connection.h"
 #include "engine/control.h"
 #include "engine/credit.h"
+#include "engine/grant.h"
 #include "engine/inbox.h"
 #include "engine/region.h"
 #include "engine/service.h"
@@ -72,6 +73,9 @@ static bool start(struct vbuf_context *context)
     context->host.secret = context->address.secret;
     open_link(context, VBUF_SHM);
     open_link(context, VBUF_VERBS);
+    if (context->media[VBUF_SHM].link && config->local_size > 1 && config->max_rings)
+        vbuf_ring_make_spare(context->media[VBUF_SHM].link, config->ring_size,
+                             vbuf_ring_payload(config));
     if (context->media[VBUF_VERBS].link) {
         vbuf_caches_init(&context->caches, context->media[VBUF_VERBS].link,
                          config->cache == VBUF_CACHE_AUTO);
@@ -113,6 +117,7 @@ struct vbuf_context *vbuf_open(const struct vbuf_config *config,
     vbuf_list_init(&context->finished_requests);
     vbuf_match_init(&context->posted);
     vbuf_match_init(&context->unexpected);
+    vbuf_list_init(&context->spare_messages);
     vbuf_list_init(&context->peers);
     vbuf_list_init(&context->ring_uses);
     if (!start(context)) {
@@ -196,6 +201,7 @@ void vbuf_close(struct vbuf_context *context)
         vbuf_caches_destroy(&context->caches);
     for (struct vbuf_link **link = context->links; *link; link++) {
         vbuf_pool_destroy(&context->media[(*link)->medium].pool);
+        vbuf_ring_drop_spare(*link);
         (*link)->ops->destroy(*link);
     }
     const int fds[] = {context->host.sleep_fd, context->host.wake_fd, context->status_fd};

@@ -125,6 +125,10 @@ static bool answer_arrived(struct vbuf_peer *peer, const char *bytes, size_t siz
     vbuf_copy(transfer->local, bytes, size);
     take_off(polled, transfer);
     polled->penalty -= polled->penalty > 0;
+    struct vbuf_port *watched = &peer->ports[VBUF_PORT_COPY];
+    if (vbuf_list_empty(&polled->unanswered) && vbuf_list_empty(&watched->inbox) &&
+        !vbuf_port_has_output(peer, watched))
+        vbuf_list_remove(&watched->ready);
     peer->context->counters->polled_operations++;
     vbuf_transfer_finish(transfer);
     return true;

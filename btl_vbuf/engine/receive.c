@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DELIVERY_TURN = 64, RING_BATCH = 32 };
+enum { DELIVERY_TURN = 64, RING_BATCH = 32, READ_AHEAD = 4 * VBUF_LINE };
 
 static bool may_deliver(const struct vbuf_peer *peer, const struct vbuf_port *port)
 {
@@ -204,11 +204,13 @@ int vbuf_ring_poll(struct vbuf_peer *peer)
     bool suspended = false, has_callbacks = !context->serving;
     bool had_receives = !vbuf_list_empty(&context->posted.order);
     int taken = 0;
-    for (; taken < RING_BATCH; taken++) {
+    for (int most = RING_BATCH; taken < most; taken++) {
         struct vbuf_header *header = vbuf_ring_next(&conn->in);
         uint64_t word = vbuf_ring_peek(conn, header);
         if (!word)
             break;
+        if (taken) /* a stream, so its sender is likely well ahead */
+            __builtin_prefetch((char *)header + READ_AHEAD);
         if (has_callbacks && vbuf_ring_is_usual(peer, VBUF_PORT_MESSAGE, word)) {
             peer->ports[VBUF_PORT_MESSAGE].arrived++;
             suspended = suspended || vbuf_lock_suspend(&context->lock);
@@ -228,6 +230,8 @@ int vbuf_ring_poll(struct vbuf_peer *peer)
             } else if (!take_unusual(peer, header, word)) {
                 vbuf_peer_garbled(peer);
                 break;
+            } else if (vbuf_word_port(word) == VBUF_PORT_POLLED && !conn->in.is_busy) {
+                most = 0; /* as in vbuf_ring_poll_once, looking further would delay the program */
             }
         }
         vbuf_ring_pass(conn, header, vbuf_word_size(word));

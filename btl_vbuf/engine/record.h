@@ -12,13 +12,19 @@ static inline char *vbuf_record_place(struct vbuf_peer *peer, enum vbuf_port_id 
     return vbuf_stream_place(&peer->conn, port == VBUF_PORT_CONTROL, size);
 }
 
+/* Only a rank that is sending cares for a ring, and nobody waits for the answer. */
+static inline bool vbuf_record_is_urgent(enum vbuf_port_id port, uint8_t tag)
+{
+    return port >= VBUF_PORT_COPY && tag != VBUF_TAG_RING_ASK && tag != VBUF_TAG_RING_GRANT;
+}
+
 /* What is sealed may wait for vbuf_ring_flush. */
 static inline void vbuf_record_seal(struct vbuf_peer *peer, enum vbuf_port_id port,
                                     enum vbuf_kind kind, uint8_t tag, size_t size)
 {
     vbuf_stream_seal(&peer->conn, port == VBUF_PORT_CONTROL,
                      vbuf_word(kind, port, peer->ports[port].sent++, tag, size),
-                     port >= VBUF_PORT_COPY ? VBUF_POST_URGENT : 0);
+                     vbuf_record_is_urgent(port, tag) ? VBUF_POST_URGENT : 0);
 }
 
 static inline void vbuf_record_fill(char *to, const void *head, size_t head_size, const void *body,

@@ -8,6 +8,8 @@
 
 /* A sender with less than this waiting is not throttled for what others have sent. */
 enum { ALWAYS_WELCOME = 64 * 1024 };
+/* The memory of so many messages of up to this size is kept for the next. */
+enum { MOST_SPARES = 2048, SPARE_ROOM = 32 };
 
 struct vbuf_unexpected {
     struct vbuf_peer *peer;
@@ -100,12 +102,31 @@ static void throttle(struct vbuf_peer *peer, bool is_throttled)
               sizeof(uint64_t), NULL, 0);
 }
 
+static struct vbuf_unexpected *allocate(struct vbuf_context *context, size_t room)
+{
+    struct vbuf_list *spare = room <= SPARE_ROOM ? vbuf_list_pop(&context->spare_messages) : NULL;
+    if (!spare)
+        return malloc(sizeof(struct vbuf_unexpected) + vbuf_max(room, SPARE_ROOM));
+    context->spares--;
+    return unexpected_of(vbuf_match_entry_at(spare));
+}
+
+static void release(struct vbuf_context *context, struct vbuf_unexpected *message)
+{
+    if (message->room > SPARE_ROOM || context->spares == MOST_SPARES) {
+        free(message);
+        return;
+    }
+    context->spares++;
+    vbuf_list_prepend(&context->spare_messages, &message->match.order);
+}
+
 static void keep(struct vbuf_peer *peer, const struct vbuf_announcement *announcement,
                  bool is_offer, const void *bytes, size_t size)
 {
     struct vbuf_context *context = peer->context;
     size_t room = is_offer ? size : announcement->length;
-    struct vbuf_unexpected *message = malloc(sizeof *message + room);
+    struct vbuf_unexpected *message = allocate(context, room);
     if (!message) {
         vbuf_out_of_memory(context);
         return;
@@ -137,7 +158,7 @@ static void discard(struct vbuf_unexpected *message)
     struct vbuf_context *context = peer->context;
     context->counters->unexpected_bytes -= sizeof *message + message->room;
     peer->tagged.unexpected_bytes -= sizeof *message + message->room;
-    free(message);
+    release(context, message);
     if (peer->tagged.is_throttled &&
         (context->counters->unexpected_bytes <= context->config.max_unexpected / 2 ||
          peer->tagged.unexpected_bytes <= ALWAYS_WELCOME / 2))
@@ -147,6 +168,15 @@ static void discard(struct vbuf_unexpected *message)
 static bool hand_over(struct vbuf_request *receive, struct vbuf_unexpected *message)
 {
     struct vbuf_peer *peer = message->peer;
+    if (!message->send && message->filled == message->length &&
+        vbuf_tagged_fits(receive, message->length)) {
+        receive->match.envelope = message->match.envelope;
+        receive->length = message->length;
+        vbuf_copy(receive->buffer, message->bytes, message->length);
+        vbuf_request_enter(receive, VBUF_FINISHED);
+        discard(message);
+        return true;
+    }
     /* No other thread may run the callback while the lock is suspended, and before we return. */
     void (*done)(struct vbuf_request *) = receive->done;
     receive->done = NULL;
@@ -172,6 +202,7 @@ bool vbuf_tagged_claim(struct vbuf_request *receive, struct vbuf_match_entry *me
 bool vbuf_tagged_receive_probed(struct vbuf_request *receive, struct vbuf_unexpected *message)
 {
     struct vbuf_lock *lock = &message->peer->context->lock;
+    receive->failed = false;
     vbuf_request_enter(receive, VBUF_POSTED);
     vbuf_lock(lock);
     bool is_over = hand_over(receive, message);
@@ -228,6 +259,8 @@ void vbuf_unexpected_destroy(struct vbuf_context *context)
 {
     VBUF_LIST_EACH (node, &context->unexpected.order)
         free(unexpected_of(vbuf_match_entry_at(node)));
+    VBUF_LIST_EACH (node, &context->spare_messages)
+        free(unexpected_of(vbuf_match_entry_at(node)));
     context->counters->unexpected_bytes = 0;
 }
 
@@ -263,6 +296,22 @@ static bool eager_arrived(struct vbuf_peer *peer, const struct vbuf_announcement
         take_eager(receive, bytes, size);
     else
         keep(peer, announcement, false, bytes, size);
+    return true;
+}
+
+bool vbuf_tagged_whole_arrived(struct vbuf_peer *peer, struct vbuf_envelope envelope,
+                               const char *bytes, size_t size)
+{
+    struct vbuf_announcement announcement = {.envelope = envelope, .length = size};
+    if (!may_begin_message(peer, &envelope))
+        return false;
+    struct vbuf_match_entry *entry = vbuf_match_receive(&peer->context->posted, &envelope);
+    if (!entry)
+        keep(peer, &announcement, false, bytes, size);
+    else if (vbuf_tagged_fits(vbuf_request_at(&entry->order), size))
+        vbuf_tagged_deliver(peer->context, vbuf_request_at(&entry->order), envelope, bytes, size);
+    else
+        return eager_arrived(peer, &announcement, bytes, size);
     return true;
 }
 
@@ -338,9 +387,8 @@ bool vbuf_tagged_arrived(struct vbuf_peer *peer, uint8_t kind, const char *bytes
     uint32_t handle;
     switch ((enum vbuf_tagged_kind)kind) {
     case VBUF_TAGGED_WHOLE:
-        *announcement = (struct vbuf_announcement){.length = size - sizeof announcement->envelope};
         return take_head(&announcement->envelope, sizeof announcement->envelope, &bytes, &size) &&
-               eager_arrived(peer, announcement, bytes, size);
+               vbuf_tagged_whole_arrived(peer, announcement->envelope, bytes, size);
     case VBUF_TAGGED_FIRST:
         return take_head(announcement, sizeof *announcement, &bytes, &size) &&
                eager_arrived(peer, announcement, bytes, size);

@@ -11,9 +11,29 @@
 
 /* Takes any record of the tagged port. False if it is garbled. */
 bool vbuf_tagged_arrived(struct vbuf_peer *peer, uint8_t kind, const char *bytes, size_t size);
+/* The same for VBUF_TAGGED_WHOLE, once the envelope has been copied. */
+bool vbuf_tagged_whole_arrived(struct vbuf_peer *peer, struct vbuf_envelope envelope,
+                               const char *bytes, size_t size);
 /* Gives a receive its message, which is in the queue. Returns whether the receive is over. */
 bool vbuf_tagged_claim(struct vbuf_request *receive, struct vbuf_match_entry *message);
 void vbuf_unexpected_destroy(struct vbuf_context *context);
+
+VBUF_INLINE bool vbuf_tagged_fits(const struct vbuf_request *receive, size_t length)
+{
+    return length <= receive->size && !receive->convert;
+}
+
+/* Ends a posted receive with a whole message that fits. */
+VBUF_INLINE void vbuf_tagged_deliver(struct vbuf_context *context, struct vbuf_request *receive,
+                                     struct vbuf_envelope envelope, const char *bytes,
+                                     size_t length)
+{
+    vbuf_match_remove(&context->posted, &receive->match);
+    receive->match.envelope = envelope;
+    receive->length = length;
+    vbuf_copy(receive->buffer, bytes, length);
+    vbuf_request_finish(context, receive);
+}
 
 /* The common case of vbuf_tagged_arrived: a whole message for the oldest receive. */
 VBUF_INLINE void vbuf_tagged_take(void *engine, struct vbuf_peer *peer, uint8_t kind, void *bytes,
@@ -22,21 +42,19 @@ VBUF_INLINE void vbuf_tagged_take(void *engine, struct vbuf_peer *peer, uint8_t 
     struct vbuf_context *context = engine;
     struct vbuf_request *receive = vbuf_request_at(context->posted.order.next);
     struct vbuf_envelope envelope;
-    if (VBUF_LIKELY(kind == VBUF_TAGGED_WHOLE && size >= sizeof envelope &&
-                    !vbuf_list_empty(&context->posted.order))) {
-        size_t length = size - sizeof envelope;
-        memcpy(&envelope, bytes, sizeof envelope);
-        if (VBUF_LIKELY(vbuf_matches(&receive->match.envelope, &envelope) &&
-                        length <= receive->size && !receive->convert)) {
-            vbuf_match_remove(&context->posted, &receive->match);
-            receive->match.envelope = envelope;
-            receive->length = length;
-            vbuf_copy(receive->buffer, (char *)bytes + sizeof envelope, length);
-            vbuf_request_finish(context, receive);
-            return;
-        }
+    if (VBUF_UNLIKELY(kind != VBUF_TAGGED_WHOLE || size < sizeof envelope)) {
+        if (!vbuf_tagged_arrived(peer, kind, bytes, size))
+            vbuf_peer_garbled(peer);
+        return;
     }
-    if (!vbuf_tagged_arrived(peer, kind, bytes, size))
+    const char *payload = (char *)bytes + sizeof envelope;
+    size_t length = size - sizeof envelope;
+    memcpy(&envelope, bytes, sizeof envelope);
+    if (VBUF_LIKELY(!vbuf_list_empty(&context->posted.order) &&
+                    vbuf_matches(&receive->match.envelope, &envelope) &&
+                    vbuf_tagged_fits(receive, length)))
+        vbuf_tagged_deliver(context, receive, envelope, payload, length);
+    else if (!vbuf_tagged_whole_arrived(peer, envelope, payload, length))
         vbuf_peer_garbled(peer);
 }
 

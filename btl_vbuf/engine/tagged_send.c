@@ -10,6 +10,8 @@
 enum {
     SENDS_A_TURN = 256,
     FRAGMENTS_A_TURN = 8,
+    CROWD = 8, /* pool buffers in use */
+    CROWDS_ABOVE = 4096,
     RELAY_FRAGMENT = VBUF_RELAY_RECORD - sizeof(uint64_t),
 };
 
@@ -80,12 +82,25 @@ static bool send_data(struct vbuf_request *send, size_t fragments)
  * Through a node mate's ring the two copies overlap, which for one message at a time beats a single
  * copy by the kernel. With many under way, the two ranks' shares of single copies add up to more.
  */
+static bool is_worth_streaming(const struct vbuf_peer *peer, const struct vbuf_request *send)
+{
+    bool is_alone = send->is_awaited || peer->conn.in.position != peer->tagged.heard_at_stream;
+    return send->size <= peer->context->config.stream_limit && is_alone &&
+           peer->conn.link->ring_fragment && peer->conn.out.ring;
+}
+
+/* In an all-to-all on a node, copies in the pool would take its memory and gain nothing. */
+static bool would_crowd_pool(const struct vbuf_peer *peer, const struct vbuf_request *send)
+{
+    return !peer->conn.out.ring && send->size > CROWDS_ABOVE && !send->is_awaited &&
+           peer->conn.link->ring_fragment && peer->context->counters->pool_buffers >= CROWD;
+}
+
 static bool is_eager(const struct vbuf_peer *peer, const struct vbuf_request *send)
 {
-    const struct vbuf_config *config = &peer->context->config;
-    return send->size + sizeof(struct vbuf_envelope) <= config->eager_limit ||
-           (send->size <= config->stream_limit && send->is_awaited &&
-            peer->conn.link->ring_fragment && peer->conn.out.ring);
+    return send->size + sizeof(struct vbuf_envelope) <= peer->context->config.eager_limit
+               ? !would_crowd_pool(peer, send)
+               : is_worth_streaming(peer, send);
 }
 
 static struct vbuf_remote_buffer remote_buffer(const struct vbuf_request *request)
@@ -102,10 +117,19 @@ static void await_peer(struct vbuf_request *request, enum vbuf_request_state sta
         vbuf_stall_unless_read(request->peer);
 }
 
+static void expose(struct vbuf_request *send)
+{
+    if (!send->convert && !send->peer->relayed)
+        send->registered = vbuf_region_open(send->peer, send->buffer, send->size, VBUF_ACCESS_READ);
+}
+
 static bool offer(struct vbuf_request *send)
 {
     if (!vbuf_request_name(send))
         return false;
+    /* It was to go eagerly. On a node this pins nothing, so the lock is kept. */
+    if (!send->registered && send->size > CROWDS_ABOVE && send->peer->conn.link->ring_fragment)
+        expose(send);
     struct vbuf_offer offer = {{send->match.envelope, send->handle, send->size},
                                remote_buffer(send)};
     if (!send_record(send, VBUF_TAGGED_OFFER, &offer, sizeof offer, 0))
@@ -137,6 +161,8 @@ static bool advance_send(struct vbuf_request *send)
         if (!begin_eagerly(send))
             return false;
         vbuf_request_enter(send, VBUF_EAGER);
+        if (send->size >= peer->context->config.eager_limit)
+            peer->tagged.heard_at_stream = peer->conn.in.position;
     }
     if (!send_data(send, SIZE_MAX))
         return false;
@@ -224,8 +250,8 @@ bool vbuf_tagged_send(struct vbuf_peer *peer, struct vbuf_request *send)
 
     vbuf_lock(&context->lock);
     context->counters->tagged_sends++;
-    if (!is_eager(peer, send) && !send->convert && !peer->relayed)
-        send->registered = vbuf_region_open(peer, send->buffer, send->size, VBUF_ACCESS_READ);
+    if (!is_eager(peer, send))
+        expose(send);
     vbuf_fast_path_close(&peer->conn);
     queue(send, &peer->tagged.sends);
     vbuf_fast_path_open(peer);

@@ -124,6 +124,7 @@ static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
                                      .local = (char *)transfer->local + transfer->issued,
                                      .remote = transfer->remote + transfer->issued,
                                      .key = &transfer->remote_key.key,
+                                     .peer_is_busy = !vbuf_list_empty(&peer->tagged.waiting),
                                      .size = vbuf_min(transfer->size - transfer->issued, most)},
                             .transfer = transfer,
                             .offset = transfer->issued,
@@ -213,6 +214,8 @@ int vbuf_transfers_advance(struct vbuf_peer *peer)
 {
     if (!vbuf_list_empty(&peer->polled.unanswered) && vbuf_polled_is_overdue(peer))
         take_back_polled(peer);
+    if (!vbuf_port_has_output(peer, &peer->ports[VBUF_PORT_COPY]))
+        return 0;
     int issued = advance(peer, &peer->atomics);
     issued += advance(peer, &peer->pulls);
     return issued + advance(peer, &peer->transfers);

@@ -21,15 +21,6 @@ static size_t allowance(const struct vbuf_link *link)
     return vbuf_budget_optional(&link->budget) / vbuf_max(link->rails, 1) / 2;
 }
 
-static bool ring_alloc(struct vbuf_link *link, struct vbuf_block *block, size_t size)
-{
-    if (link->ring_bytes + size > allowance(link) ||
-        !link->ops->alloc_ring(link, block, size, VBUF_OPTIONAL))
-        return false;
-    link->ring_bytes += block->size;
-    return true;
-}
-
 static void ring_free(struct vbuf_link *link, struct vbuf_block *block)
 {
     if (!block->base)
@@ -39,6 +30,21 @@ static void ring_free(struct vbuf_link *link, struct vbuf_block *block)
     block->base = NULL;
 }
 
+static bool ring_alloc(struct vbuf_link *link, struct vbuf_block *block, size_t size)
+{
+    if (link->spare_ring.base && link->spare_ring_bytes == size) {
+        *block = link->spare_ring;
+        link->spare_ring.base = NULL;
+        return true;
+    }
+    vbuf_ring_drop_spare(link);
+    if (link->ring_bytes + size > allowance(link) ||
+        !link->ops->alloc_ring(link, block, size, VBUF_OPTIONAL))
+        return false;
+    link->ring_bytes += block->size;
+    return true;
+}
+
 size_t vbuf_ring_bytes(const struct vbuf_ring_terms *terms)
 {
     bool possible = terms->largest <= VBUF_MAX_MESSAGE && terms->size <= VBUF_MAX_RING &&
@@ -46,13 +52,32 @@ size_t vbuf_ring_bytes(const struct vbuf_ring_terms *terms)
     return possible ? terms->size + overhang(terms->largest) : 0;
 }
 
+static struct vbuf_ring_terms terms_for(const struct vbuf_link *link, size_t size, size_t largest)
+{
+    struct vbuf_ring_terms terms = {.size = VBUF_LINE, .largest = largest};
+    size = vbuf_max(vbuf_min(size, allowance(link) / 8), least_size(largest));
+    while (terms.size < size)
+        terms.size *= 2;
+    return terms;
+}
+
+void vbuf_ring_make_spare(struct vbuf_link *link, size_t size, size_t largest)
+{
+    struct vbuf_ring_terms terms = terms_for(link, size, largest);
+    link->spare_ring_bytes = vbuf_ring_bytes(&terms);
+    if (ring_alloc(link, &link->spare_ring, link->spare_ring_bytes))
+        memset(link->spare_ring.base, 0, link->spare_ring.size); /* faults the pages in */
+}
+
+void vbuf_ring_drop_spare(struct vbuf_link *link)
+{
+    ring_free(link, &link->spare_ring);
+}
+
 bool vbuf_ring_prepare(struct vbuf_conn *conn, size_t size, size_t largest,
                        struct vbuf_ring_terms *terms)
 {
-    *terms = (struct vbuf_ring_terms){.size = VBUF_LINE, .largest = largest};
-    size = vbuf_max(vbuf_min(size, allowance(conn->link) / 8), least_size(largest));
-    while (terms->size < size)
-        terms->size *= 2;
+    *terms = terms_for(conn->link, size, largest);
     return conn->mapped || ring_alloc(conn->link, &conn->shadow, vbuf_ring_bytes(terms));
 }
 

@@ -91,6 +91,9 @@ VBUF_INLINE uint64_t vbuf_ring_span(const struct vbuf_conn *conn, size_t size)
 
 /* The bytes that a ring on these terms takes; 0 if they are impossible. */
 size_t vbuf_ring_bytes(const struct vbuf_ring_terms *terms);
+/* Readies the memory of a first ring, if there is budget, so that early messages need not wait. */
+void vbuf_ring_make_spare(struct vbuf_link *link, size_t size, size_t largest);
+void vbuf_ring_drop_spare(struct vbuf_link *link);
 /* Terms for a ring of about that size. False if there is no budget for our side of it. */
 bool vbuf_ring_prepare(struct vbuf_conn *conn, size_t size, size_t largest,
                        struct vbuf_ring_terms *terms);

@@ -148,6 +148,7 @@ enum vbuf_outcome { VBUF_DONE, VBUF_INTERRUPTED, VBUF_REFUSED };
 struct vbuf_rdma {
     struct vbuf_list node;
     bool write;
+    bool peer_is_busy; /* with a transfer of its own, so it is unlikely to help with this one */
     char *local;
     uint32_t lkey;
     uint64_t remote;
@@ -270,7 +271,9 @@ struct vbuf_link {
         ring_fragment; /* if not 0: in parts this size, a ring's writer and reader work at once */
     unsigned rails;    /* protection domains that memory has to be registered with */
     struct vbuf_budget budget;
-    size_t ring_bytes;    /* of that, in rings and shadows */
+    size_t ring_bytes; /* of that, in rings and shadows */
+    struct vbuf_block spare_ring;
+    size_t spare_ring_bytes;
     const char *shortage; /* set by an alloc that fails for another reason than lack of memory */
 };
 

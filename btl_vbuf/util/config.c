@@ -30,7 +30,7 @@ const struct vbuf_parameter vbuf_parameters[] = {
     {FIELD(max_unexpected, SIZE), "64M", 0, SIZE_MAX, NULL,
      "Memory of one rank for messages of the PML that arrive ahead of their receive. Beyond it, "
      "senders wait for their receives"},
-    {FIELD(stream_limit, SIZE), "128k", 0, VBUF_MAX_MESSAGE, NULL,
+    {FIELD(stream_limit, SIZE), "192k", 0, VBUF_MAX_MESSAGE, NULL,
      "Largest message that a blocking send of the PML copies through a node mate's ring. Other "
      "sends do so up to eager_limit"},
     {FIELD(ring_size, SIZE), "256k", 4 * VBUF_KIB, VBUF_MAX_RING, NULL,

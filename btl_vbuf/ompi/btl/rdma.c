@@ -15,6 +15,15 @@ struct completion {
     void *context, *data;
 };
 
+/* What the caller wants: the first fields of a vbuf_transfer. */
+struct wanted {
+    enum vbuf_opcode opcode;
+    void *local;
+    uint64_t remote;
+    size_t size;
+    uint64_t operand, compare;
+};
+
 struct operation {
     struct vbuf_transfer transfer;
     struct completion completion;
@@ -95,8 +104,8 @@ static bool must_refuse(struct vbuf_peer *peer, const handle_t *local_handle,
 }
 
 /* Always calls back later: ob1 misreads an operation that is finished on return. */
-static int start(endpoint_t *endpoint, const handle_t *remote_handle,
-                 const struct vbuf_transfer *wanted, struct completion completion)
+static int start(endpoint_t *endpoint, const handle_t *remote_handle, const struct wanted *wanted,
+                 struct completion completion)
 {
     bool on_gpu = wanted->size && btl_vbuf_on_gpu(wanted->local);
     size_t staged = on_gpu ? wanted->size : 0;
@@ -107,13 +116,20 @@ static int start(endpoint_t *endpoint, const handle_t *remote_handle,
     if (!operation)
         return OPAL_ERR_OUT_OF_RESOURCE;
     struct vbuf_transfer *transfer = &operation->transfer;
-    *operation =
-        (struct operation){*wanted, completion, wanted->local, staged, wanted->opcode == VBUF_GET};
+    operation->completion = completion;
+    operation->local = transfer->local = wanted->local;
+    operation->staged = staged;
+    operation->is_get = wanted->opcode == VBUF_GET;
+    transfer->opcode = wanted->opcode;
+    transfer->remote = wanted->remote;
+    transfer->size = wanted->size;
+    transfer->operand = wanted->operand;
+    transfer->compare = wanted->compare;
     transfer->done = done;
     if (on_gpu || !wanted->local)
         transfer->local = operation->staging;
     if (OPAL_MAJOR_VERSION == 4 &&
-        btl_vbuf_retakes_regions_lock(wanted, remote_handle, completion.context)) {
+        btl_vbuf_retakes_regions_lock(transfer, remote_handle, completion.context)) {
         *(uint64_t *)transfer->local = 0;
         transfer->local = operation->staging;
     }
@@ -144,7 +160,7 @@ static int get(mca_btl_base_module_t *module, endpoint_t *endpoint, void *local,
     (void)module, (void)flags, (void)order;
     return start(
         endpoint, remote_handle,
-        &(struct vbuf_transfer){.opcode = VBUF_GET, .local = local, .remote = remote, .size = size},
+        &(struct wanted){.opcode = VBUF_GET, .local = local, .remote = remote, .size = size},
         (struct completion){local_handle, callback, context, data});
 }
 
@@ -155,7 +171,7 @@ static int put(mca_btl_base_module_t *module, endpoint_t *endpoint, void *local,
     (void)module, (void)flags, (void)order;
     return start(
         endpoint, remote_handle,
-        &(struct vbuf_transfer){.opcode = VBUF_PUT, .local = local, .remote = remote, .size = size},
+        &(struct wanted){.opcode = VBUF_PUT, .local = local, .remote = remote, .size = size},
         (struct completion){local_handle, callback, context, data});
 }
 
@@ -179,7 +195,7 @@ static int fetch_and_op(mca_btl_base_module_t *module, endpoint_t *endpoint, voi
     if (!is_plain_word(remote, flags) || op >= MCA_BTL_ATOMIC_LAST || opcodes[op] == VBUF_GET)
         return OPAL_ERR_NOT_SUPPORTED;
     return start(endpoint, remote_handle,
-                 &(struct vbuf_transfer){
+                 &(struct wanted){
                      .opcode = opcodes[op], .local = local, .remote = remote, .operand = operand},
                  (struct completion){local_handle, callback, context, data});
 }
@@ -203,11 +219,11 @@ static int compare_and_swap(mca_btl_base_module_t *module, endpoint_t *endpoint,
     if (!is_plain_word(remote, flags))
         return OPAL_ERR_NOT_SUPPORTED;
     return start(endpoint, remote_handle,
-                 &(struct vbuf_transfer){.opcode = VBUF_COMPARE_SWAP,
-                                         .local = local,
-                                         .remote = remote,
-                                         .operand = value,
-                                         .compare = compare},
+                 &(struct wanted){.opcode = VBUF_COMPARE_SWAP,
+                                  .local = local,
+                                  .remote = remote,
+                                  .operand = value,
+                                  .compare = compare},
                  (struct completion){local_handle, callback, context, data});
 }
 

@@ -90,6 +90,8 @@ int pml_vbuf_add_comm(ompi_communicator_t *comm)
     bool is_ours = result == OMPI_SUCCESS && suits(comm);
     if (comm == MPI_COMM_WORLD)
         has_world = is_ours;
+    if (comm == MPI_COMM_WORLD && own_terms.version)
+        pml_vbuf_prefer_osc_sm();
     if (is_ours && !(pml_vbuf_peers[pml_vbuf_context_id(comm)] =
                          calloc(comm->c_remote_group->grp_proc_count, sizeof(struct vbuf_peer *))))
         return OMPI_ERR_OUT_OF_RESOURCE;

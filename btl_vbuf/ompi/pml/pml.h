@@ -6,6 +6,7 @@
 #define VBUF_OMPI_PML_PML_H
 
 #include "ompi/common/common.h"
+#include "ompi/pml/strided.h"
 
 #include "ompi_config.h"
 
@@ -28,12 +29,14 @@ typedef int32_t pml_vbuf_count_t;
 struct pml_vbuf_request {
     ompi_request_t base;
     struct vbuf_envelope envelope; /* for each start */
-    pml_vbuf_count_t holders;  /* the user until it is freed, and the engine during each start */
-    struct vbuf_peer *peer;    /* NULL for a receive */
-    ompi_datatype_t *datatype; /* NULL for a plain buffer; otherwise the convertor is in use */
+    pml_vbuf_count_t holders; /* the user until it is freed, and the engine during each start */
+    struct vbuf_peer *peer;   /* NULL for a receive */
+    ompi_datatype_t
+        *datatype; /* NULL for a plain buffer; otherwise one of the last two is in use */
     mca_pml_base_send_mode_t mode;
     bool holds_bsend_buffer;
     struct vbuf_request engine;
+    struct pml_vbuf_strided strided;
     opal_convertor_t convertor;
 };
 
@@ -105,6 +108,9 @@ void pml_vbuf_offer_receives(mca_pml_base_module_t *module);
 int pml_vbuf_start_send(struct pml_vbuf_request *request);
 void pml_vbuf_free_bsend_buffer(struct pml_vbuf_request *request);
 void pml_vbuf_offer_sends(mca_pml_base_module_t *module);
+
+/* windows.c */
+void pml_vbuf_prefer_osc_sm(void);
 
 #pragma GCC visibility pop
 

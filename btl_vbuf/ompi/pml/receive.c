@@ -102,7 +102,7 @@ static int blocking_receive(void *buffer, size_t count, ompi_datatype_t *datatyp
     receive.convert = NULL;
     receive.done = NULL;
     receive.is_awaited = true;
-    receive.match.envelope = pattern_of(comm, rank, tag);
+    vbuf_envelope_store(&receive.match.envelope, pattern_of(comm, rank, tag));
     if (!vbuf_tagged_receive(context, &receive))
         wait_for(context, &receive);
     return pml_vbuf_receive_status(&receive, status);

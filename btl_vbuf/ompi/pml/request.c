@@ -17,11 +17,21 @@ static size_t convert(struct vbuf_request *engine, void *bytes, size_t size)
     return size;
 }
 
+static size_t convert_strided(struct vbuf_request *engine, void *bytes, size_t size)
+{
+    struct pml_vbuf_request *request = request_of(engine);
+    pml_vbuf_strided_copy(&request->strided, bytes, size, request->peer != NULL);
+    return size;
+}
+
 void pml_vbuf_request_convert(struct pml_vbuf_request *request, const void *buffer, size_t count,
                               ompi_datatype_t *datatype)
 {
     OMPI_DATATYPE_RETAIN(datatype);
     request->datatype = datatype;
+    request->engine.convert = convert_strided;
+    if (pml_vbuf_strided_init(&request->strided, buffer, count, &datatype->super))
+        return;
     request->engine.convert = convert;
     if (request->peer)
         opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &datatype->super, count,
@@ -107,7 +117,9 @@ static int cancel(ompi_request_t *request, int flag)
 
 static int restart(struct pml_vbuf_request *request)
 {
-    if (request->datatype)
+    request->engine.match.envelope = request->envelope;
+    request->strided.done = 0;
+    if (request->engine.convert == convert)
         opal_convertor_set_position(&request->convertor, &(size_t){0});
     pml_vbuf_request_activate(request, false);
     if (request->peer)

@@ -31,7 +31,8 @@ pml_vbuf_request_make(const void *buffer, size_t count, ompi_datatype_t *datatyp
     OMPI_REQUEST_INIT(&request->base, persistent)
     OBJ_RETAIN(comm);
     request->base.req_mpi_object.comm = comm;
-    request->envelope = envelope;
+    vbuf_envelope_store(&request->envelope, envelope);
+    vbuf_envelope_store(&request->engine.match.envelope, envelope);
     request->holders = 1;
     request->peer = peer;
     request->engine.buffer = pml_vbuf_first_byte(buffer, datatype);
@@ -49,7 +50,6 @@ VBUF_INLINE void pml_vbuf_request_activate(struct pml_vbuf_request *request, boo
     request->base.req_state = OMPI_REQUEST_ACTIVE;
     request->base.req_status.MPI_ERROR = MPI_SUCCESS;
     request->base.req_status._cancelled = 0;
-    request->engine.match.envelope = request->envelope;
     if (is_new)
         request->holders = 2;
     else

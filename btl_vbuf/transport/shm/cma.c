@@ -123,7 +123,7 @@ static int post_jobs(struct shm_link *shm, struct shm_peer *peer)
         if (peer->jobs[index].rdma)
             continue;
         struct vbuf_rdma *rdma = VBUF_OWNER(vbuf_list_pop(&peer->waiting), struct vbuf_rdma, node);
-        if (rdma->size < SHARE_FROM) {
+        if (rdma->size < SHARE_FROM || (rdma->peer_is_busy && rdma->size <= LARGEST_PART)) {
             finish(peer, rdma, copy_own(peer, rdma, 0, rdma->size));
             finished++;
         } else {

@@ -195,12 +195,13 @@ struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *address,
         return NULL;
     shm->page = (size_t)sysconf(_SC_PAGESIZE);
     size_t set_aside = (host->config->local_size + 1) * shm->page;
+    bool is_crowded = host->config->local_size > (size_t)sysconf(_SC_NPROCESSORS_ONLN);
     shm->link =
         (struct vbuf_link){.ops = &ops,
                            .host = host,
                            .medium = VBUF_SHM,
                            .mapped = true,
-                           .patience_us = 50,
+                           .patience_us = is_crowded ? 5000 : 50,
                            .ring_fragment = 8 * VBUF_KIB + VBUF_LINE,
                            .budget = {.limit = vbuf_max(host->config->max_shared, set_aside),
                                       .set_aside = set_aside,

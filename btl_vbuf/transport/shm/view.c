@@ -89,5 +89,8 @@ char *shm_map_ring(struct vbuf_conn *conn, uint64_t address, size_t size)
         munmap((char *)peer->head + kept, address - kept);
     peer->viewed = kept;
     peer->ring_size = size;
-    return peer->ring = (char *)peer->head + address;
+    peer->ring = (char *)peer->head + address;
+    /* The kernel maps the pages around one that is read, and only the one that is written. */
+    (void)*(volatile char *)peer->ring;
+    return peer->ring;
 }
