@@ -67,6 +67,8 @@ libvbuf_la_SOURCES = \
     btl_vbuf/transport/ring.h \
     btl_vbuf/transport/shm/cma.c \
     btl_vbuf/transport/shm/cma.h \
+    btl_vbuf/transport/shm/fill.c \
+    btl_vbuf/transport/shm/fill.h \
     btl_vbuf/transport/shm/handshake.c \
     btl_vbuf/transport/shm/handshake.h \
     btl_vbuf/transport/shm/peer.c \

@@ -31,9 +31,12 @@ static size_t largest_record(const struct vbuf_peer *peer)
 static size_t fill(char *to, const void *head, size_t head_size, struct vbuf_request *send,
                    size_t size)
 {
+    struct vbuf_conn *conn = &send->peer->conn;
     memcpy(to, head, head_size);
     if (size && send->convert)
         size = send->convert(send, to + head_size, size);
+    else if (size >= VBUF_RING_FRAGMENT && conn->out.ring && conn->link->ops->fill_ring)
+        conn->link->ops->fill_ring(conn, to + head_size, send->buffer + send->moved, size);
     else if (size)
         memcpy(to + head_size, send->buffer + send->moved, size);
     send->moved += size;

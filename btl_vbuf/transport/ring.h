@@ -164,7 +164,8 @@ VBUF_INLINE void vbuf_ring_publish(struct vbuf_outgoing *out, struct vbuf_header
     atomic_store_explicit(&header->word, word, memory_order_release);
     atomic_store_explicit((_Atomic uint64_t *)(ring + ((end + VBUF_LINE) & mask)), 0,
                           memory_order_relaxed);
-    vbuf_ring_look_ahead(header, span);
+    if (span <= VBUF_RING_FRAGMENT || !out->avoids_caches)
+        vbuf_ring_look_ahead(header, span);
 }
 
 /*

@@ -18,6 +18,7 @@ enum {
     VBUF_DATA_SLOTS = 8,    /* slots 0 to 7, used in turn */
     VBUF_CONTROL_SLOTS = 4, /* the rest, likewise */
     VBUF_SLOTS = VBUF_DATA_SLOTS + VBUF_CONTROL_SLOTS,
+    VBUF_RING_FRAGMENT = 8192,
     VBUF_MAX_NOTIFICATIONS = 32,
     VBUF_LINK_ADDRESS_SIZE = 432,
     VBUF_GRACE_MS = 3000, /* before a dead peer is reported: the launcher may know better why */
@@ -86,6 +87,7 @@ struct vbuf_outgoing {
     uint64_t posted;          /* shadow ring records from here on have not been given to the link */
     uint64_t ring_origin;     /* the data just before this position went through slots */
     uint64_t in_former_rings; /* positions that took no slot */
+    bool avoids_caches; /* set by fill_ring: the next fragment's lines are not to be fetched */
     unsigned unposted_flags;
     uint32_t notification_window, notifications;
     uint64_t stall_told_at; /* the end of our last record with VBUF_MAY_STALL */
@@ -237,6 +239,8 @@ struct vbuf_link_ops {
     char *(*map_ring)(struct vbuf_conn *conn, uint64_t address, size_t size);
     void (*unmap_ring)(struct vbuf_conn *conn);
     char *(*map_buffer)(struct vbuf_conn *conn, uint64_t address, size_t size);
+    /* Optional. A memcpy into the peer's ring, of about VBUF_RING_FRAGMENT bytes. */
+    void (*fill_ring)(struct vbuf_conn *conn, char *to, const char *from, size_t size);
     /*
      * Optional. Each direction numbers some requests, and exactly one side gets each: the target if
      * it claims it, or the origin by withdrawing all before `end`. That returns the first it got.

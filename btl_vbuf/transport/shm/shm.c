@@ -1,5 +1,6 @@
 /* Opens the shared-memory link, and carries slots and credit over it. */
 #include "transport/shm/cma.h"
+#include "transport/shm/fill.h"
 #include "transport/shm/handshake.h"
 #include "transport/shm/peer.h"
 #include "transport/shm/segment.h"
@@ -170,6 +171,7 @@ static const struct vbuf_link_ops ops = {
     .map_ring = shm_map_ring,
     .unmap_ring = shm_unmap_ring,
     .map_buffer = shm_map_buffer,
+    .fill_ring = shm_fill_ring,
     .claim = claim,
     .withdraw = withdraw,
 };
@@ -202,7 +204,7 @@ struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *address,
                            .medium = VBUF_SHM,
                            .mapped = true,
                            .patience_us = is_crowded ? 5000 : 50,
-                           .ring_fragment = 8 * VBUF_KIB + VBUF_LINE,
+                           .ring_fragment = VBUF_RING_FRAGMENT + VBUF_LINE,
                            .budget = {.limit = vbuf_max(host->config->max_shared, set_aside),
                                       .set_aside = set_aside,
                                       .level = &host->counters->shared_bytes,

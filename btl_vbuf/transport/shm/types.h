@@ -3,7 +3,7 @@
  * hands to its peers over a Unix socket, so nothing is left behind and no stranger can open it. A
  * peer costs no descriptor, and only as much address space as we use of its segment.
  *
- * A module calls only those before it: segment, view, socket, cma, peer, handshake, shm.
+ * A module calls only those before it: segment, view, fill, socket, cma, peer, handshake, shm.
  */
 #ifndef VBUF_SHM_TYPES_H
 #define VBUF_SHM_TYPES_H
@@ -20,6 +20,13 @@ struct shm_own_job {
     bool failed;
 };
 
+/* See transport/shm/fill.h. */
+struct shm_fill {
+    uint64_t cycles[4];
+    unsigned fragments;
+    bool past_caches;
+};
+
 struct shm_peer {
     struct vbuf_conn *conn;
     struct shm_inbox *inbox, *remote_inbox; /* in our segment, and in its */
@@ -27,6 +34,7 @@ struct shm_peer {
     size_t viewed, segment_size; /* what we have mapped from there, and the most there is */
     char *ring;
     size_t ring_size;
+    struct shm_fill fill;
     uint64_t socket;
     uint32_t index, remote_index;
     uint32_t posted[2], seen[2];

@@ -1,0 +1,13 @@
+/*
+ * Copies a fragment into a node mate's ring. Between cores that share no cache, as on AMD EPYC,
+ * taking each line from the reader's cache is several times slower than writing past the caches.
+ * Elsewhere it is faster. Only timing both ways tells which holds for a pair of ranks.
+ */
+#ifndef VBUF_SHM_FILL_H
+#define VBUF_SHM_FILL_H
+
+#include "transport/shm/types.h"
+
+void shm_fill_ring(struct vbuf_conn *conn, char *to, const char *from, size_t size);
+
+#endif
