@@ -65,8 +65,11 @@ void vbuf_ring_make_spare(struct vbuf_link *link, size_t size, size_t largest)
 {
     struct vbuf_ring_terms terms = terms_for(link, size, largest);
     link->spare_ring_bytes = vbuf_ring_bytes(&terms);
-    if (ring_alloc(link, &link->spare_ring, link->spare_ring_bytes))
-        memset(link->spare_ring.base, 0, link->spare_ring.size); /* faults the pages in */
+    struct vbuf_block block;
+    if (!ring_alloc(link, &block, link->spare_ring_bytes))
+        return;
+    memset(block.base, 0, block.size); /* faults the pages in */
+    link->spare_ring = block;
 }
 
 void vbuf_ring_drop_spare(struct vbuf_link *link)

@@ -2,6 +2,7 @@
 #include "scenarios.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 static struct rank *origin, *target;
 static struct vbuf_remote_key *window;
@@ -97,7 +98,7 @@ void scenario_silent_target(uint64_t seed)
 void scenario_atomics_in_order(uint64_t seed)
 {
     enum { SWAPS = 600 };
-    static struct vbuf_transfer transfers[SWAPS];
+    struct vbuf_transfer *transfers = sim_alloc(SWAPS * sizeof *transfers);
     static uint64_t fetched[SWAPS];
     start_with_window(seed % 2);
     for (uint64_t i = 0; i < SWAPS; i++) {
@@ -115,5 +116,6 @@ void scenario_atomics_in_order(uint64_t seed)
     for (uint64_t i = 0; i < SWAPS; i++)
         SIM_REQUIRE(fetched[i] == i, "swap %" PRIu64 " came after %" PRIu64, i + 1, fetched[i]);
     SIM_REQUIRE(origin->counters.polled_operations, "none went the polled way");
+    free(transfers);
     finish_with_window();
 }

@@ -64,6 +64,10 @@ case_pml_alone() {
     reported_traffic
 }
 
+case_pml_allocated_windows() {
+    healthy 2 tagged_messages allocated_windows
+}
+
 # The user has chosen the BTLs, so vbuf's engine may not even start.
 case_pml_over_tcp() {
     BTLS=tcp,self LINK=none MATCHER=ob1

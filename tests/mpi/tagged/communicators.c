@@ -1,7 +1,9 @@
 /* Messages stay on their communicator, and its ranks are its own. */
 #include "tagged.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The same ranks and tag on each, received against the order of sending. */
 void separate_contexts(void)
@@ -116,4 +118,31 @@ void windows(void)
     expect_message(exposed, SIZE, peer);
     expect_message(in, SIZE, rank);
     release(out);
+}
+
+static bool maps_file(const char *name)
+{
+    char line[4096];
+    bool found = false;
+    FILE *maps = fopen("/proc/self/maps", "r");
+    REQUIRE(maps);
+    while (!found && fgets(line, sizeof line, maps))
+        found = strstr(line, name);
+    fclose(maps);
+    return found;
+}
+
+void allocated_windows(void)
+{
+    int *own, theirs = -1;
+    MPI_Win window;
+    MPI_Win_allocate(sizeof *own, 1, MPI_INFO_NULL, WORLD, &own, &window);
+    *own = rank;
+    MPI_Win_fence(0, window);
+    MPI_Get(&theirs, 1, MPI_INT, peer, 0, 1, MPI_INT, window);
+    MPI_Win_fence(0, window);
+    EXPECT(theirs == peer, "the window holds %d", theirs);
+    EXPECT(maps_file("/osc_sm."), "osc/sm does not serve the window");
+    MPI_Win_free(&window);
+    exchange(WORLD, peer, 8, 0);
 }

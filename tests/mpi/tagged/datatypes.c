@@ -148,6 +148,62 @@ void layouts(void)
             between(sides & 1 ? STRIDED : PLAIN, sides & 2 ? RESIZED : PLAIN, 100000, peer, true);
 }
 
+/* MPI_Pack and MPI_Unpack say what is right. The odd size of a record cuts blocks in two. */
+static void against_pack(MPI_Datatype type, int count)
+{
+    MPI_Aint lower, extent, true_lower, true_extent;
+    int size;
+    MPI_Type_commit(&type);
+    MPI_Type_size(type, &size);
+    MPI_Type_get_extent(type, &lower, &extent);
+    MPI_Type_get_true_extent(type, &true_lower, &true_extent);
+    size_t span = (count - 1) * extent + true_extent;
+    struct buffer spread = outgoing(span, size), packed = incoming((size_t)size * count);
+    struct buffer due = incoming(packed.size), back = incoming(span), due_back = incoming(span);
+    MPI_Request send;
+    MPI_Pack(spread.bytes - true_lower, count, type, due.bytes, due.size, &(int){0}, WORLD);
+    MPI_Unpack(due.bytes, due.size, &(int){0}, due_back.bytes - true_lower, count, type, WORLD);
+    MPI_Send_init(spread.bytes - true_lower, count, type, peer, TAG, WORLD, &send);
+    for (int start = 0; start < 2; start++) {
+        MPI_Start(&send);
+        MPI_Recv(packed.bytes, packed.size, MPI_PACKED, peer, TAG, WORLD, MPI_STATUS_IGNORE);
+        MPI_Wait(&send, MPI_STATUS_IGNORE);
+        EXPECT(!memcmp(packed.bytes, due.bytes, due.size), "%d x %d bytes, packed", count, size);
+    }
+    MPI_Sendrecv(due.bytes, due.size, MPI_PACKED, peer, TAG, back.bytes - true_lower, count, type,
+                 peer, TAG, WORLD, MPI_STATUS_IGNORE);
+    EXPECT(!memcmp(back.bytes, due_back.bytes, span), "%d x %d bytes, unpacked", count, size);
+    MPI_Request_free(&send);
+    MPI_Type_free(&type);
+    struct buffer all[] = {spread, packed, due, back, due_back};
+    for (size_t i = 0; i < COUNT(all); i++)
+        release(all[i]);
+}
+
+void columns(void)
+{
+    static const int blocks[] = {1, 2, 3, 4}, rows[][2] = {{1500, 1}, {7, 400}, {1, 2500}};
+    MPI_Datatype type, column;
+    for (size_t b = 0; b < COUNT(blocks); b++)
+        for (size_t r = 0; r < COUNT(rows); r++) {
+            MPI_Type_vector(rows[r][0], blocks[b], 5, MPI_INT, &column);
+            MPI_Type_create_resized(column, 0, (rows[r][0] * 5 + 1) * sizeof(int), &type);
+            MPI_Type_free(&column);
+            against_pack(displaced(type, b % 2 ? -SHIFT : SHIFT), rows[r][1]);
+        }
+    /* A transposition, whose elements interleave. */
+    MPI_Type_vector(60, 1, 50, MPI_DOUBLE, &column);
+    MPI_Type_create_resized(column, 0, sizeof(double), &type);
+    MPI_Type_free(&column);
+    against_pack(type, 50);
+    /* These have no single stride. */
+    MPI_Type_create_subarray(3, (int[]){30, 30, 30}, (int[]){20, 20, 3}, (int[]){1, 2, 3},
+                             MPI_ORDER_C, MPI_DOUBLE, &type);
+    against_pack(type, 2);
+    MPI_Type_indexed(3, (int[]){1, 4, 2}, (int[]){0, 3, 11}, MPI_DOUBLE, &type);
+    against_pack(type, 1000);
+}
+
 /* A message may end in the middle of the receiver's datatype. */
 void partial_element(void)
 {

@@ -30,6 +30,8 @@ int main(int argc, char **argv)
         {"completions", completions, false},
         {"get_status", get_status, false},
         {"layouts", layouts, false},
+        {"columns", columns, false},
+        {"allocated_windows", allocated_windows, true},
         {"partial_element", partial_element, false},
         {"truncation", truncation, false},
         {"freed_in_use", freed_in_use, false},

@@ -61,10 +61,11 @@ void probes(void), matched_probes(void), null_process(void);
 /* requests.c */
 void cancel(void), freed_requests(void), completions(void), get_status(void);
 /* datatypes.c */
-void layouts(void), partial_element(void), truncation(void), truncation_of_large(void),
-    freed_in_use(void);
+void layouts(void), columns(void), partial_element(void), truncation(void),
+    truncation_of_large(void), freed_in_use(void);
 /* communicators.c */
-void separate_contexts(void), intercommunicators(void), many_communicators(void), windows(void);
+void separate_contexts(void), intercommunicators(void), many_communicators(void), windows(void),
+    allocated_windows(void);
 /* floods.c */
 void flood_of_large(void), flood_of_small(void), past_the_bound(void);
 /* overlap.c */
