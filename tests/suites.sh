@@ -5,8 +5,8 @@ DEFAULT_SUITES=(asan tsan fuzz ctl bench docs shm ompi5-shm ompi5-ctl)
 LAB_SUITES=(rxe siw ompi5-rxe)
 
 # These change nothing on the nodes, so they may also run on real hosts.
-verbs_core='messages queues one_sided first_contact threads'
-verbs_more='remap remap_can_fail mixed_links memlock_1024 memlock_too_low budget'
+verbs_core='messages queues one_sided first_contact threads remap'
+verbs_more='remap_can_fail mixed_links memlock_1024 memlock_too_low budget'
 verbs_rest='window_unpinnable pinned_footprint netpipe remap_with_ucx remap_unwatched
     finalize_unconnected all_to_all_first memlock_8192 advice_on_memory log hpcc no_rings
     one_sided_edges memlock_of_sender memlock_of_receiver'
@@ -19,7 +19,7 @@ fabric_faults='node_without_device ipv6 peer_stopped rail_dead_from_start no_rai
 
 pml_any_version='pml_tagged pml_tagged_sources pml_tagged_threads pml_tagged_without_rings
     pml_deep_queues pml_floods pml_overlap pml_alone pml_over_tcp pml_monitoring pml_first_contact
-    pml_one_sided pml_spawn pml_connect pml_other_wire_version'
+    pml_one_sided pml_allocated_windows pml_spawn pml_connect pml_other_wire_version'
 pml_verbs='pml_tagged pml_floods pml_overlap pml_remap pml_memlock_1024'
 pml_verbs_rest='pml_tagged_threads pml_alone pml_messages pml_queues pml_mixed_links pml_budget
     pml_no_rings pml_hpcc pml_spawn'
@@ -30,16 +30,16 @@ shm_any_version='messages queues finalize_unconnected first_contact all_to_all_f
     other_wire_version containers'
 shm_newer="$shm_any_version sessions made_up_gpu wrong_open_mpi $pml_any_version pml_sessions
     pml_made_up_gpu pml_ulfm"
-rxe_newer='made_up_gpu messages pml_tagged one_sided remap sessions node_without_device'
-rxe_newer_rest='threads mixed_one_sided pml_made_up_gpu pml_sessions pml_node_without_device'
+rxe_newer_rest='made_up_gpu messages one_sided remap sessions threads mixed_one_sided
+    pml_made_up_gpu pml_sessions node_without_device pml_node_without_device'
 ctl_newer='enable_and_disable_switch_a_plain_mpirun enable_for_one_user own_component_path_is_kept
     users_exports_still_reach_the_ranks modulefile_settings_switch_a_plain_mpirun
     other_open_mpi_of_the_user_runs_as_before users_own_files_are_kept
     site_of_format_1_works_and_migrates user_of_format_1_works_and_migrates
     site_of_format_2_works_and_migrates user_of_format_2_works_and_migrates site_gets_the_pml
     user_gets_the_pml user_overrides_the_sites_settings_and_component
-    migration_leaves_the_users_other_open_mpi_on_ob1 rank_without_the_files_still_joins
-    top_shows_what_is_unmatched late_address_is_not_taken_for_none shared_home'
+    migration_leaves_the_users_other_open_mpi_on_ob1 top_shows_what_is_unmatched shared_home'
+ctl_newer_rest='rank_without_the_files_still_joins late_address_is_not_taken_for_none'
 
 declare -A TESTS=(
     [lint]='format layers tidy shell python'
@@ -49,28 +49,31 @@ declare -A TESTS=(
     [ctl]='vbufctl'
     [bench]='commands'
     [docs]='pages'
-    [shm]="$shm_any_version no_rings pool_shrinks user_namespaces attach_forbidden single_copy_off
+    [shm]="$shm_any_version pool_shrinks user_namespaces attach_forbidden single_copy_off
         advice advice_on_memory shared_footprint many_mates short_of_address_space
-        short_of_descriptors no_descriptors no_thread other_user valgrind dev_shm_full regions_move
+        short_of_descriptors no_descriptors no_thread other_user dev_shm_full regions_move
         killed_with_child killed_job_leaves_nothing peer_killed former_peer_aborts bad_parameters
         untidy_parameters rank_without_vbuf hpcc netpipe scalapack_lu one_sided_by_messages
-        tagged $pml_any_version pml_messages pml_queues pml_fortran pml_threads
+        tagged $pml_any_version pml_queues pml_fortran pml_threads
         pml_finalize_unconnected pml_beside_vader pml_rank_without_vbuf pml_no_link_falls_back
         pml_attach_forbidden pml_peer_killed pml_valgrind pml_hpcc pml_scalapack_lu"
-    [rxe]="$verbs_core $verbs_more $pml_verbs vbufctl rdma_never_connects
-        pml_rdma_never_connects rail_lost pml_rail_lost"
-    [siw]='messages pml_tagged one_sided first_contact peer_killed rail_lost link_flap'
+    [rxe]='messages one_sided remap pml_tagged pml_overlap pml_memlock_1024 pml_rdma_never_connects
+        pml_rail_lost'
+    [siw]='pml_tagged one_sided'
     [hosts]="$verbs_core $verbs_more $verbs_rest $verbs_slow $pml_verbs $pml_verbs_rest"
     [ompi5-shm]=$shm_newer
     [ompi5-ctl]=$ctl_newer
-    [ompi5-rxe]=$rxe_newer
+    [ompi5-rxe]=pml_tagged
     [ompi6-shm]=$shm_newer
-    [ompi6-ctl]=$ctl_newer
-    [ompi6-rxe]="$rxe_newer_rest $rxe_newer"
+    [ompi6-ctl]="$ctl_newer $ctl_newer_rest"
+    [ompi6-rxe]="pml_tagged $rxe_newer_rest"
     [long-shm]='spawn_50_times beyond_4_gib blacs_c blacs_fortran pml_spawn_50_times
-        pml_beyond_4_gib pml_no_rings'
-    [long-rxe]="$verbs_rest $verbs_slow $pml_verbs_rest vbufctl $fabric_faults pml_faults
+        pml_beyond_4_gib no_rings pml_no_rings valgrind pml_messages'
+    [long-rxe]="queues first_contact threads $verbs_more $verbs_rest $verbs_slow pml_floods
+        pml_remap $pml_verbs_rest vbufctl rdma_never_connects rail_lost $fabric_faults pml_faults
         pml_no_rail_returns"
+    [long-ompi5-ctl]=$ctl_newer_rest
     [long-ompi5-rxe]=$rxe_newer_rest
-    [long-siw]="$verbs_core $verbs_more $verbs_rest $pml_verbs $fabric_faults pml_rail_lost"
+    [long-siw]="$verbs_core $verbs_more $verbs_rest $pml_verbs peer_killed rail_lost
+        pml_rail_lost $fabric_faults"
 )

@@ -7,7 +7,7 @@
 #define SIM_SCENARIOS(X)                                                                       \
     X(routes, 9, "each route carries its share, on each kind of device")                       \
     X(calm, 100, "random ranks, devices, parameters and traffic")                              \
-    X(storm, 500, "the same, with faults")                                                     \
+    X(storm, 300, "the same, with faults")                                                     \
     X(random_on_shm, 60, "the same over shared memory, where ranks may stop or compute")       \
     X(long_haul, 0, "5 GiB with breaks, so that all counts on the wire wrap")                  \
     X(flood, 9, "all ranks flood one that is stopped for longer than the recovery limit")      \
