@@ -187,56 +187,93 @@ int vbuf_inbox_deliver(struct vbuf_peer *peer, struct vbuf_port *port)
     return delivered;
 }
 
-static bool take_unusual(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word)
+/* The word of the record that is next, if that is a usual one of the port, or else 0. */
+VBUF_INLINE uint64_t peek_usual(struct vbuf_peer *peer, enum vbuf_port_id port,
+                                struct vbuf_header **header)
+{
+    *header = vbuf_ring_next(&peer->conn.in);
+    uint64_t word = vbuf_ring_peek(&peer->conn, *header);
+    if (!vbuf_ring_is_usual(peer, port, word))
+        return 0;
+    if (peer->conn.in.is_busy) /* in a stream the sender is well ahead */
+        __builtin_prefetch((char *)*header + READ_AHEAD);
+    return word;
+}
+
+/* Where it can, it lets go of the lock once for the whole run, and not once for each callback. */
+static int take_messages(struct vbuf_peer *peer, int most)
+{
+    struct vbuf_context *context = peer->context;
+    bool reads_alone = vbuf_ring_reads_alone(&peer->conn), suspended = false;
+    struct vbuf_header *header;
+    int taken = 0;
+    for (uint64_t word; taken < most && (word = peek_usual(peer, VBUF_PORT_MESSAGE, &header));
+         taken++) {
+        peer->ports[VBUF_PORT_MESSAGE].arrived++;
+        suspended = suspended || vbuf_lock_suspend(&context->lock);
+        context->callbacks.receive(context->callbacks.user, peer, vbuf_word_tag(word), header + 1,
+                                   vbuf_word_size(word));
+        vbuf_lock_resume(&context->lock, suspended && !reads_alone);
+        suspended = suspended && reads_alone;
+        vbuf_ring_pass(&peer->conn, header, vbuf_word_size(word));
+    }
+    vbuf_lock_resume(&context->lock, suspended);
+    return taken;
+}
+
+/* Once the last receive is met the program comes first, and may post one for the next message. */
+static int take_tagged(struct vbuf_peer *peer, int most, bool had_receives)
+{
+    struct vbuf_context *context = peer->context;
+    struct vbuf_header *header;
+    int taken = 0;
+    for (uint64_t word;
+         taken < most && !(vbuf_list_empty(&context->posted.order) && had_receives) &&
+         (word = peek_usual(peer, VBUF_PORT_TAGGED, &header));
+         taken++) {
+        peer->ports[VBUF_PORT_TAGGED].arrived++;
+        vbuf_tagged_take(context, peer, vbuf_word_tag(word), header + 1, vbuf_word_size(word));
+        vbuf_ring_pass(&peer->conn, header, vbuf_word_size(word));
+    }
+    return taken;
+}
+
+static int take_unusual(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word)
 {
     if (word & VBUF_MAY_STALL)
         vbuf_stall_expect(peer, vbuf_ring_span(&peer->conn, vbuf_word_size(word)));
-    return vbuf_word_size(word) <= peer->conn.in.largest &&
-           vbuf_word_port(word) != VBUF_PORT_CONTROL &&
-           record_arrived(peer, word, (char *)(header + 1));
+    if (vbuf_word_size(word) > peer->conn.in.largest || vbuf_word_port(word) == VBUF_PORT_CONTROL ||
+        !record_arrived(peer, word, (char *)(header + 1))) {
+        vbuf_peer_garbled(peer);
+        return 0;
+    }
+    vbuf_ring_pass(&peer->conn, header, vbuf_word_size(word));
+    return 1;
 }
 
-/* Where it can, it lets go of the lock once for a run of callbacks, and not once for each. */
 int vbuf_ring_poll(struct vbuf_peer *peer)
 {
     struct vbuf_context *context = peer->context;
     struct vbuf_conn *conn = &peer->conn;
-    bool suspended = false, has_callbacks = !context->serving;
     bool had_receives = !vbuf_list_empty(&context->posted.order);
     int taken = 0;
-    for (int most = RING_BATCH; taken < most; taken++) {
+    for (int run = 1; run && taken < RING_BATCH; taken += run) {
         struct vbuf_header *header = vbuf_ring_next(&conn->in);
         uint64_t word = vbuf_ring_peek(conn, header);
         if (!word)
             break;
-        if (taken) /* a stream, so its sender is likely well ahead */
-            __builtin_prefetch((char *)header + READ_AHEAD);
-        if (has_callbacks && vbuf_ring_is_usual(peer, VBUF_PORT_MESSAGE, word)) {
-            peer->ports[VBUF_PORT_MESSAGE].arrived++;
-            suspended = suspended || vbuf_lock_suspend(&context->lock);
-            context->callbacks.receive(context->callbacks.user, peer, vbuf_word_tag(word),
-                                       header + 1, vbuf_word_size(word));
-            vbuf_lock_resume(&context->lock, suspended && !vbuf_ring_reads_alone(conn));
-            suspended = suspended && vbuf_ring_reads_alone(conn);
-        } else {
-            vbuf_lock_resume(&context->lock, suspended);
-            suspended = false;
-            if (has_callbacks && vbuf_ring_is_usual(peer, VBUF_PORT_TAGGED, word)) {
-                if (had_receives && vbuf_list_empty(&context->posted.order))
-                    break; /* the program comes first, and may post the receive for this one */
-                peer->ports[VBUF_PORT_TAGGED].arrived++;
-                vbuf_tagged_take(context, peer, vbuf_word_tag(word), header + 1,
-                                 vbuf_word_size(word));
-            } else if (!take_unusual(peer, header, word)) {
-                vbuf_peer_garbled(peer);
-                break;
-            } else if (vbuf_word_port(word) == VBUF_PORT_POLLED && !conn->in.is_busy) {
-                most = 0; /* as in vbuf_ring_poll_once, looking further would delay the program */
-            }
+        if (!context->serving && vbuf_ring_is_usual(peer, VBUF_PORT_MESSAGE, word))
+            run = take_messages(peer, RING_BATCH - taken);
+        else if (!context->serving && vbuf_ring_is_usual(peer, VBUF_PORT_TAGGED, word))
+            run = take_tagged(peer, RING_BATCH - taken, had_receives);
+        else
+            run = take_unusual(peer, header, word);
+        /* As in vbuf_ring_poll_once, looking past a lone record would delay the program. */
+        if (vbuf_word_port(word) == VBUF_PORT_POLLED && !conn->in.is_busy) {
+            taken += run;
+            break;
         }
-        vbuf_ring_pass(conn, header, vbuf_word_size(word));
     }
-    vbuf_lock_resume(&context->lock, suspended);
     conn->in.is_busy = taken > 0;
     if (taken)
         vbuf_credit_earn(peer, conn->in.mask / 4);

@@ -49,7 +49,7 @@ static __attribute__((noinline)) void stop_converting(struct pml_vbuf_request *r
     request->engine.convert = NULL;
 }
 
-static void recycle(struct pml_vbuf_request *request)
+VBUF_INLINE void recycle(struct pml_vbuf_request *request)
 {
     ompi_communicator_t *comm = request->base.req_mpi_object.comm;
     if (VBUF_UNLIKELY(request->datatype))
@@ -59,6 +59,11 @@ static void recycle(struct pml_vbuf_request *request)
     OBJ_RELEASE(comm);
 }
 
+static __attribute__((noinline)) void recycle_seldom(struct pml_vbuf_request *request)
+{
+    recycle(request);
+}
+
 /* A sole holder needs no atomic operation. */
 VBUF_INLINE void release(struct pml_vbuf_request *request)
 {
@@ -66,14 +71,17 @@ VBUF_INLINE void release(struct pml_vbuf_request *request)
         opal_atomic_rmb();
     else if (OPAL_THREAD_ADD_FETCH32(&request->holders, -1))
         return;
-    recycle(request);
+    recycle_seldom(request);
 }
 
 static int free_request(ompi_request_t **request)
 {
     struct pml_vbuf_request *ours = (struct pml_vbuf_request *)*request;
     *request = MPI_REQUEST_NULL;
-    release(ours);
+    if (VBUF_LIKELY(ours->holders == 1 && !opal_using_threads()))
+        recycle(ours);
+    else
+        release(ours);
     return OMPI_SUCCESS;
 }
 
@@ -84,7 +92,7 @@ VBUF_INLINE void complete(struct pml_vbuf_request *request)
     release(request);
 }
 
-void pml_vbuf_request_done(struct vbuf_request *finished)
+static __attribute__((noinline)) void complete_any(struct vbuf_request *finished)
 {
     struct pml_vbuf_request *request = request_of(finished);
     ompi_status_public_t *status = &request->base.req_status;
@@ -99,6 +107,32 @@ void pml_vbuf_request_done(struct vbuf_request *finished)
             pml_vbuf_free_bsend_buffer(request);
     }
     complete(request);
+}
+
+/* The common case, a receive with no callback, takes one atomic operation less than Open MPI 4's.
+ */
+void pml_vbuf_request_done(struct vbuf_request *finished)
+{
+    struct pml_vbuf_request *request = request_of(finished);
+    ompi_request_t *base = &request->base;
+    if (request->peer || base->req_complete_cb) {
+        complete_any(finished);
+        return;
+    }
+    int error = base->req_status.MPI_ERROR = pml_vbuf_receive_status(finished, &base->req_status);
+    void *waiter = (void *)base->req_complete;
+    bool is_alone = !opal_using_threads();
+    if (is_alone)
+        base->req_complete = REQUEST_COMPLETED;
+    else
+        waiter =
+            (void *)__atomic_exchange_n(&base->req_complete, REQUEST_COMPLETED, __ATOMIC_ACQ_REL);
+    if (waiter != REQUEST_PENDING)
+        wait_sync_update(waiter, 1, error);
+    if (VBUF_LIKELY(is_alone && request->holders == 2))
+        request->holders = 1;
+    else
+        release(request);
 }
 
 /* Sends, and receives that have been matched, run to their end. */
