@@ -1,6 +1,7 @@
 /* What programs do and a ping-pong does not: touch all their data, leave gaps, and reduce. */
 #include "mpibench.h"
 
+#include <sched.h>
 #include <string.h>
 
 static void fill(const struct trial *t)
@@ -95,12 +96,17 @@ void run_allreduce(struct trial *t, long steps)
 void run_mingle(struct trial *t, long steps)
 {
     enum { SPELL = 40 };
+    MPI_Request requests[2];
     for (; steps--; t->step++)
         for (int round = 0; round < t->ranks; round++) {
             int peer = (t->ranks + round - t->rank) % t->ranks;
             for (int i = 0; i < SPELL && t->rank + peer > 1 && peer != t->rank; i++) {
-                MPI_Sendrecv(stamp(t->out, t->size, t->step + i), t->size, MPI_BYTE, peer, DATA_TAG,
-                             t->in, t->size, MPI_BYTE, peer, DATA_TAG, t->comm, MPI_STATUS_IGNORE);
+                MPI_Irecv(t->in, t->size, MPI_BYTE, peer, DATA_TAG, t->comm, &requests[0]);
+                MPI_Isend(stamp(t->out, t->size, t->step + i), t->size, MPI_BYTE, peer, DATA_TAG,
+                          t->comm, &requests[1]);
+                /* The job is set up for two busy ranks, so Open MPI would not yield. */
+                for (int done = 0; !done; sched_yield())
+                    MPI_Testall(2, requests, &done, MPI_STATUSES_IGNORE);
                 check(t->in, t->size, t->step + i);
             }
         }

@@ -131,23 +131,6 @@ VBUF_INLINE bool vbuf_tagged_try_send(struct vbuf_peer *peer, struct vbuf_envelo
     return fits;
 }
 
-/* Returns true if the receive is over, and `done` is then not called. */
-VBUF_INLINE bool vbuf_tagged_receive(struct vbuf_context *context, struct vbuf_request *receive)
-{
-    bool is_over = false;
-    receive->failed = false;
-    vbuf_lock(&context->lock);
-    vbuf_request_enter(receive, VBUF_POSTED);
-    struct vbuf_match_entry *message =
-        vbuf_match_message(&context->unexpected, &receive->match.envelope);
-    if (message)
-        is_over = vbuf_tagged_claim(receive, message);
-    else
-        vbuf_match_append(&context->posted, &receive->match);
-    vbuf_unlock(&context->lock);
-    return is_over;
-}
-
 /* vbuf_progress for a front end whose usual message is a tagged one. */
 VBUF_INLINE int vbuf_tagged_progress(struct vbuf_context *context)
 {
@@ -155,6 +138,28 @@ VBUF_INLINE int vbuf_tagged_progress(struct vbuf_context *context)
     if (atomic_load_explicit(&context->has_finished_requests, memory_order_relaxed))
         events += vbuf_requests_call_back(context);
     return events;
+}
+
+/* Returns true if the receive is over, and `done` is then not called. It may make progress. */
+VBUF_INLINE bool vbuf_tagged_receive(struct vbuf_context *context, struct vbuf_request *receive)
+{
+    receive->failed = false;
+    vbuf_lock(&context->lock);
+    vbuf_request_enter(receive, VBUF_POSTED);
+    struct vbuf_match_entry *message =
+        vbuf_match_message(&context->unexpected, &receive->match.envelope);
+    if (!message) {
+        vbuf_match_append(&context->posted, &receive->match);
+        vbuf_unlock(&context->lock);
+        return false;
+    }
+    bool is_over = vbuf_tagged_claim(receive, message);
+    bool copies_now = receive->state == VBUF_MOVING && !receive->is_awaited &&
+                      receive->to_move >= VBUF_OVERLAP_FROM;
+    vbuf_unlock(&context->lock);
+    if (copies_now)
+        vbuf_progress(context);
+    return is_over;
 }
 
 #endif

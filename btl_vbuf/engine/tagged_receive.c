@@ -165,7 +165,8 @@ static void discard(struct vbuf_unexpected *message)
         throttle(peer, false);
 }
 
-static bool hand_over(struct vbuf_request *receive, struct vbuf_unexpected *message)
+static bool hand_over(struct vbuf_request *receive, struct vbuf_unexpected *message,
+                      bool program_polls)
 {
     struct vbuf_peer *peer = message->peer;
     if (!message->send && message->filled == message->length &&
@@ -185,7 +186,7 @@ static bool hand_over(struct vbuf_request *receive, struct vbuf_unexpected *mess
     if (peer->tagged.storing == message)
         peer->tagged.storing = NULL;
     if (message->is_offer)
-        take_offer(receive, (struct vbuf_remote_buffer *)message->bytes, receive->is_awaited);
+        take_offer(receive, (struct vbuf_remote_buffer *)message->bytes, program_polls);
     else
         take_eager(receive, message->bytes, message->filled);
     discard(message);
@@ -195,8 +196,10 @@ static bool hand_over(struct vbuf_request *receive, struct vbuf_unexpected *mess
 
 bool vbuf_tagged_claim(struct vbuf_request *receive, struct vbuf_match_entry *message)
 {
-    vbuf_match_remove(&unexpected_of(message)->peer->context->unexpected, message);
-    return hand_over(receive, unexpected_of(message));
+    struct vbuf_peer *peer = unexpected_of(message)->peer;
+    vbuf_match_remove(&peer->context->unexpected, message);
+    return hand_over(receive, unexpected_of(message),
+                     receive->is_awaited || peer->conn.link->ring_fragment);
 }
 
 bool vbuf_tagged_receive_probed(struct vbuf_request *receive, struct vbuf_unexpected *message)
@@ -205,7 +208,7 @@ bool vbuf_tagged_receive_probed(struct vbuf_request *receive, struct vbuf_unexpe
     receive->failed = false;
     vbuf_request_enter(receive, VBUF_POSTED);
     vbuf_lock(lock);
-    bool is_over = hand_over(receive, message);
+    bool is_over = hand_over(receive, message, receive->is_awaited);
     vbuf_unlock(lock);
     return is_over;
 }

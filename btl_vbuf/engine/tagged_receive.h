@@ -14,7 +14,11 @@ bool vbuf_tagged_arrived(struct vbuf_peer *peer, uint8_t kind, const char *bytes
 /* The same for VBUF_TAGGED_WHOLE, once the envelope has been copied. */
 bool vbuf_tagged_whole_arrived(struct vbuf_peer *peer, struct vbuf_envelope envelope,
                                const char *bytes, size_t size);
-/* Gives a receive its message, which is in the queue. Returns whether the receive is over. */
+/*
+ * Gives a receive its message, which is in the queue. Returns whether the receive is over. If it
+ * is left VBUF_MOVING, a progress call is to follow: a node mate's bytes are then copied at once,
+ * which costs less than waking a sender that computes.
+ */
 bool vbuf_tagged_claim(struct vbuf_request *receive, struct vbuf_match_entry *message);
 void vbuf_unexpected_destroy(struct vbuf_context *context);
 

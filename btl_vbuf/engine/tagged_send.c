@@ -116,7 +116,7 @@ static struct vbuf_remote_buffer remote_buffer(const struct vbuf_request *reques
 static void await_peer(struct vbuf_request *request, enum vbuf_request_state state)
 {
     vbuf_request_move(request, &request->peer->tagged.waiting, state);
-    if (request->to_move >= VBUF_OVERLAP_FROM)
+    if (request->to_move >= VBUF_OVERLAP_FROM && !request->peer->conn.link->is_crowded)
         vbuf_stall_unless_read(request->peer);
 }
 

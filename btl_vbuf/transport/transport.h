@@ -270,6 +270,7 @@ struct vbuf_link {
     enum vbuf_medium medium;
     bool mapped;          /* the peer's blocks are in our address space, and nothing is ever lost */
     bool has_more;        /* polling again at once would get something done */
+    bool is_crowded;      /* more ranks than cores, so a silent peer is likely waiting for one */
     unsigned patience_us; /* a peer that is inside MPI answers well within this */
     size_t
         ring_fragment; /* if not 0: in parts this size, a ring's writer and reader work at once */

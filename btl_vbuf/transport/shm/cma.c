@@ -8,6 +8,7 @@ enum {
     LARGEST_PART = 512 * 1024,
     LARGEST_TRANSFER = 1024 * 1024 * 1024,
     PART_UNIT = 4096,
+    POLLS_FOR_HELPER = 2000, /* longer than a part takes, unless the helper has lost its core */
 };
 
 static bool copy(struct shm_peer *peer, bool write, uint64_t here, uint64_t there, size_t size)
@@ -203,6 +204,15 @@ void shm_check_jobs(struct shm_link *shm, struct shm_peer *peer)
             start_copying(shm, peer);
 }
 
+/* The program may not call again for long, and the helper is waiting for the end too. */
+static bool keeps_waiting_for_helper(struct shm_link *shm, struct shm_peer *peer, bool waits)
+{
+    peer->polls_for_helper = waits ? peer->polls_for_helper + 1 : 0;
+    if (peer->polls_for_helper == POLLS_FOR_HELPER)
+        vbuf_link_wake(shm->link.host);
+    return waits && peer->polls_for_helper < POLLS_FOR_HELPER;
+}
+
 int shm_copy(struct shm_link *shm, bool may_help)
 {
     int events = 0;
@@ -214,6 +224,10 @@ int shm_copy(struct shm_link *shm, bool may_help)
         finished += finish_jobs(peer, &busy);
         events += copied + helped + finished;
         shm->link.has_more |= (copied || finished) && (busy || !vbuf_list_empty(&peer->waiting));
+        if (keeps_waiting_for_helper(shm, peer, busy && !copied && !helped)) {
+            shm->link.has_more = true;
+            events++;
+        }
         if (!busy && !copied && vbuf_list_empty(&peer->waiting))
             vbuf_list_remove(node);
     }

@@ -51,6 +51,7 @@ struct shm_peer {
     struct vbuf_list waiting; /* our transfers that have no job yet */
     struct shm_own_job jobs[SHM_JOBS];
     unsigned current_job;
+    uint64_t polls_for_helper;
 };
 
 struct shm_link {
