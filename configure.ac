@@ -1,4 +1,4 @@
-AC_INIT([btl_vbuf], [0.1.0], [], [btl_vbuf])
+AC_INIT([btl_vbuf], [0.2.0], [], [btl_vbuf])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall])
@@ -20,7 +20,26 @@ PKG_CHECK_MODULES([HWLOC], [hwloc >= 2], [],
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.10], [],
   [AC_MSG_ERROR([vbufctl needs Jansson 2.10 (Debian: libjansson-dev; RHEL: jansson-devel).])])
 AC_SEARCH_LIBS([dladdr], [dl])
+AC_CHECK_DECL([memfd_create], [], [AC_MSG_ERROR([vbuf needs glibc 2.27 or later.])],
+  [[#define _GNU_SOURCE
+    #include <sys/mman.h>]])
+AC_CHECK_DECL([MEMBARRIER_CMD_PRIVATE_EXPEDITED], [],
+  [AC_MSG_ERROR([vbuf needs the headers of Linux 4.14 or later.])],
+  [[#include <linux/membarrier.h>]])
+AC_CHECK_HEADER([stdatomic.h], [], [AC_MSG_ERROR([vbuf needs a C11 compiler, such as gcc 8.])])
+saved_CPPFLAGS=$CPPFLAGS
+CPPFLAGS="$CPPFLAGS $VERBS_CFLAGS"
+AC_CHECK_DECL([RDMA_OPTION_ID_ACK_TIMEOUT], [], [AC_MSG_ERROR([vbuf needs rdma-core 28 or later.])],
+  [[#include <rdma/rdma_cma.h>]])
+AC_CHECK_DECL([ibv_is_fork_initialized], [AC_DEFINE([HAVE_IBV_IS_FORK_INITIALIZED])], [],
+  [[#include <infiniband/verbs.h>]])
+CPPFLAGS=$saved_CPPFLAGS
 VBUF_OMPI
+
+# As ompi_info shows it.
+AC_DEFINE_UNQUOTED([VBUF_MAJOR], [`echo $PACKAGE_VERSION | cut -d. -f1`])
+AC_DEFINE_UNQUOTED([VBUF_MINOR], [`echo $PACKAGE_VERSION | cut -d. -f2`])
+AC_DEFINE_UNQUOTED([VBUF_RELEASE], [`echo $PACKAGE_VERSION | cut -d. -f3`])
 
 AC_ARG_WITH([component-dir],
   [AS_HELP_STRING([--with-component-dir=DIR],

@@ -5,7 +5,7 @@ AC_ARG_WITH([ompi],
   [AS_HELP_STRING([--with-ompi=DIR], [the Open MPI installation to build for (the one on PATH)])])
 AC_ARG_WITH([ompi-source],
   [AS_HELP_STRING([--with-ompi-source=DIR],
-    [a configured source tree of that release, if it has no development headers])])
+    [unpacked source of that release series, if it has no internal headers])])
 
 AS_CASE([$with_ompi], [''|yes], [ompi_search=$PATH], [ompi_search=$with_ompi/bin])
 AC_PATH_PROG([OMPI_INFO], [ompi_info], [], [$ompi_search])
@@ -28,6 +28,7 @@ AS_CASE([$OMPI_VERSION], [4.1.*|5.*|6.*], [],
 MPI_CFLAGS= MPI_LIBS= OPAL_CFLAGS=
 for dir in `"$MPICC" --showme:incdirs`; do
   test "$dir" = /usr/include || MPI_CFLAGS="$MPI_CFLAGS -isystem $dir"
+  test -f "$dir/mpi.h" && mpi_h=$dir/mpi.h
   test -d "$dir/openmpi" && OPAL_CFLAGS="$OPAL_CFLAGS -isystem $dir/openmpi"
 done
 for dir in `"$MPICC" --showme:libdirs`; do
@@ -38,9 +39,12 @@ OPAL_LIBS="$MPI_LIBS -lopen-pal"
 for library in `"$MPICC" --showme:libs`; do
   MPI_LIBS="$MPI_LIBS -l$library"
 done
-AS_IF([test -n "$with_ompi_source"],
-  [OPAL_CFLAGS="-isystem $with_ompi_source -isystem $with_ompi_source/opal/include"])
+AS_IF([test -n "$with_ompi_source"], [VBUF_OMPI_SOURCE])
 OPAL_CFLAGS="$OPAL_CFLAGS $MPI_CFLAGS"
+ompi_headers=`ompi_path pkgincludedir`
+AS_IF([test -z "$with_ompi_source" && test ! -f "$ompi_headers/opal_config.h"],
+  [AC_MSG_ERROR([Open MPI $OMPI_VERSION has no internal headers. Run scripts/install, which fetches
+them. Or unpack the source of that release series, and name it with --with-ompi-source=DIR.])])
 # Open MPI's inline free lists swap 16 bytes at once.
 AS_CASE([$host_cpu], [x86_64], [OPAL_CFLAGS="$OPAL_CFLAGS -mcx16"])
 
@@ -55,11 +59,9 @@ with its pmix.pc to PKG_CONFIG_PATH, or set PMIX_CFLAGS and PMIX_LIBS.])])
 saved_CPPFLAGS=$CPPFLAGS
 CPPFLAGS="$CPPFLAGS -D_GNU_SOURCE $OPAL_CFLAGS $HWLOC_CFLAGS"
 AC_CHECK_HEADER([opal/mca/btl/btl.h], [],
-  [AC_MSG_ERROR([Open MPI $OMPI_VERSION has no usable development headers. Either install them
-(Debian: libopenmpi-dev; from source: --with-devel-headers), or unpack the source of the same
-release, run only its ./configure, with the options that "ompi_info --all" shows under "Configure
-command line", and name that tree with --with-ompi-source=DIR.])],
+  [AC_MSG_ERROR([the internal headers of Open MPI $OMPI_VERSION do not compile. See config.log.])],
   [#include <opal_config.h>])
+VBUF_OMPI_LAYOUT
 CPPFLAGS=$saved_CPPFLAGS
 
 AC_SUBST([OMPI_VERSION])
@@ -67,4 +69,58 @@ AC_SUBST([MPI_CFLAGS])
 AC_SUBST([MPI_LIBS])
 AC_SUBST([OPAL_CFLAGS])
 AC_SUBST([OPAL_LIBS])
+])
+
+# VBUF_OMPI_SOURCE: takes the internal headers from a source tree. Unless that has been configured,
+# the generated ones are derived from the installed library.
+AC_DEFUN([VBUF_OMPI_SOURCE], [
+AS_IF([test ! -f "$with_ompi_source/opal/mca/btl/btl.h"],
+  [AC_MSG_ERROR([$with_ompi_source is not Open MPI's source: it has no opal/mca/btl/btl.h.])])
+ompi_source=`cd "$with_ompi_source" && pwd`
+source_series=`sed -n 's/^major=//p' "$ompi_source/VERSION"`.`sed -n 's/^minor=//p' "$ompi_source/VERSION"`
+AS_CASE([$OMPI_VERSION], [$source_series.*], [],
+  [AC_MSG_ERROR([$ompi_source is the source of Open MPI $source_series, but the installed one is
+$OMPI_VERSION. Give the source of that release series.])])
+OPAL_CFLAGS="-isystem $ompi_source"
+for project in opal orte ompi; do
+  OPAL_CFLAGS="$OPAL_CFLAGS -isystem $ompi_source/$project/include"
+done
+AS_IF([test ! -f "$ompi_source/opal/include/opal_config.h"], [
+  AC_MSG_NOTICE([deriving the configuration of Open MPI from the installed library])
+  "$srcdir/scripts/derive-ompi-config" "$OMPI_INFO" "$mpi_h" "$ompi_source" ompi-config ||
+    AC_MSG_ERROR([$ompi_source is incomplete. Give the source of a release, not a git checkout.])
+  OPAL_CFLAGS="-isystem `pwd`/ompi-config $OPAL_CFLAGS"
+  ompi_libdir=`ompi_path libdir`
+  AS_CASE([$OMPI_VERSION], [4.*], [], [
+    : "${PMIX_CFLAGS:=-I`pwd`/ompi-config}"
+    : "${PMIX_LIBS:=`ldd "$ompi_libdir/libopen-pal.so" | awk '/libpmix\.so/ { print "-Wl," $[3] }'`}"])])
+])
+
+# VBUF_OMPI_LAYOUT: compares the sizes of Open MPI's objects in the headers and in the library.
+AC_DEFUN([VBUF_OMPI_LAYOUT], [
+saved_LIBS=$LIBS
+LIBS="$MPI_LIBS $OPAL_LIBS $LIBS"
+AC_MSG_CHECKING([whether those headers fit the library])
+AC_RUN_IFELSE([AC_LANG_PROGRAM([[
+#include <ompi_config.h>
+#include <ompi/communicator/communicator.h>
+#include <ompi/datatype/ompi_datatype.h>
+#include <ompi/request/request.h>
+#include <stdio.h>
+#define DIFFERS(type) (type##_class.cls_sizeof != sizeof(type) && \
+    fprintf(report, "%s has %zu bytes in the headers and %zu in the library", #type, \
+            sizeof(type), type##_class.cls_sizeof))
+]], [[
+FILE *report = fopen("conftest.layout", "w");
+return DIFFERS(opal_convertor_t) || DIFFERS(opal_proc_t) || DIFFERS(opal_free_list_t) ||
+       DIFFERS(ompi_communicator_t) || DIFFERS(ompi_group_t) || DIFFERS(ompi_request_t) ||
+       DIFFERS(ompi_datatype_t);
+]])],
+  [AC_MSG_RESULT([yes])],
+  [AC_MSG_RESULT([no])
+   AC_MSG_ERROR([the headers do not fit Open MPI $OMPI_VERSION: `cat conftest.layout 2>/dev/null ||
+     echo "a program does not build with them (see config.log)"`. Give --with-ompi-source the
+unconfigured source of exactly that release.])],
+  [AC_MSG_RESULT([unknown, when cross-compiling])])
+LIBS=$saved_LIBS
 ])

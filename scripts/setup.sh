@@ -1,6 +1,7 @@
 # shellcheck shell=bash
-# What the tests and the benchmarks do before they can start: install packages and build vbuf.
-# Source this file. NO_INSTALL=1 names the missing packages instead of installing them.
+# What the installer, tests and benchmarks do before they can start: install packages and build vbuf.
+# Source this file. NO_INSTALL=1 names the missing packages instead of installing them. For an Open MPI
+# without internal headers, OMPI_SOURCE names its source, or else OMPI_MIRROR where to download that.
 
 SOURCE_DIR=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
@@ -10,6 +11,9 @@ BUILD_PACKAGES=(gcc make autoconf automake libtool pkgconf libibverbs-dev librdm
 case $(command -v mpirun) in
 '' | /usr/bin/mpirun | /bin/mpirun) BUILD_PACKAGES+=(openmpi-bin libopenmpi-dev libpmix-dev) ;;
 esac
+
+# conda-forge's mpicc asks for a compiler that it does not bring.
+export OMPI_CC=${OMPI_CC:-${CC:-gcc}}
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
@@ -54,11 +58,66 @@ ompi_path() {
     "$(dirname "$(command -v mpirun)")/ompi_info" --parsable --path "$1" | sed -n "s/^path:$1://p"
 }
 
+ompi_version() {
+    "$(dirname "$(command -v mpirun)")/ompi_info" --version | sed -n '1s/^Open MPI v//p'
+}
+
+ompi_has_internal_headers() {
+    [[ -e $(ompi_path pkgincludedir)/opal_config.h ]]
+}
+
+# Prints the path of the tarball of our Open MPI's release, or of the last one listed of its series.
+download_ompi_source() {
+    local version series sum name cache=${XDG_CACHE_HOME:-$HOME/.cache}/vbuf/downloads
+    local list=${OMPI_CHECKSUMS:-$SOURCE_DIR/scripts/ompi-releases.sha256}
+    local advice='Give its source with --ompi-source, or in the variable OMPI_SOURCE.'
+    version=$(ompi_version) && series=${version%.*}
+    read -r sum name < <(grep -F "openmpi-$version.tar" "$list" ||
+        grep -F "openmpi-$series." "$list" | tail -n 1) || {
+        echo "Open MPI $version has no internal headers, and no known download. $advice" >&2
+        return 1
+    }
+    local url=${OMPI_MIRROR:-https://download.open-mpi.org/release/open-mpi}/v$series/$name
+    if [[ ! -e $cache/$name ]]; then
+        echo "Downloading $url, for its headers" >&2
+        mkdir -p "$cache"
+        if ! curl -fsSL --connect-timeout 30 -o "$cache/$name.$$" "$url" ||
+            ! sha256sum --check --quiet <<<"$sum  $cache/$name.$$" >&2; then
+            rm -f "$cache/$name.$$"
+            echo "The download has failed, or has a wrong checksum. $advice" >&2
+            return 1
+        fi
+        mv "$cache/$name.$$" "$cache/$name"
+    fi
+    echo "$cache/$name"
+}
+
+# Prints a folder with Open MPI's source: OMPI_SOURCE, or one that is unpacked in the current one.
+ompi_source_folder() {
+    local source=${OMPI_SOURCE:-} folder=$PWD/ompi-source
+    [[ ! -d $source ]] || { realpath "$source" && return; }
+    if [[ $source && ! -f $source ]]; then
+        echo "Open MPI's source is not at $source: there is no such file or folder." >&2
+        return 1
+    fi
+    if [[ ! -d $folder ]]; then
+        [[ $source ]] || source=$(download_ompi_source) || return
+        mkdir -p "$folder.partial"
+        tar -xf "$source" -C "$folder.partial" --strip-components=1 --wildcards '*.h' '*.h.in' \
+            '*/VERSION' && mv "$folder.partial" "$folder" || return
+    fi
+    echo "$folder"
+}
+
 # configure_vbuf BUILD_DIR [CONFIGURE_ARGUMENT...]: does so again only when the arguments change.
 configure_vbuf() (
     mkdir -p "$1" && cd "$1" || exit
     shift
     set -- --with-ompi="$(ompi_path prefix)" "$@"
+    if ! ompi_has_internal_headers; then
+        source=$(ompi_source_folder) || exit
+        set -- --with-ompi-source="$source" "$@"
+    fi
     if [[ ! -x $SOURCE_DIR/configure ]]; then
         quietly autoreconf.log autoreconf -i "$SOURCE_DIR" || exit
     fi

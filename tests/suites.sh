@@ -49,6 +49,7 @@ declare -A TESTS=(
     [ctl]='vbufctl'
     [bench]='commands'
     [docs]='pages'
+    [install]='conda_4 conda_5 wrong_source old_system'
     [shm]="$shm_any_version pool_shrinks user_namespaces attach_forbidden single_copy_off
         advice advice_on_memory shared_footprint many_mates short_of_address_space
         short_of_descriptors no_descriptors no_thread other_user dev_shm_full regions_move

@@ -15,6 +15,19 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* For headers from before Linux 5.13, as on RHEL 8. The kernel that runs may be newer. */
+#ifndef UFFD_USER_MODE_ONLY
+#define UFFD_USER_MODE_ONLY 1
+#endif
+#ifndef UFFDIO_CONTINUE
+struct uffdio_continue {
+    struct uffdio_range range;
+    uint64_t mode;
+    int64_t mapped;
+};
+#define UFFDIO_CONTINUE _IOWR(UFFDIO, 0x07, struct uffdio_continue)
+#endif
+
 enum { REPORTS = 256, REFUSALS = 8, REFUSAL_USES = 64 };
 enum report_state { EMPTY, FILLING, FULL };
 

@@ -88,11 +88,9 @@ static void survey_open_mpi(struct survey *survey, const char *prefix)
 
 static void rank_ports(struct survey *survey)
 {
-    hwloc_topology_t topology;
+    hwloc_topology_t topology = vbuf_topology_load();
     hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
-    if (!cpus || hwloc_topology_init(&topology) != 0 ||
-        hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT) != 0 ||
-        hwloc_topology_load(topology) != 0 || hwloc_get_cpubind(topology, cpus, 0) != 0)
+    if (!cpus || !topology || hwloc_get_cpubind(topology, cpus, 0) != 0)
         die("hwloc cannot read this machine's topology: %m");
     vbuf_ports_rank(survey->ports, survey->port_count, topology, cpus, 0);
     hwloc_topology_destroy(topology);

@@ -3,7 +3,9 @@ VPATH := $(dir $(lastword $(MAKEFILE_LIST)))
 CC = mpicc
 CFLAGS = -std=c11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -pthread
 LDFLAGS = -pthread -Wl,--as-needed
-CHECKED = dynamic edges faults gpu limits memory messages onesided peers queues remap sessions threads
+CHECKED = dynamic edges faults limits memory messages onesided peers queues remap sessions threads
+# The mock accelerator needs Open MPI's internal headers.
+CHECKED += $(if $(wildcard $(addsuffix /opal_config.h,$(shell mpicc --showme:incdirs))),gpu)
 CHECKED += $(if $(wildcard /usr/include/valgrind/memcheck.h),defined)
 
 TAGGED = $(patsubst $(VPATH)tagged/%.c,tagged_%.o,$(wildcard $(VPATH)tagged/*.c))

@@ -110,8 +110,18 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool thre
     return modules;
 }
 
+#if OPAL_MAJOR_VERSION == 4
+#define BTL_INTERFACE MCA_BTL_BASE_VERSION_3_1_0
+#else
+#define BTL_INTERFACE                                                                          \
+    OPAL_MCA_BASE_VERSION_2_1_0("btl", MCA_BTL_BASE_MAJOR_VERSION, MCA_BTL_BASE_MINOR_VERSION, \
+                                MCA_BTL_BASE_PATCH_VERSION)
+#endif
+
 mca_btl_base_component_t mca_btl_vbuf_component = {
-    .btl_version = {MCA_BTL_DEFAULT_VERSION("vbuf"), .mca_query_component = query,
+    .btl_version = {BTL_INTERFACE, .mca_component_name = "vbuf",
+                    MCA_BASE_MAKE_VERSION(component, VBUF_MAJOR, VBUF_MINOR, VBUF_RELEASE),
+                    .mca_query_component = query,
                     .mca_register_component_params = register_component},
     .btl_init = init,
 };

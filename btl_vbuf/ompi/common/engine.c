@@ -1,6 +1,7 @@
 /* The engine's life in an Open MPI process: checked against that Open MPI, started and stopped. */
 #include "ompi/common/common.h"
 #include "ompi/enabling.h"
+#include "transport/verbs/ports.h"
 
 #include "opal/mca/hwloc/base/base.h"
 #include "opal/runtime/opal.h"
@@ -36,7 +37,12 @@ int btl_vbuf_decline(const char *difference, bool wanted)
 
 static struct hwloc_topology *topology(void)
 {
+#if VBUF_OPAL_HAS_OWN_HWLOC /* whose structures are not those of our hwloc */
+    static struct hwloc_topology *own;
+    return own = own ? own : vbuf_topology_load();
+#else
     return opal_hwloc_base_get_topology() == OPAL_SUCCESS ? opal_hwloc_topology : NULL;
+#endif
 }
 
 static void keep_warning(void *user, enum vbuf_medium medium, const char *message)

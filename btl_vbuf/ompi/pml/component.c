@@ -159,8 +159,7 @@ static int lie_over_ob1(void)
 
 __attribute__((visibility("default"))) mca_pml_base_component_t mca_pml_vbuf_component = {
     .pmlm_version = {PML_VERSION, .mca_component_name = "vbuf",
-                     MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
-                                           OMPI_RELEASE_VERSION),
+                     MCA_BASE_MAKE_VERSION(component, VBUF_MAJOR, VBUF_MINOR, VBUF_RELEASE),
                      .mca_open_component = open_component,
                      .mca_register_component_params = register_component},
     .pmlm_init = init,

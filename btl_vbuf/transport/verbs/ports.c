@@ -154,6 +154,18 @@ unsigned vbuf_ports_find(const struct vbuf_config *config,
     return count;
 }
 
+hwloc_topology_t vbuf_topology_load(void)
+{
+    hwloc_topology_t topology;
+    if (hwloc_topology_init(&topology) != 0)
+        return NULL;
+    if (hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT) == 0 &&
+        hwloc_topology_load(topology) == 0)
+        return topology;
+    hwloc_topology_destroy(topology);
+    return NULL;
+}
+
 hwloc_obj_t vbuf_port_home(const struct vbuf_port_info *port, hwloc_topology_t topology)
 {
     for (hwloc_obj_t device = NULL; topology && (device = hwloc_get_next_osdev(topology, device));)

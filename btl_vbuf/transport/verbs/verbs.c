@@ -232,7 +232,9 @@ struct vbuf_link *vbuf_verbs_open(struct vbuf_link_host *host, void *address,
      * Before Linux 5.12 a fork can take pinned pages from the parent unless they are hidden. With
      * irdma it is too late to ask for that once a device has been opened.
      */
+#ifdef HAVE_IBV_IS_FORK_INITIALIZED
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+#endif
         ibv_fork_init();
     struct vbuf_port_info *ports = calloc(VBUF_MAX_PORTS, sizeof *ports);
     unsigned count = ports ? vbuf_ports_find(host->config, ports) : 0;
