@@ -65,7 +65,7 @@ newer_mca_btl_vbuf_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS) -lmpi
 newer_mca_btl_vbuf_la_LDFLAGS = $(mca_btl_vbuf_la_LDFLAGS) -rpath $(componentdir)
 CLEANFILES = $(EXTRA_LTLIBRARIES)
 
-EXTRA_DIST = .clang-format .clang-tidy btl_vbuf/ompi/fallback bench docs packaging scripts tests
+EXTRA_DIST = .clang-format .clang-tidy NEWS.md btl_vbuf/ompi/fallback bench docs packaging scripts tests
 
 # The tests' objects lie among their sources after a build in the source tree.
 dist-hook:

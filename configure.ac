@@ -31,7 +31,7 @@ saved_CPPFLAGS=$CPPFLAGS
 CPPFLAGS="$CPPFLAGS $VERBS_CFLAGS"
 AC_CHECK_DECL([RDMA_OPTION_ID_ACK_TIMEOUT], [], [AC_MSG_ERROR([vbuf needs rdma-core 28 or later.])],
   [[#include <rdma/rdma_cma.h>]])
-AC_CHECK_DECL([ibv_is_fork_initialized], [AC_DEFINE([HAVE_IBV_IS_FORK_INITIALIZED])], [],
+AC_CHECK_DECL([ibv_is_fork_initialized], [], [AC_DEFINE([VBUF_RDMA_CORE_BEFORE_35])],
   [[#include <infiniband/verbs.h>]])
 CPPFLAGS=$saved_CPPFLAGS
 VBUF_OMPI

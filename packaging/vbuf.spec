@@ -46,7 +46,7 @@ if [ "$1" = 0 ]; then
 fi
 
 %files -f component.list
-%doc docs
+%doc NEWS.md docs
 %{_bindir}/vbufctl
 %{_libexecdir}/vbuf
 %{_mandir}/man1/vbufctl.1*

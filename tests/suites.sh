@@ -2,7 +2,7 @@
 # Which tests each suite holds. For the MPI suites, a name is a case of tests/mpi/cases.
 
 DEFAULT_SUITES=(asan tsan fuzz ctl bench docs shm ompi5-shm ompi5-ctl)
-LAB_SUITES=(rxe siw ompi5-rxe)
+LAB_SUITES=(rxe siw)
 
 # These change nothing on the nodes, so they may also run on real hosts.
 verbs_core='messages queues one_sided first_contact threads remap'
@@ -20,26 +20,27 @@ fabric_faults='node_without_device ipv6 peer_stopped rail_dead_from_start no_rai
 pml_any_version='pml_tagged pml_tagged_sources pml_tagged_threads pml_tagged_without_rings
     pml_deep_queues pml_floods pml_overlap pml_alone pml_over_tcp pml_monitoring pml_first_contact
     pml_one_sided pml_allocated_windows pml_spawn pml_connect pml_other_wire_version'
-pml_verbs='pml_tagged pml_floods pml_overlap pml_remap pml_memlock_1024'
+pml_verbs='pml_floods pml_overlap pml_remap pml_memlock_1024'
 pml_verbs_rest='pml_tagged_threads pml_alone pml_messages pml_queues pml_mixed_links pml_budget
     pml_no_rings pml_hpcc pml_spawn'
 
-shm_any_version='messages queues finalize_unconnected first_contact all_to_all_first
-    one_sided threads spawn connect forks parameters_explained log linkage only_when_named
+shm_routes='messages queues finalize_unconnected first_contact all_to_all_first'
+shm_any_version='one_sided threads spawn connect forks parameters_explained log linkage only_when_named
     kept_by_exclusion_list no_link_falls_back no_link_is_an_error beside_tcp beside_vader
     other_wire_version containers'
-shm_newer="$shm_any_version sessions made_up_gpu wrong_open_mpi $pml_any_version pml_sessions
+shm_newer="$shm_any_version tagged sessions made_up_gpu wrong_open_mpi $pml_any_version pml_sessions
     pml_made_up_gpu pml_ulfm"
-rxe_newer_rest='made_up_gpu messages one_sided remap sessions threads mixed_one_sided
+rxe_newer_rest='made_up_gpu messages remap sessions threads mixed_one_sided
     pml_made_up_gpu pml_sessions node_without_device pml_node_without_device'
-ctl_newer='enable_and_disable_switch_a_plain_mpirun enable_for_one_user own_component_path_is_kept
-    users_exports_still_reach_the_ranks modulefile_settings_switch_a_plain_mpirun
-    other_open_mpi_of_the_user_runs_as_before users_own_files_are_kept
-    site_of_format_1_works_and_migrates user_of_format_1_works_and_migrates
+ctl_newer='site_of_format_1_works_and_migrates user_of_format_1_works_and_migrates
     site_of_format_2_works_and_migrates user_of_format_2_works_and_migrates site_gets_the_pml
-    user_gets_the_pml user_overrides_the_sites_settings_and_component
-    migration_leaves_the_users_other_open_mpi_on_ob1 top_shows_what_is_unmatched shared_home'
-ctl_newer_rest='rank_without_the_files_still_joins late_address_is_not_taken_for_none'
+    user_gets_the_pml shared_home'
+ctl_newer_rest='enable_and_disable_switch_a_plain_mpirun enable_for_one_user
+    own_component_path_is_kept users_exports_still_reach_the_ranks users_own_files_are_kept
+    modulefile_settings_switch_a_plain_mpirun other_open_mpi_of_the_user_runs_as_before
+    user_overrides_the_sites_settings_and_component top_shows_what_is_unmatched
+    migration_leaves_the_users_other_open_mpi_on_ob1 rank_without_the_files_still_joins
+    late_address_is_not_taken_for_none'
 
 declare -A TESTS=(
     [lint]='format layers tidy shell python'
@@ -50,29 +51,31 @@ declare -A TESTS=(
     [bench]='commands'
     [docs]='pages'
     [install]='conda_4 conda_5 wrong_source old_system'
-    [shm]="$shm_any_version pool_shrinks user_namespaces attach_forbidden single_copy_off
-        advice advice_on_memory shared_footprint many_mates short_of_address_space
+    [shm]="$shm_routes $shm_any_version pool_shrinks attach_forbidden single_copy_off
+        advice advice_on_memory many_mates short_of_address_space
         short_of_descriptors no_descriptors no_thread other_user dev_shm_full regions_move
         killed_with_child killed_job_leaves_nothing peer_killed former_peer_aborts bad_parameters
         untidy_parameters rank_without_vbuf hpcc netpipe scalapack_lu one_sided_by_messages
         tagged $pml_any_version pml_queues pml_fortran pml_threads
         pml_finalize_unconnected pml_beside_vader pml_rank_without_vbuf pml_no_link_falls_back
-        pml_attach_forbidden pml_peer_killed pml_valgrind pml_hpcc pml_scalapack_lu"
-    [rxe]='messages one_sided remap pml_tagged pml_overlap pml_memlock_1024 pml_rdma_never_connects
-        pml_rail_lost'
+        pml_attach_forbidden pml_peer_killed pml_hpcc pml_scalapack_lu"
+    [rxe]='one_sided remap pml_tagged pml_rail_lost'
     [siw]='pml_tagged one_sided'
-    [hosts]="$verbs_core $verbs_more $verbs_rest $verbs_slow $pml_verbs $pml_verbs_rest"
+    [hosts]="$verbs_core $verbs_more $verbs_rest $verbs_slow pml_tagged $pml_verbs
+        $pml_verbs_rest"
     [ompi5-shm]=$shm_newer
     [ompi5-ctl]=$ctl_newer
-    [ompi5-rxe]=pml_tagged
-    [ompi6-shm]=$shm_newer
+    [ompi5-rxe]='pml_tagged one_sided'
+    [ompi6-shm]="$shm_routes $shm_newer"
     [ompi6-ctl]="$ctl_newer $ctl_newer_rest"
-    [ompi6-rxe]="pml_tagged $rxe_newer_rest"
+    [ompi6-rxe]="pml_tagged one_sided $rxe_newer_rest"
     [long-shm]='spawn_50_times beyond_4_gib blacs_c blacs_fortran pml_spawn_50_times
-        pml_beyond_4_gib no_rings pml_no_rings valgrind pml_messages'
-    [long-rxe]="queues first_contact threads $verbs_more $verbs_rest $verbs_slow pml_floods
-        pml_remap $pml_verbs_rest vbufctl rdma_never_connects rail_lost $fabric_faults pml_faults
-        pml_no_rail_returns"
+        pml_beyond_4_gib no_rings pml_no_rings valgrind pml_valgrind pml_messages
+        user_namespaces shared_footprint'
+    [long-rxe]="messages queues first_contact threads $verbs_more $verbs_rest $verbs_slow
+        $pml_verbs $pml_verbs_rest vbufctl rdma_never_connects pml_rdma_never_connects rail_lost
+        $fabric_faults pml_faults pml_no_rail_returns"
+    [long-ompi5-shm]=$shm_routes
     [long-ompi5-ctl]=$ctl_newer_rest
     [long-ompi5-rxe]=$rxe_newer_rest
     [long-siw]="$verbs_core $verbs_more $verbs_rest $pml_verbs peer_killed rail_lost

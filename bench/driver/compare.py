@@ -24,6 +24,7 @@ EPILOG = """groups:
               fresh data by size, a job's first messages, strided types, queues, allreduce
   crowds      a pair that meets after 64 ranks have mingled, and all-to-all by size
   one_sided   put, get, accumulate and atomics, on created and on allocated windows
+  idle        time lost by a rank that computes; loops of malloc, and of mmap and one message
   threads     message rate under MPI_THREAD_MULTIPLE
   matching    1,024 posted receives, and 1,024 unexpected messages, matched in reverse
   depth       the cost of a match in queues of 1 to 100,000 (vbuf-pml and ucx only)

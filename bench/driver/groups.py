@@ -107,7 +107,8 @@ def crowds(place: Place) -> Group:
         Job("mingled", "mpibench", ("mingle:8", *pair), ranks=crowd, label=f"{crowd} ranks",
             set_up_seconds=30),
         Job("all", "mpibench", figures(alltoall=[8, K, 4 * K, 16 * K, 32 * K, 128 * K]),
-            ranks=crowd, busy_ranks=crowd, label=f"{crowd} ranks", set_up_seconds=60)],
+            ("--seconds", "1"), ranks=crowd, busy_ranks=crowd, label=f"{crowd} ranks",
+            set_up_seconds=60)],
         Goal(1), None)
 
 
@@ -117,6 +118,11 @@ def one_sided(_: Place) -> Group:
     return rated("One-sided operations, each with a flush", [
         Job(name, "mpibench", figures(**{call + ending: sizes[call] for call in sizes}))
         for name, ending in (("created", ""), ("allocated", "_alloc"))], Goal(0.8, 1), None)
+
+
+def idle(_: Place) -> Group:
+    return plain("Beside a rank that computes, allocates or maps memory", Job(
+        "idle", "mpibench", figures(interrupted=[8], malloc=[100_000, 40 * M], mapped=[100_000])))
 
 
 def threads(_: Place) -> Group:
@@ -267,5 +273,5 @@ def memory(place: Place) -> Group:
 
 
 GROUPS = {group.__name__: group for group in (
-    targets, sweep, patterns, applications, crowds, one_sided, threads, matching, depth, overlap,
-    counts, neighbours, memory)}
+    targets, sweep, patterns, applications, crowds, one_sided, idle, threads, matching, depth,
+    overlap, counts, neighbours, memory)}

@@ -15,7 +15,7 @@ from pathlib import Path
 SOURCE = Path(__file__).resolve().parents[2]
 LAB = str(SOURCE / "tests/lab/lab")
 PROGRAMS = {"mpibench": ["mpibench.c", "patterns.c", "matching.c", "overlap.c", "counters.c",
-                         "applications.c", "one_sided.c"],
+                         "applications.c", "one_sided.c", "idle.c"],
             "memory": ["memory.c"], "instructions": ["instructions.c"]}
 SCRIPTS = ["callgrind", "perftest"]
 

@@ -67,6 +67,11 @@ void open_allreduce(struct trial *t);
 void run_allreduce(struct trial *t, long steps);
 void run_mingle(struct trial *t, long steps);
 
+/* idle.c */
+void run_interrupted(struct trial *t, long steps);
+void run_malloc(struct trial *t, long steps);
+void run_mapped(struct trial *t, long steps);
+
 /* one_sided.c */
 enum access { PUT, PUT_STRIDED, GET, ACCUMULATE, FETCH_AND_OP, COMPARE_AND_SWAP, ALLOCATED = 8 };
 void open_window(struct trial *t);

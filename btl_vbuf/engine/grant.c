@@ -41,10 +41,11 @@ static void make_room(struct vbuf_context *context, struct vbuf_ring_use *wanted
     struct vbuf_ring_use *oldest = NULL;
     VBUF_LIST_EACH (node, &context->ring_uses) {
         struct vbuf_ring_use *use = VBUF_OWNER(node, struct vbuf_ring_use, node);
+        if (link ? user_of(use)->conn.link != link : use->is_shadow)
+            continue;
         if (use->position != position_of(use))
             note_use(context, use);
-        if ((link ? user_of(use)->conn.link == link : !use->is_shadow) &&
-            (!oldest || use->seen_at < oldest->seen_at))
+        if (!oldest || use->seen_at < oldest->seen_at)
             oldest = use;
     }
     if (oldest && oldest->seen_at <= wanted->refused_at) {

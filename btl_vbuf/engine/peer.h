@@ -49,7 +49,7 @@ struct vbuf_tagged_peer {
     struct vbuf_unexpected *storing;
     size_t unexpected_bytes;
     uint64_t needs_reading;   /* the end of our last record that must not wait for its program */
-    uint64_t heard_at_stream; /* how far its records had come when we last streamed a message */
+    uint16_t heard_at_stream; /* how far its records had come when we last streamed a message */
     bool is_throttled, throttles_us;
 };
 

@@ -87,7 +87,8 @@ static bool send_data(struct vbuf_request *send, size_t fragments)
  */
 static bool is_worth_streaming(const struct vbuf_peer *peer, const struct vbuf_request *send)
 {
-    bool is_alone = send->is_awaited || peer->conn.in.position != peer->tagged.heard_at_stream;
+    bool is_alone =
+        send->is_awaited || peer->ports[VBUF_PORT_TAGGED].arrived != peer->tagged.heard_at_stream;
     return send->size <= peer->context->config.stream_limit && is_alone &&
            peer->conn.link->ring_fragment && peer->conn.out.ring;
 }
@@ -165,7 +166,7 @@ static bool advance_send(struct vbuf_request *send)
             return false;
         vbuf_request_enter(send, VBUF_EAGER);
         if (send->size >= peer->context->config.eager_limit)
-            peer->tagged.heard_at_stream = peer->conn.in.position;
+            peer->tagged.heard_at_stream = peer->ports[VBUF_PORT_TAGGED].arrived;
     }
     if (!send_data(send, SIZE_MAX))
         return false;

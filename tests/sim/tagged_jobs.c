@@ -98,6 +98,7 @@ static void overlap(struct rank *computer, bool receive_is_first, unsigned conve
     struct rank *sender = &job.ranks[0], *receiver = &job.ranks[1];
     struct rank *waiter = computer == sender ? receiver : sender;
     uint64_t by_waiter = bytes_moved_by(waiter), by_computer = bytes_moved_by(computer);
+    uint64_t at_once = 0;
     sim_trace("rank %d is to compute", computer->index);
     for (int turn = 0; turn < 2; turn++) {
         struct rank *rank = turn == receive_is_first ? sender : receiver;
@@ -108,12 +109,14 @@ static void overlap(struct rank *computer, bool receive_is_first, unsigned conve
             tagged_receive(receiver, sender->index, 0, LARGE, style);
         if (rank == computer)
             computer->computes_until = UINT64_MAX;
+        if (rank == computer && rank->config.links == 1 << VBUF_SHM) /* it may copy as it posts */
+            at_once = bytes_moved_by(computer) - by_computer;
         if (turn == 0)
             job_run_for(sim_chance(50) ? 0 : 250);
     }
     require_prompt(waiter, converted ? 3 * PROMPT_MS : PROMPT_MS);
-    SIM_REQUIRE(bytes_moved_by(computer) == by_computer &&
-                    bytes_moved_by(waiter) == by_waiter + (converted ? 0 : LARGE),
+    SIM_REQUIRE(bytes_moved_by(computer) == by_computer + at_once &&
+                    bytes_moved_by(waiter) == by_waiter + (converted ? 0 : LARGE) - at_once,
                 "the transfer was not left to rank %d, which waits", waiter->index);
     computer->computes_until = 0;
     job_complete(SECONDS);

@@ -47,9 +47,9 @@ void vbuf_ports_rank(struct vbuf_port_info *ports, unsigned count, hwloc_topolog
 void vbuf_port_refresh(struct vbuf_port_info *port);
 /* The part of the machine that a device is attached to, or NULL. */
 hwloc_obj_t vbuf_port_home(const struct vbuf_port_info *port, hwloc_topology_t topology);
-/* Why a port is not used, and the fix. */
 /* This machine, with its devices, or NULL. */
 hwloc_topology_t vbuf_topology_load(void);
+/* Why a port is not used, and the fix. */
 const char *vbuf_port_fault_text(const struct vbuf_port_info *port);
 const char *vbuf_fabric_name(enum vbuf_fabric fabric);
 

@@ -232,7 +232,7 @@ struct vbuf_link *vbuf_verbs_open(struct vbuf_link_host *host, void *address,
      * Before Linux 5.12 a fork can take pinned pages from the parent unless they are hidden. With
      * irdma it is too late to ask for that once a device has been opened.
      */
-#ifdef HAVE_IBV_IS_FORK_INITIALIZED
+#ifndef VBUF_RDMA_CORE_BEFORE_35
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
 #endif
         ibv_fork_init();
