@@ -8,7 +8,7 @@ from pathlib import Path
 
 from groups import Group
 from measure import Job, Results, Runner
-from places import SOURCE
+from places import SOURCE, setup
 from plot import Curves, plot
 from tables import Tables
 from transports import BTL, LIMIT, PML
@@ -34,7 +34,8 @@ def method(runner: Runner, tables: Tables, rounds: int) -> str:
     machine = place.run([*on_first_host, "sh", "-c", MACHINE + "; true"], 60).stdout.splitlines()
     versions = ["vbuf " + first_line("git", "-C", str(SOURCE), "describe", "--always", "--dirty"),
                 first_line("mpirun", "--version"),
-                *(name + " " + first_line(sys.executable, "-c", "from ctypes import *; " + code)
+                *(name + " " + first_line(f"LD_LIBRARY_PATH={setup('ompi_path libdir')}",
+                                          sys.executable, "-c", "from ctypes import *; " + code)
                   for name, code in LIBRARY_VERSIONS.items() if name in tables.transports)]
     limit = ("a cache line crossing plus one core's memcpy" if place.kind == "host" else "perftest")
     return "\n".join([
