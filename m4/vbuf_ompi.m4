@@ -118,9 +118,10 @@ return DIFFERS(opal_convertor_t) || DIFFERS(opal_proc_t) || DIFFERS(opal_free_li
 ]])],
   [AC_MSG_RESULT([yes])],
   [AC_MSG_RESULT([no])
-   AC_MSG_ERROR([the headers do not fit Open MPI $OMPI_VERSION: `cat conftest.layout 2>/dev/null ||
-     echo "a program does not build with them (see config.log)"`. Give --with-ompi-source the
-unconfigured source of exactly that release.])],
+   misfit="a program does not build or run with them (see config.log)"
+   test -s conftest.layout && misfit=`cat conftest.layout`
+   AC_MSG_ERROR([the headers do not fit Open MPI $OMPI_VERSION: $misfit.
+Give --with-ompi-source the unconfigured source of exactly that release.])],
   [AC_MSG_RESULT([unknown, when cross-compiling])])
 LIBS=$saved_LIBS
 ])
