@@ -86,7 +86,8 @@ static struct vbuf_header *place(struct vbuf_conn *conn, bool control, size_t si
                    : NULL;
     if (out->ring)
         return vbuf_ring_place(conn, size);
-    return out->position - out->acknowledged < VBUF_DATA_SLOTS * VBUF_LINE
+    /* Garbled credit may end in the middle of a slot. */
+    return out->position + VBUF_LINE - out->acknowledged <= VBUF_DATA_SLOTS * VBUF_LINE
                ? slot_header(conn, data_slot(out, out->position))
                : NULL;
 }

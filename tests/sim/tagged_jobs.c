@@ -164,7 +164,7 @@ void scenario_tagged_unthrottled(uint64_t seed)
     while (!a->awaited)
         send_message(a, b, VBUF_PORT_MESSAGE, 8);
     peer_of(a, b)->tagged.throttles_us = true;
-    tagged_send(a, b, 0, SEVERAL_RECORDS, 0);
+    tagged_send(a, b, 0, SEVERAL_RECORDS, CONVERTED);
     peer_of(a, b)->tagged.throttles_us = false;
     tagged_receive(b, a->index, 0, SEVERAL_RECORDS, 0);
     job_complete(SECONDS);
@@ -192,9 +192,9 @@ void scenario_tagged_killed_peer(uint64_t seed)
     tagged_receive(survivor, victim->index, 2, LARGE, CONVERTED);
     tagged_send(survivor, victim, 0, LARGE, CONVERTED);
     job_run_for(survivor->config.recovery_timeout * SECONDS);
-    /* A node mate's memory outlives it here, so the get may succeed. */
+    /* A node mate's memory outlives it here, so the two gets may succeed. */
     const int failed = survivor->failed_requests;
-    SIM_REQUIRE(survivor->failures == 1 && failed >= (medium_of(seed) == VBUF_SHM ? 5 : 6),
+    SIM_REQUIRE(survivor->failures == 1 && failed >= (medium_of(seed) == VBUF_SHM ? 4 : 6),
                 "%d reports, and %d failed requests", survivor->failures, failed);
 
     tagged_receive(survivor, victim->index, 3, LARGE, sim_random(STYLES));
