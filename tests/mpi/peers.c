@@ -57,6 +57,7 @@ static void collectives(void)
 
 static void all_killed(void)
 {
+    MPI_Barrier(MPI_COMM_WORLD); /* rank 0 has reported the checks before */
     raise(SIGKILL);
 }
 
