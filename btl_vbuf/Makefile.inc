@@ -63,6 +63,8 @@ libvbuf_la_SOURCES = \
     btl_vbuf/mem/pool.h \
     btl_vbuf/mem/ranges.c \
     btl_vbuf/mem/ranges.h \
+    btl_vbuf/transport/packer.c \
+    btl_vbuf/transport/packer.h \
     btl_vbuf/transport/ring.c \
     btl_vbuf/transport/ring.h \
     btl_vbuf/transport/shm/cma.c \

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define GUARD UINT64_C(0x7662756647554152)
 
@@ -24,7 +25,7 @@ void vbuf_pool_init(struct vbuf_pool *pool, struct vbuf_link *link, size_t large
 {
     /* A power of two and Open MPI's header fit each class. */
     const size_t payloads[VBUF_CLASSES] = {512 + 40, 2048 + 40, 8192 + 40, largest};
-    *pool = (struct vbuf_pool){.link = link, .limit = limit};
+    *pool = (struct vbuf_pool){.link = link, .limit = limit, .page = (size_t)sysconf(_SC_PAGESIZE)};
     pool->buffer_size =
         vbuf_round_up(sizeof(struct vbuf_buffer) + extra, _Alignof(struct vbuf_buffer));
     for (size_t i = 0; i < VBUF_CLASSES; i++) {
@@ -33,7 +34,8 @@ void vbuf_pool_init(struct vbuf_pool *pool, struct vbuf_link *link, size_t large
         class->pool = pool;
         class->stride = vbuf_round_up(vbuf_min(payloads[i], largest) + overhead, VBUF_LINE);
         class->capacity = class->stride - overhead;
-        class->per_slab = vbuf_min(vbuf_max(SLAB_TARGET / class->stride, 1), MOST_PER_SLAB);
+        size_t wanted = vbuf_min(vbuf_max(SLAB_TARGET / class->stride, 1), MOST_PER_SLAB);
+        class->per_slab = vbuf_round_up(wanted * class->stride, pool->page) / class->stride;
         vbuf_list_init(&class->ready);
         vbuf_list_init(&class->slabs);
     }
@@ -67,11 +69,12 @@ bool vbuf_class_replenish(struct vbuf_class *class, enum vbuf_need need)
         return true;
     struct vbuf_pool *pool = class->pool;
     size_t count = need == VBUF_ESSENTIAL ? 1 : class->per_slab;
-    if (need == VBUF_OPTIONAL && pool->bytes + count * class->stride > pool->limit)
+    size_t size = vbuf_round_up(count * class->stride, pool->page);
+    if (need == VBUF_OPTIONAL && pool->bytes + size > pool->limit)
         return false;
     struct vbuf_slab *slab =
         calloc(1, sizeof *slab + _Alignof(struct vbuf_buffer) + count * pool->buffer_size);
-    if (!slab || !pool->link->ops->alloc(pool->link, &slab->block, count * class->stride, need)) {
+    if (!slab || !pool->link->ops->alloc(pool->link, &slab->block, size, need)) {
         free(slab);
         return false;
     }

@@ -46,7 +46,7 @@ struct vbuf_pool {
     struct vbuf_class classes[VBUF_CLASSES];
     struct vbuf_link *link;
     size_t buffer_size; /* of a struct vbuf_buffer with its extra */
-    size_t bytes, limit;
+    size_t bytes, limit, page;
 };
 
 void vbuf_pool_init(struct vbuf_pool *pool, struct vbuf_link *link, size_t largest, size_t extra,

@@ -46,6 +46,7 @@ struct vbuf_block {
     enum vbuf_need need;
     struct vbuf_key key;
     struct vbuf_mr mr[VBUF_MAX_RAILS];
+    struct vbuf_packed_page *packed_in; /* NULL if it has pages of its own */
 };
 
 /* Orders later reads after one that saw what a device wrote. */

@@ -61,6 +61,16 @@ void shim_pool_trim(struct shim_pool *pool);
 size_t shim_pool_link_bytes(const struct shim_pool *pool);
 uint64_t shim_pool_buffers_in_use(const struct shim_pool *pool);
 
+/* ---- Page sizes ---- */
+/* sysconf reports no smaller page from here on. */
+void shim_pretend_page_size(size_t page);
+struct shim_gathering {
+    uint64_t received; /* the sum */
+    size_t shared_at_start, shared_peak, shared_at_end;
+};
+/* Mate i sends i * i to the first rank of a node, which waits until that adds up to `sum`. */
+struct shim_gathering shim_gather_on_node(unsigned node_size, unsigned senders, uint64_t sum);
+
 /* ---- The range tree ---- */
 struct vbuf_range *shim_ranges_insert(struct vbuf_range **root, uintptr_t start, uintptr_t end);
 void shim_ranges_remove(struct vbuf_range **root, struct vbuf_range *range);

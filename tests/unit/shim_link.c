@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { MOST_FRAMES = 64 };
 
@@ -45,6 +46,7 @@ static bool alloc_block(struct vbuf_link *link, struct vbuf_block *block, size_t
 {
     if (of_link(link)->other && need == VBUF_OPTIONAL)
         return false;
+    size = vbuf_round_up(size, sysconf(_SC_PAGESIZE));
     *block =
         (struct vbuf_block){.base = aligned_alloc(VBUF_LINE, size), .size = size, .need = need};
     of_link(link)->allocated += size;

@@ -22,7 +22,7 @@ struct shm_peer *shm_peer_create(struct shm_link *shm, struct vbuf_conn *conn, u
         return NULL;
     }
     struct shm_peer *peer = calloc(1, sizeof *peer);
-    if (!peer || !shm_alloc_apart(&shm->link, &peer->block, sizeof *peer->inbox, VBUF_ESSENTIAL)) {
+    if (!peer || !vbuf_packer_take(&shm->inboxes, &peer->block)) {
         free(peer);
         return NULL;
     }
@@ -100,7 +100,7 @@ void shm_peer_close(struct vbuf_conn *conn)
     }
     shm_view_close(peer);
     vbuf_list_remove(&peer->node);
-    shm_free(conn->link, &peer->block);
+    vbuf_packer_give(&shm->inboxes, &peer->block);
     shm->peers[peer->index] = NULL;
     free(peer);
 }

@@ -47,7 +47,8 @@ bool shm_segment_create(struct shm_link *shm)
 {
     /* Twice the budget, against fragmentation, and room for inboxes beyond it. */
     enum { SPARE_INBOXES = 1024 };
-    size_t size = vbuf_round_up(2 * shm->link.budget.limit, shm->page) + SPARE_INBOXES * shm->page;
+    size_t size = vbuf_round_up(2 * shm->link.budget.limit, shm->page) +
+                  vbuf_packer_cost(&shm->inboxes, SPARE_INBOXES);
     struct rlimit files;
     getrlimit(RLIMIT_FSIZE, &files); /* passing it would raise SIGXFSZ */
     shm->segment_size = vbuf_min(size, files.rlim_cur & ~(shm->page - 1));
@@ -93,7 +94,7 @@ static bool alloc(struct vbuf_link *link, struct vbuf_block *block, size_t size,
     struct shm_link *shm = shm_link_of(link);
     struct vbuf_budget *budget = &link->budget;
     size = vbuf_round_up(size, shm->page);
-    /* More local peers than expected, as after a spawn, each still get their page. */
+    /* More local peers than expected, as after a spawn, each still get their inbox. */
     if (need == VBUF_ESSENTIAL)
         budget->limit = vbuf_max(budget->limit, *budget->level + size);
     if (!vbuf_budget_take(budget, size, need))

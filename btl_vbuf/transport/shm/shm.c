@@ -196,7 +196,8 @@ struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *address,
     if (!shm)
         return NULL;
     shm->page = (size_t)sysconf(_SC_PAGESIZE);
-    size_t set_aside = (host->config->local_size + 1) * shm->page;
+    vbuf_packer_init(&shm->inboxes, &shm->link, sizeof(struct shm_inbox), VBUF_ESSENTIAL);
+    size_t set_aside = shm->page + vbuf_packer_cost(&shm->inboxes, host->config->local_size);
     bool is_crowded = host->config->local_size > (size_t)sysconf(_SC_NPROCESSORS_ONLN);
     shm->link =
         (struct vbuf_link){.ops = &ops,

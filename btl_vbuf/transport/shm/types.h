@@ -8,6 +8,7 @@
 #ifndef VBUF_SHM_TYPES_H
 #define VBUF_SHM_TYPES_H
 
+#include "transport/packer.h"
 #include "transport/shm/wire.h"
 #include "util/fork.h"
 
@@ -31,6 +32,7 @@ struct shm_peer {
     struct vbuf_conn *conn;
     struct shm_inbox *inbox, *remote_inbox; /* in our segment, and in its */
     struct shm_head *head;       /* the start of its segment, which may move; NULL until up */
+    char *inbox_page;            /* the mapping that holds remote_inbox */
     size_t viewed, segment_size; /* what we have mapped from there, and the most there is */
     char *ring;
     size_t ring_size;
@@ -59,6 +61,7 @@ struct shm_link {
     struct shm_address address;
     struct shm_head *head;
     struct vbuf_block head_block;
+    struct vbuf_packer inboxes;
     size_t segment_size, page;
     int segment_fd, listen_fd, wake_fd;
     struct vbuf_unshared unshared_listen, unshared_wake;

@@ -28,14 +28,16 @@ bool shm_view_open(struct shm_peer *peer, int fd, uint64_t inbox)
         return false;
     peer->segment_size = (size_t)status.st_size;
     peer->viewed = page;
-    if (!is_in_segment(peer, inbox, page, page) ||
-        !(peer->remote_inbox = shm_map_file(fd, inbox, page)))
+    if (!is_in_segment(peer, inbox - inbox % page, page, page) ||
+        !is_in_segment(peer, inbox, sizeof(struct shm_inbox), sizeof(struct shm_inbox)) ||
+        !(peer->inbox_page = shm_map_file(fd, inbox - inbox % page, page)))
         return false;
     if (!(peer->head = shm_map_file(fd, 0, page))) {
-        munmap(peer->remote_inbox, page);
-        peer->remote_inbox = NULL;
+        munmap(peer->inbox_page, page);
+        return false;
     }
-    return peer->head != NULL;
+    peer->remote_inbox = (struct shm_inbox *)(peer->inbox_page + inbox % page);
+    return true;
 }
 
 void shm_unmap_ring(struct vbuf_conn *conn)
@@ -51,7 +53,7 @@ void shm_view_close(struct shm_peer *peer)
     if (!peer->head)
         return;
     munmap(peer->head, peer->viewed);
-    munmap(peer->remote_inbox, page_of(peer));
+    munmap(peer->inbox_page, page_of(peer));
     shm_unmap_ring(peer->conn);
 }
 

@@ -33,17 +33,17 @@ struct shm_job {
     uint64_t at_owner, at_helper, size, part_size; /* read only after claiming a part */
 };
 
-/* The page of a segment that one peer writes to. */
+/* The part of a segment that one peer writes to. */
 struct shm_inbox {
     char slots[VBUF_SLOTS][VBUF_SLOT_SIZE];
     struct vbuf_mailbox mailbox;
     _Atomic uint32_t posted[2]; /* data slots, and control slots */
-    _Atomic uint64_t closed_by; /* its socket, since the page may have passed to another peer */
+    _Atomic uint64_t closed_by; /* its socket, since the inbox may have passed to another peer */
     _Atomic uint32_t unclaimed; /* its first request that neither side has taken */
     struct shm_job jobs[SHM_JOBS];
 };
 
-_Static_assert(sizeof(struct shm_inbox) == 4096, "one page for each peer");
+_Static_assert(sizeof(struct shm_inbox) == 4096, "inboxes fill pages of any size");
 
 struct shm_address {
     char boot[40];    /* the kernel's boot id */
