@@ -4,8 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
-enum { PAGE = 4096, FENCE = 32, FENCE_BYTE = 0xa5 };
+#define PAGE ((size_t)sysconf(_SC_PAGESIZE))
+
+enum { FENCE = 32, FENCE_BYTE = 0xa5 };
 enum { NOISE_SIZE = 9 * MIB, NOISE_STARTS = 64 * KIB };
 #define ARENA_SIZE (4096 * VBUF_MIB)
 

@@ -4,6 +4,8 @@
 
 #include "engine/grant.h"
 
+#include <unistd.h>
+
 #define ONE_OF(...) \
     one_of((const size_t[]){__VA_ARGS__}, VBUF_COUNT(((const size_t[]){__VA_ARGS__})))
 
@@ -43,6 +45,8 @@ static void choose_parameters(struct rank *rank, size_t largest_message, int rai
     config->ack_timeout = ONE_OF(12, 16, 16, 19);
     config->max_unexpected = ONE_OF(0, 100 * KIB, 64 * MIB);
     config->max_pinned = rails * ONE_OF(512 * KIB, 896 * KIB, 7 * MIB, 1024 * MIB);
+    /* Each queue pair takes a whole page, and a further rail needs room for twice that. */
+    config->max_pinned += 2 * job.size * ((size_t)sysconf(_SC_PAGESIZE) - 4 * KIB);
 }
 
 static void choose_shared_memory(struct rank *rank)

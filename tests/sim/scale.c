@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <malloc.h>
 #include <stdio.h>
+#include <unistd.h>
 
 enum { QUIET_PEER_BYTES = 32 * KIB, MEASURED_CALLS = 1000 };
 
@@ -58,7 +59,10 @@ static void run_hub(int peers)
     heap -= vbuf_min(heap, heap_in_use());
     printf("   %d quiet peers, each: %zu bytes pinned, %zu of heap, %" PRIu64 " calls to set up\n",
            peers, pinned / peers, heap / peers, late);
-    SIM_REQUIRE((pinned + heap) / peers <= QUIET_PEER_BYTES, "a quiet peer costs too much");
+    size_t large_page =
+        (size_t)sysconf(_SC_PAGESIZE) - 4 * KIB; /* a queue pair takes a whole one */
+    SIM_REQUIRE((pinned + heap) / peers <= QUIET_PEER_BYTES + large_page,
+                "a quiet peer costs too much");
     job_destroy();
 }
 

@@ -1,5 +1,4 @@
 #include "transport/verbs/peer.h"
-#include "transport/verbs/memory.h"
 #include "transport/verbs/paths.h"
 
 #include <stdlib.h>
@@ -10,7 +9,7 @@ struct verbs_peer *verbs_peer_for(struct vbuf_conn *conn)
     if (conn->state)
         return conn->state;
     struct verbs_peer *peer = calloc(1, sizeof *peer);
-    if (!peer || !verbs_alloc(conn->link, &peer->block, sizeof *peer->page, VBUF_ESSENTIAL)) {
+    if (!peer || !vbuf_packer_take(&verbs->peer_blocks, &peer->block)) {
         free(peer);
         return NULL;
     }
@@ -29,9 +28,9 @@ struct verbs_peer *verbs_peer_for(struct vbuf_conn *conn)
 
 void verbs_peer_free(struct verbs_peer *peer)
 {
-    verbs_free(&peer->verbs->link, &peer->block);
+    vbuf_packer_give(&peer->verbs->peer_blocks, &peer->block);
     if (peer->more_receives.base)
-        verbs_free(&peer->verbs->link, &peer->more_receives);
+        vbuf_packer_give(&peer->verbs->receive_blocks, &peer->more_receives);
     vbuf_list_remove(&peer->work);
     vbuf_list_remove(&peer->node);
     peer->verbs->peer_count--;

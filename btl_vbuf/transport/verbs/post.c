@@ -1,5 +1,4 @@
 #include "transport/verbs/post.h"
-#include "transport/verbs/memory.h"
 
 #include <endian.h>
 #include <string.h>
@@ -152,8 +151,7 @@ unsigned verbs_open_notifications(struct vbuf_conn *conn)
     struct verbs_peer *peer = conn->state;
     if (peer->more_receives.base) /* of an earlier ring; a receive cannot be taken back */
         return VERBS_NOTIFICATIONS;
-    if (!verbs_is_up(peer) || !verbs_alloc(conn->link, &peer->more_receives,
-                                           VERBS_MORE_RECEIVES * VBUF_SLOT_SIZE, VBUF_OPTIONAL))
+    if (!verbs_is_up(peer) || !vbuf_packer_take(&peer->verbs->receive_blocks, &peer->more_receives))
         return 0;
     if (!verbs_post_receives(peer->primary, VERBS_FIRST_RECEIVES, VERBS_RECEIVES))
         verbs_break(peer, peer->primary, "our device refused a receive");

@@ -96,10 +96,10 @@ bool verbs_qp_create_queues(struct verbs_qp *qp)
         return false;
     qp->cq_entries = verbs_cq_need(qp->role, qp->iwarp);
     qp->cq = verbs_cq_reserve(verbs, rail, qp->cq_entries, need_of(qp), &qp->cq_draining);
-    if (!qp->cq || !vbuf_budget_take(&verbs->link.budget, VERBS_QP_COST, need_of(qp)))
+    if (!qp->cq || !vbuf_budget_take(&verbs->link.budget, verbs->qp_cost, need_of(qp)))
         return false;
     if (!create_qp(qp, rail)) {
-        vbuf_budget_give(&verbs->link.budget, VERBS_QP_COST, need_of(qp));
+        vbuf_budget_give(&verbs->link.budget, verbs->qp_cost, need_of(qp));
         return false;
     }
     return qp->role != VERBS_MESSAGES ||
@@ -113,7 +113,7 @@ static void destroy_queue_pair_and_id(struct verbs_link *verbs, struct verbs_qp 
         if (qp->state >= VERBS_ACCEPTED)
             rdma_disconnect(qp->id);
         rdma_destroy_qp(qp->id);
-        vbuf_budget_give(&verbs->link.budget, VERBS_QP_COST, need_of(qp));
+        vbuf_budget_give(&verbs->link.budget, verbs->qp_cost, need_of(qp));
         qp->counters->queue_pairs--;
     }
     if (qp->id)

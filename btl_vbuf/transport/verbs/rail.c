@@ -83,8 +83,10 @@ void verbs_rail_close(struct verbs_link *verbs, unsigned index)
  */
 uint32_t verbs_first_cq_size(const struct verbs_link *verbs, bool iwarp)
 {
-    return (vbuf_min(verbs->expected_peers, PEERS_IN_FIRST_CQ) + 1) *
-           (verbs_cq_need(VERBS_MESSAGES, iwarp) + 2 * verbs_cq_need(VERBS_STRIPE, iwarp));
+    size_t entries =
+        (vbuf_min(verbs->expected_peers, PEERS_IN_FIRST_CQ) + 1) *
+        (verbs_cq_need(VERBS_MESSAGES, iwarp) + 2 * verbs_cq_need(VERBS_STRIPE, iwarp));
+    return vbuf_round_up(entries, verbs->page_size / VERBS_CQE_COST); /* whole pages are pinned */
 }
 
 /* Not every device can resize a queue, so a full rail gets another, as large as all before it. */

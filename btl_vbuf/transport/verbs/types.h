@@ -13,6 +13,7 @@
 #ifndef VBUF_VERBS_TYPES_H
 #define VBUF_VERBS_TYPES_H
 
+#include "transport/packer.h"
 #include "transport/verbs/wire.h"
 #include "util/fork.h"
 #include "util/handles.h"
@@ -171,7 +172,8 @@ struct verbs_link {
     struct rdma_event_channel *events;
     struct vbuf_unshared unshared_events;
     hwloc_topology_t topology;
-    size_t page_size;
+    size_t page_size, qp_cost;
+    struct vbuf_packer peer_blocks, receive_blocks;
     uint32_t expected_peers, peer_count;
     uint32_t attempts; /* our own queue pairs that are being connected */
     uint64_t next_sweep_at;

@@ -100,12 +100,12 @@ static size_t budget_limit(const struct verbs_link *verbs)
 static size_t least_budget(const struct verbs_link *verbs, unsigned rails, bool iwarp)
 {
     size_t largest = verbs->link.host->config->max_send_size + 2 * VBUF_LINE;
-    size_t page = vbuf_round_up(sizeof(struct verbs_page), verbs->page_size);
+    size_t blocks = vbuf_packer_cost(&verbs->peer_blocks, verbs->expected_peers);
     size_t first_cq = verbs_first_cq_size(verbs, iwarp);
     size_t entries = (size_t)verbs->expected_peers * verbs_cq_need(VERBS_MESSAGES, iwarp);
     size_t more_cqs = entries > first_cq ? 2 * entries : 0;
     return rails * (vbuf_round_up(largest, verbs->page_size) + first_cq * VERBS_CQE_COST) +
-           more_cqs * VERBS_CQE_COST + verbs->expected_peers * (rails * page + VERBS_QP_COST);
+           more_cqs * VERBS_CQE_COST + rails * blocks + verbs->expected_peers * verbs->qp_cost;
 }
 
 static void explain_budget(const struct verbs_link *verbs, size_t need, char *why)
@@ -210,6 +210,10 @@ static struct verbs_link *create(struct vbuf_link_host *host)
     uint32_t by_other_means = config->links >> VBUF_SHM & 1 ? config->local_size : 1;
     verbs->expected_peers = vbuf_max(config->job_size, by_other_means + 1) - by_other_means;
     verbs->page_size = (size_t)sysconf(_SC_PAGESIZE);
+    verbs->qp_cost = vbuf_round_up(VERBS_QP_COST, verbs->page_size);
+    vbuf_packer_init(&verbs->peer_blocks, &verbs->link, sizeof(struct verbs_page), VBUF_ESSENTIAL);
+    vbuf_packer_init(&verbs->receive_blocks, &verbs->link, VERBS_MORE_RECEIVES * VBUF_SLOT_SIZE,
+                     VBUF_OPTIONAL);
     verbs->link = (struct vbuf_link){.doorbell = &verbs->cq_count,
                                      .ops = &ops,
                                      .host = host,

@@ -151,6 +151,7 @@ void sim_events_withdraw(struct sim_events *events, const void *subject);
 
 /* resources.c */
 void sim_forget_regions(void);
+size_t sim_whole_pages(const void *address, size_t length);
 bool sim_lock_pages(struct sim_node *node, size_t *account, size_t bytes);
 void *sim_local_memory(const struct ibv_pd *pd, const struct ibv_sge *sge, unsigned access);
 const char *sim_remote_fault(const struct ibv_pd *pd, const struct sim_request *request);

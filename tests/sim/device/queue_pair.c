@@ -22,7 +22,8 @@ __attribute__((no_sanitize("thread"))) static void dma(void *to, const void *fro
 static size_t queue_bytes(const struct ibv_qp_cap *cap)
 {
     size_t send_entry = (cap->max_inline_data + 2 * WQE_BYTES - 29) / WQE_BYTES * WQE_BYTES;
-    return cap->max_send_wr * send_entry + (size_t)cap->max_recv_wr * RECEIVE_WQE_BYTES;
+    return sim_whole_pages(NULL, cap->max_send_wr * send_entry +
+                                     (size_t)cap->max_recv_wr * RECEIVE_WQE_BYTES);
 }
 
 static void count_users(const struct ibv_qp *qp, int change)

@@ -4,11 +4,12 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #undef ibv_query_port
 #undef ibv_reg_mr
 
-enum { PAGE = 4096, CQE_BYTES = 64, REMOTE_KEY = 0x40000000 };
+enum { CQE_BYTES = 64, REMOTE_KEY = 0x40000000 };
 
 struct region {
     struct ibv_mr mr;
@@ -96,7 +97,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
     const struct sim_device *device = sim_device_of(context);
     *attr = (struct ibv_device_attr){.max_mr_size = UINT64_MAX,
-                                     .page_size_cap = PAGE,
+                                     .page_size_cap = sysconf(_SC_PAGESIZE),
                                      .max_qp = 1 << 17,
                                      .max_qp_wr = 4096,
                                      .max_sge = 1,
@@ -199,9 +200,10 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
     return destroy_object(pd->context, pd);
 }
 
-static size_t whole_pages(const void *address, size_t length)
+size_t sim_whole_pages(const void *address, size_t length)
 {
-    return ((uintptr_t)address % PAGE + length + PAGE - 1) / PAGE * PAGE;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    return ((uintptr_t)address % page + length + page - 1) / page * page;
 }
 
 /* As in the kernel, overlapping regions each count in full. */
@@ -234,7 +236,7 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int a
         return NULL;
     }
     if (sim_call_fails(node) ||
-        !sim_lock_pages(node, &node->registered_bytes, whole_pages(address, length)))
+        !sim_lock_pages(node, &node->registered_bytes, sim_whole_pages(address, length)))
         return NULL;
     if (region_count == region_capacity) {
         region_capacity = 2 * region_capacity + 64;
@@ -260,7 +262,7 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 {
     SIM_LOCKED();
     regions[mr->handle - 1] = NULL;
-    node_of(mr->context)->registered_bytes -= whole_pages(mr->addr, mr->length);
+    node_of(mr->context)->registered_bytes -= sim_whole_pages(mr->addr, mr->length);
     ((struct sim_pd *)mr->pd)->users--;
     return destroy_object(mr->context, mr);
 }
@@ -342,8 +344,8 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, void *cq_
     struct sim_node *node = node_of(context);
     SIM_REQUIRE(entries > 0 && entries <= sim_device_of(context)->profile->max_cqe && vector == 0,
                 "a CQ of %d entries is beyond max_cqe", entries);
-    if (sim_call_fails(node) ||
-        !sim_lock_pages(node, &node->queue_bytes, (size_t)entries * CQE_BYTES))
+    if (sim_call_fails(node) || !sim_lock_pages(node, &node->queue_bytes,
+                                                sim_whole_pages(NULL, (size_t)entries * CQE_BYTES)))
         return NULL;
     struct sim_cq *cq = create_object(context, sizeof(*cq));
     cq->cq = (struct ibv_cq){
@@ -364,7 +366,8 @@ int ibv_destroy_cq(struct ibv_cq *public)
         sim_events_withdraw(events_of(public->channel), cq);
         public->channel->refcnt--;
     }
-    node_of(public->context)->queue_bytes -= (size_t) public->cqe * CQE_BYTES;
+    node_of(public->context)->queue_bytes -=
+        sim_whole_pages(NULL, (size_t) public->cqe * CQE_BYTES);
     node_of(public->context)->completion_queues--;
     free(cq->entries);
     return destroy_object(public->context, cq);
