@@ -135,8 +135,12 @@ libvbuf_la_SOURCES = \
     btl_vbuf/util/log.c \
     btl_vbuf/util/log.h \
     btl_vbuf/util/memcheck.h \
+    btl_vbuf/util/memlock.c \
+    btl_vbuf/util/memlock.h \
     btl_vbuf/util/network.c \
     btl_vbuf/util/network.h \
     btl_vbuf/util/shortage.c \
     btl_vbuf/util/shortage.h \
-    btl_vbuf/util/thread.h
+    btl_vbuf/util/thread.h \
+    btl_vbuf/util/watch_advice.c \
+    btl_vbuf/util/watch_advice.h

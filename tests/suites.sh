@@ -9,7 +9,7 @@ verbs_core='messages queues one_sided first_contact threads remap'
 verbs_more='remap_can_fail mixed_links memlock_1024 memlock_too_low budget'
 verbs_rest='window_unpinnable pinned_footprint netpipe remap_with_ucx remap_unwatched
     finalize_unconnected all_to_all_first memlock_8192 advice_on_memory log hpcc no_rings
-    one_sided_edges memlock_of_sender memlock_of_receiver'
+    one_sided_edges memlock_of_sender memlock_of_receiver hooks_instead_of_watching'
 verbs_slow='one_sided_by_messages mixed_one_sided spawn connect beside_vader beside_tcp
     rank_without_vbuf other_wire_version advice peer_killed regions_move valgrind spawn_50_times
     blacs_c blacs_fortran scalapack_lu beyond_4_gib'
@@ -23,6 +23,8 @@ pml_any_version='pml_tagged pml_tagged_sources pml_tagged_threads pml_tagged_wit
 pml_verbs='pml_floods pml_overlap pml_remap pml_memlock_1024'
 pml_verbs_rest='pml_tagged_threads pml_alone pml_messages pml_queues pml_mixed_links pml_budget
     pml_no_rings pml_hpcc pml_spawn'
+
+rxe_default='one_sided remap pml_tagged pml_rail_lost'
 
 shm_routes='messages queues finalize_unconnected first_contact all_to_all_first'
 shm_any_version='one_sided threads spawn connect forks parameters_explained log linkage only_when_named
@@ -59,7 +61,7 @@ declare -A TESTS=(
         tagged $pml_any_version pml_queues pml_fortran pml_threads
         pml_finalize_unconnected pml_beside_vader pml_rank_without_vbuf pml_no_link_falls_back
         pml_attach_forbidden pml_peer_killed pml_hpcc pml_scalapack_lu"
-    [rxe]='one_sided remap pml_tagged pml_rail_lost'
+    [rxe]=$rxe_default
     [siw]='pml_tagged one_sided'
     [hosts]="$verbs_core $verbs_more $verbs_rest $verbs_slow pml_tagged $pml_verbs
         $pml_verbs_rest"
@@ -73,11 +75,11 @@ declare -A TESTS=(
         pml_beyond_4_gib no_rings pml_no_rings valgrind pml_valgrind pml_messages
         user_namespaces shared_footprint'
     [long-rxe]="messages queues first_contact threads $verbs_more $verbs_rest $verbs_slow
-        $pml_verbs $pml_verbs_rest vbufctl rdma_never_connects pml_rdma_never_connects rail_lost
-        $fabric_faults pml_faults pml_no_rail_returns"
+        $pml_verbs $pml_verbs_rest vbufctl memlock_lifted rdma_never_connects
+        pml_rdma_never_connects rail_lost $fabric_faults pml_faults pml_no_rail_returns"
     [long-ompi5-shm]=$shm_routes
     [long-ompi5-ctl]=$ctl_newer_rest
     [long-ompi5-rxe]=$rxe_newer_rest
-    [long-siw]="$verbs_core $verbs_more $verbs_rest $pml_verbs peer_killed rail_lost
-        pml_rail_lost $fabric_faults"
+    [long-siw]="$verbs_core $verbs_more $verbs_rest $pml_verbs memlock_holds_root peer_killed
+        rail_lost pml_rail_lost $fabric_faults"
 )

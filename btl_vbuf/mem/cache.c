@@ -1,4 +1,5 @@
 #include "mem/cache.h"
+#include "util/log.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -146,15 +147,21 @@ static bool pin(struct vbuf_caches *caches, struct vbuf_registration *registrati
     return false;
 }
 
+static void open_monitor(struct vbuf_caches *caches)
+{
+    struct vbuf_watch_advice advice;
+    caches->wants_monitor = false;
+    if (!(caches->monitor = vbuf_monitor_open(&advice)))
+        VBUF_LOG(caches->link->host->config, VBUF_LOG_SETUP, "no registration is cached: %s; %s",
+                 advice.cause, advice.cure);
+}
+
 static struct vbuf_registration *miss(struct vbuf_caches *caches, unsigned rail, uintptr_t start,
                                       uintptr_t end, enum vbuf_access access,
                                       struct vbuf_lock *lock)
 {
-    const char *why;
-    if (caches->wants_monitor) {
-        caches->wants_monitor = false;
-        caches->monitor = vbuf_monitor_open(&why);
-    }
+    if (caches->wants_monitor)
+        open_monitor(caches);
     /* Watch before pinning, so that no release can fall between the two. */
     struct vbuf_monitor *monitor = caches->monitor;
     bool suspended = lock && vbuf_lock_suspend(lock);

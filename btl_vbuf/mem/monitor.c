@@ -13,6 +13,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 /* For headers from before Linux 5.13, as on RHEL 8. The kernel that runs may be newer. */
@@ -248,36 +249,42 @@ struct vbuf_monitor *vbuf_monitor_open_trusting(void)
     return monitor;
 }
 
-struct vbuf_monitor *vbuf_monitor_open(const char **why)
+static struct vbuf_monitor *give_up(struct vbuf_watch_advice *advice, int error)
+{
+    struct utsname system;
+    uname(&system);
+    *advice = vbuf_watch_advice(system.machine, system.release, error);
+    return NULL;
+}
+
+struct vbuf_monitor *vbuf_monitor_open(struct vbuf_watch_advice *advice)
 {
     struct uffdio_api api = {.api = UFFD_API,
                              .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
                                          UFFD_FEATURE_EVENT_REMAP};
-    *why =
-        "userfaultfd is forbidden or missing; it needs Linux 5.13 and no seccomp rule against it";
     struct vbuf_monitor *monitor = vbuf_monitor_open_trusting();
     if (!monitor)
-        return NULL;
+        return give_up(advice, ENOMEM);
     monitor->page = (size_t)sysconf(_SC_PAGESIZE);
     monitor->stop_fd = eventfd(0, EFD_CLOEXEC);
-    monitor->fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
-    bool started = monitor->stop_fd >= 0 && monitor->fd >= 0 &&
-                   ioctl(monitor->fd, UFFDIO_API, &api) == 0 &&
+    if (monitor->stop_fd >= 0)
+        monitor->fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
+    bool started = monitor->fd >= 0 && ioctl(monitor->fd, UFFDIO_API, &api) == 0 &&
                    vbuf_thread_start(&monitor->reader, "vbuf-watch", read_events, monitor);
     if (!started) {
+        int error = errno;
         if (monitor->fd >= 0)
             close(monitor->fd);
         if (monitor->stop_fd >= 0)
             close(monitor->stop_fd);
         free(monitor);
-        return NULL;
+        return give_up(advice, error);
     }
     vbuf_close_in_children(&monitor->unshared, monitor->fd);
     if (passes_self_test(monitor))
         return monitor;
-    *why = "this kernel's userfaultfd cannot watch anonymous memory in write-protect mode";
     vbuf_monitor_close(monitor);
-    return NULL;
+    return give_up(advice, 0);
 }
 
 /* Closing is not enough if a child that was not made by fork() has the descriptor too. */

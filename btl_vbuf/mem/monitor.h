@@ -6,12 +6,13 @@
 #define VBUF_MONITOR_H
 
 #include "util/common.h"
+#include "util/watch_advice.h"
 
 struct vbuf_monitor;
 typedef void vbuf_release_fn(void *user, uintptr_t start, uintptr_t end);
 
-/* NULL if memory cannot be watched here, with the reason in *why. */
-struct vbuf_monitor *vbuf_monitor_open(const char **why);
+/* NULL if memory cannot be watched here, and then with advice. */
+struct vbuf_monitor *vbuf_monitor_open(struct vbuf_watch_advice *advice);
 /* A monitor that takes all memory for watched, and knows only what vbuf_monitor_report tells it. */
 struct vbuf_monitor *vbuf_monitor_open_trusting(void);
 void vbuf_monitor_close(struct vbuf_monitor *monitor);

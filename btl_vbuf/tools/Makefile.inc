@@ -27,7 +27,8 @@ libvbufctl_la_SOURCES = \
 vbufctl_CPPFLAGS = $(CTL_CPPFLAGS)
 vbufctl_LDADD = $(CTL_LIBS)
 vbufctl_SOURCES = btl_vbuf/tools/main.c btl_vbuf/tools/commands.h btl_vbuf/tools/enable.c \
-    btl_vbuf/tools/info.c btl_vbuf/tools/top.c btl_vbuf/tools/user_block.c btl_vbuf/tools/user_block.h
+    btl_vbuf/tools/info.c btl_vbuf/tools/top.c btl_vbuf/tools/user_block.c btl_vbuf/tools/user_block.h \
+    btl_vbuf/tools/vendor_fabric.c btl_vbuf/tools/vendor_fabric.h
 
 vbuf_check_CPPFLAGS = $(CTL_CPPFLAGS) $(MPI_CFLAGS)
 vbuf_check_LDADD = $(CTL_LIBS) $(MPI_LIBS)

@@ -5,6 +5,7 @@
 #include "tools/param_file.h"
 #include "tools/text.h"
 #include "tools/user_block.h"
+#include "tools/vendor_fabric.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -105,6 +106,24 @@ static void warn_if_ucx_is_displaced(const struct ompi *ompi, const char *pml_be
              "so run such jobs with 'mpirun --mca pml ucx --mca osc ucx'");
 }
 
+static bool names_components(const char *selection)
+{
+    return selection && *selection && *selection != '^';
+}
+
+/* A login node may lack the adapter, so a setting that asks for pml/cm counts too. */
+static void warn_if_cm_is_displaced(const struct ompi *ompi, const char *pml_before)
+{
+    if (!ompi_selection_allows(pml_before ? pml_before : "", "cm"))
+        return;
+    const char *loss = vendor_fabric_loss(ompi);
+    if (loss)
+        warn(format("%s. Either " VENDOR_FABRIC_FIX, loss));
+    else if (names_components(pml_before) || names_components(ompi_parameter(ompi, "mtl", "value")))
+        warn("this displaces pml/cm, which your settings ask for, and which EFA, Omni-Path and "
+             "Slingshot adapters need. Either " VENDOR_FABRIC_FIX);
+}
+
 static void explain_effects(const struct param_file *file, bool own_lines_win)
 {
     for (const struct vbuf_selection *wanted = vbuf_selections; wanted->framework; wanted++) {
@@ -135,6 +154,7 @@ int enable_command(const struct options *options)
                       : enable_for_site(&ompi, folder, &site, options->dry_run)) {
         explain_effects(&file, options->user && strtol(ompi.version, NULL, 10) >= 5);
         warn_if_ucx_is_displaced(&ompi, pml_before);
+        warn_if_cm_is_displaced(&ompi, pml_before);
     } else {
         printf("%s is up to date.\n", file.path);
     }
@@ -223,5 +243,6 @@ int modulefile_command(const struct options *options)
     if (access(format("%s/mca_pml_vbuf.so", folder), R_OK) != 0)
         warn(format("%s/mca_pml_vbuf.so is missing, so jobs will use ob1 over vbuf's BTL", folder));
     warn_if_ucx_is_displaced(&ompi, param_file_own_value(&site, "pml"));
+    warn_if_cm_is_displaced(&ompi, param_file_own_value(&site, "pml"));
     return EXIT_SUCCESS;
 }

@@ -6,6 +6,7 @@
 #include "tools/node.h"
 #include "tools/param_file.h"
 #include "tools/text.h"
+#include "tools/vendor_fabric.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -84,6 +85,9 @@ static void survey_open_mpi(struct survey *survey, const char *prefix)
     if (!survey->why_not_vbuf)
         survey->why_not_vbuf = mistake;
     survey_pml(survey);
+    const char *loss = survey->why_not_vbuf ? NULL : vendor_fabric_loss(&survey->ompi);
+    if (loss)
+        note(survey, WARNING, "displaces_cm", loss, VENDOR_FABRIC_FIX);
 }
 
 static void rank_ports(struct survey *survey)
@@ -99,7 +103,7 @@ static void rank_ports(struct survey *survey)
 
 static void survey_ports(struct survey *survey)
 {
-    survey->memlock = node_memlock_limit();
+    survey->memlock = vbuf_memlock_limit();
     if (!(survey->config.links & 1U << VBUF_VERBS))
         return;
     survey->port_count = vbuf_ports_find(&survey->config, survey->ports);
@@ -169,17 +173,17 @@ static void survey_memory(struct survey *survey)
         note(survey, WARNING, "no_cross_memory_attach",
              "cross-memory attach is forbidden, so large messages in this node are copied twice",
              "set kernel.yama.ptrace_scope to 0 or 1; in a container, allow process_vm_readv");
-    const char *why = "";
-    struct vbuf_monitor *watch = vbuf_monitor_open(&why);
+    struct vbuf_watch_advice advice;
+    struct vbuf_monitor *watch = vbuf_monitor_open(&advice);
     survey->can_watch = watch != NULL;
     if (watch)
         vbuf_monitor_close(watch);
-    else
+    else if (survey->config.cache == VBUF_CACHE_AUTO)
         note(survey, WARNING, "no_memory_watch",
              format("memory cannot be watched (%s), so each large RDMA transfer has to register "
                     "its buffer anew",
-                    why),
-             "use Linux 5.13 or later and allow userfaultfd, or accept btl_vbuf_cache=hooks");
+                    advice.cause),
+             advice.cure);
 }
 
 static const char *address_of(const struct vbuf_port_info *port)

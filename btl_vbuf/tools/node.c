@@ -4,7 +4,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/utsname.h>
 
 const char *node_read_config(const struct ompi *ompi, struct vbuf_config *config)
@@ -29,13 +28,6 @@ const char *node_name(void)
     struct utsname system;
     uname(&system);
     return format("%s", system.nodename);
-}
-
-uint64_t node_memlock_limit(void)
-{
-    struct rlimit limit;
-    getrlimit(RLIMIT_MEMLOCK, &limit);
-    return limit.rlim_cur == RLIM_INFINITY ? UINT64_MAX : limit.rlim_cur;
 }
 
 const char *node_port_name(const struct vbuf_port_info *port)
@@ -78,7 +70,7 @@ struct port_trial node_try_port(struct vbuf_config config, const char *port_name
     bool pinned = remote_key->key.rails != 0;
     vbuf_deregister(context, remote_key);
     vbuf_close(context);
-    if (!pinned && node_memlock_limit() == UINT64_MAX)
+    if (!pinned && vbuf_memlock_limit() == UINT64_MAX)
         return (struct port_trial){.refusal = "the device refuses to register memory"};
     return (struct port_trial){.short_of_memlock = !pinned};
 }

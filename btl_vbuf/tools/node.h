@@ -5,12 +5,11 @@
 #include "engine/vbuf.h"
 #include "tools/ompi.h"
 #include "transport/verbs/ports.h"
+#include "util/memlock.h"
 
 /* vbuf's parameters as Open MPI would give them. Returns NULL, or what is wrong with one. */
 const char *node_read_config(const struct ompi *ompi, struct vbuf_config *config);
 const char *node_name(void);
-/* UINT64_MAX for no limit. */
-uint64_t node_memlock_limit(void);
 /* DEVICE:PORT, as btl_vbuf_if_include takes it. */
 const char *node_port_name(const struct vbuf_port_info *port);
 

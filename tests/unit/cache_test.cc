@@ -1,7 +1,9 @@
 #include "seeds.h"
 #include "shim.h"
 
+#include <cstring>
 #include <list>
+#include <sys/mman.h>
 #include <unistd.h>
 
 namespace
@@ -117,6 +119,29 @@ TEST(Cache, KeepsNothingThatIsNotWatched)
     use(cache, 10, 10);
     EXPECT_EQ(shim_cache_state(cache).pinned_bytes, 0U);
     shim_cache_destroy(cache);
+}
+
+TEST(RealMemory, IsCachedOnlyWhereTheKernelWatchesIt)
+{
+    const char *cure = "";
+    vbuf_monitor *watch = shim_watch_open(&cure);
+    const bool can_watch = watch != nullptr;
+    if (watch)
+        shim_watch_close(watch);
+#ifdef __aarch64__
+    EXPECT_TRUE(can_watch || strstr(cure, "Linux 6.10") || strstr(cure, "allow")) << cure;
+#endif
+    shim_cache *cache = shim_cache_create(100 * page, false);
+    shim_cache_ask_the_kernel(cache);
+    const int rights = PROT_READ | PROT_WRITE, flags = MAP_PRIVATE | MAP_ANONYMOUS;
+    void *memory = mmap(nullptr, 10 * page, rights, flags, -1, 0);
+    const uintptr_t first = reinterpret_cast<uintptr_t>(memory) / page;
+    uint64_t once = use(cache, first, 10).serial, again = use(cache, first, 10).serial;
+    EXPECT_EQ(again == once, can_watch);
+    ASSERT_EQ(mmap(memory, 10 * page, rights, flags | MAP_FIXED, -1, 0), memory);
+    EXPECT_GT(use(cache, first, 10).serial, again);
+    EXPECT_EQ(shim_cache_destroy(cache), 0U);
+    munmap(memory, 10 * page);
 }
 
 // A lookup walks one path down the tree, so the depth bounds its cost.

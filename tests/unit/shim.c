@@ -90,9 +90,12 @@ uintptr_t shim_ranges_next_start(struct vbuf_range *root, uintptr_t address)
     return range ? range->start : 0;
 }
 
-struct vbuf_monitor *shim_watch_open(const char **why)
+struct vbuf_monitor *shim_watch_open(const char **cure)
 {
-    return vbuf_monitor_open(why);
+    struct vbuf_watch_advice advice = {"", ""};
+    struct vbuf_monitor *watch = vbuf_monitor_open(&advice);
+    *cure = advice.cure;
+    return watch;
 }
 
 void shim_watch_close(struct vbuf_monitor *watch)

@@ -91,6 +91,8 @@ struct shim_cache_counts {
     unsigned depth;      /* of the deepest tree */
 };
 struct shim_cache *shim_cache_create(size_t budget, bool watched);
+/* As with btl_vbuf_cache=auto. The addresses then have to be real. */
+void shim_cache_ask_the_kernel(struct shim_cache *cache);
 /* Returns the bytes that stay pinned. */
 size_t shim_cache_destroy(struct shim_cache *cache);
 struct vbuf_registration *shim_cache_acquire(struct shim_cache *cache, struct shim_pin wanted,
@@ -100,7 +102,7 @@ void shim_cache_unmap(struct shim_cache *cache, uintptr_t start, uintptr_t end);
 struct shim_cache_counts shim_cache_state(const struct shim_cache *cache);
 
 /* ---- The memory watch ---- */
-struct vbuf_monitor *shim_watch_open(const char **why);
+struct vbuf_monitor *shim_watch_open(const char **cure);
 void shim_watch_close(struct vbuf_monitor *watch);
 bool shim_watch_add(struct vbuf_monitor *watch, const char *base, size_t size);
 bool shim_watch_covers(struct vbuf_monitor *watch, const char *base, size_t size);

@@ -224,6 +224,13 @@ struct shim_cache *shim_cache_create(size_t budget, bool watched)
     return cache;
 }
 
+void shim_cache_ask_the_kernel(struct shim_cache *cache)
+{
+    static const struct vbuf_config quiet;
+    cache->link.own_host.config = &quiet;
+    cache->caches.wants_monitor = true;
+}
+
 size_t shim_cache_destroy(struct shim_cache *cache)
 {
     vbuf_caches_destroy(&cache->caches);

@@ -21,9 +21,9 @@ class Watch : public testing::Test
   protected:
     void SetUp() override
     {
-        const char *why = "";
-        if (!(watch = shim_watch_open(&why)))
-            GTEST_SKIP() << why;
+        const char *cure = "";
+        if (!(watch = shim_watch_open(&cure)))
+            GTEST_SKIP() << "memory cannot be watched: " << cure;
         ASSERT_TRUE(shim_watch_add(watch, memory, size));
         ASSERT_TRUE(shim_watch_covers(watch, memory + page, page));
         ASSERT_FALSE(shim_watch_saw_release(watch, memory, size));

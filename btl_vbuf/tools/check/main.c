@@ -84,7 +84,7 @@ static void describe_host(struct host *host, struct vbuf_config *config)
     host->has_component = ompi_component_folder(&ompi) || ompi_loads_vbuf(&ompi);
     host->wants_verbs = config->links & 1U << VBUF_VERBS;
     host->wants_shm = config->links & 1U << VBUF_SHM;
-    host->memlock = node_memlock_limit();
+    host->memlock = vbuf_memlock_limit();
     unsigned count = host->wants_verbs ? vbuf_ports_find(config, ports) : 0;
     for (unsigned i = 0; i < count && host->port_count < MAX_PORTS; i++)
         if (ports[i].fault != VBUF_PORT_EXCLUDED)

@@ -29,6 +29,13 @@ case_remap_unwatched() {
     healthy 2 remap nothing_cached all
 }
 
+# The cure that vbufctl names where userfaultfd cannot serve.
+case_hooks_instead_of_watching() {
+    WRAPPER=("$STAGE/bin/forbid" userfaultfd)
+    with cache=hooks
+    healthy 2 remap cache_hits
+}
+
 case_memlock_8192() {
     WRAPPER=(prlimit --memlock=$((8192 * 1024)))
     healthy 4 memory pinned_per_peer all
@@ -54,6 +61,19 @@ case_memlock_too_low() {
     BTLS=vbuf,tcp,self LINK=none
     run_checks 2 peers all
     said_once '64 ?KiB' need limits.conf systemd slurm
+}
+
+# The ranks have CAP_IPC_LOCK, and no other capability.
+case_memlock_lifted() {
+    PRIVILEGED=true
+    WRAPPER=(prlimit --memlock=$((64 * 1024)) setpriv '--bounding-set=-all,+ipc_lock')
+    healthy 2 remap cache_hits
+}
+
+# This driver holds even root to the limit, so the budget must too.
+case_memlock_holds_root() {
+    PRIVILEGED=true WRAPPER=(prlimit --memlock=$((1024 * 1024)))
+    run_checks 4 memory all
 }
 
 case_window_unpinnable() {
