@@ -7,13 +7,13 @@
 #include "transport/verbs/rail.h"
 #include "transport/verbs/rdma.h"
 #include "transport/verbs/recovery.h"
+#include "util/memlock.h"
 #include "util/shortage.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 static bool reaches(struct vbuf_link *link, const void *address)
@@ -79,21 +79,14 @@ static const struct vbuf_link_ops ops = {
     .unpin = verbs_unpin,
 };
 
-static size_t memlock_limit(void)
-{
-    struct rlimit limit;
-    getrlimit(RLIMIT_MEMLOCK, &limit);
-    return limit.rlim_cur;
-}
-
 /* An eighth is left for the program, and for what providers pin unseen. */
 static size_t budget_limit(const struct verbs_link *verbs)
 {
     const struct vbuf_config *config = verbs->link.host->config;
     size_t memory = (size_t)sysconf(_SC_PHYS_PAGES) * verbs->page_size;
-    return config->max_pinned
-               ? config->max_pinned
-               : vbuf_min(memlock_limit() / 8 * 7, memory / 2 / vbuf_max(config->local_size, 1));
+    return config->max_pinned ? config->max_pinned
+                              : vbuf_min(vbuf_memlock_limit() / 8 * 7,
+                                         memory / 2 / vbuf_max(config->local_size, 1));
 }
 
 /* What it takes to be connected to every rank of the job, and to land one pull. */
@@ -116,13 +109,18 @@ static void explain_budget(const struct verbs_link *verbs, size_t need, char *wh
                  "btl_vbuf_max_pinned is %zu KiB, and RDMA in this job needs %zu KiB. Raise it, or "
                  "set it to 0 to follow the memlock limit.",
                  config->max_pinned / VBUF_KIB, need / VBUF_KIB + 1);
+    else if (need <= vbuf_memlock_limit() / 8 * 7)
+        snprintf(why, VBUF_TEXT_SIZE,
+                 "a rank's share of half this node's memory is %zu KiB, and RDMA in this job needs "
+                 "%zu KiB. Set btl_vbuf_max_pinned to allow more.",
+                 verbs->link.budget.limit / VBUF_KIB, need / VBUF_KIB + 1);
     else
         snprintf(why, VBUF_TEXT_SIZE,
                  "the memlock limit is %zu KiB, and RDMA in this job needs %zu KiB. Raise it: "
                  "\"* - memlock unlimited\" in /etc/security/limits.conf, LimitMEMLOCK=infinity in "
                  "the systemd unit that starts ranks, and under Slurm also "
                  "PropagateResourceLimitsExcept=MEMLOCK in slurm.conf.",
-                 memlock_limit() / VBUF_KIB, need / 7 * 8 / VBUF_KIB + 1);
+                 vbuf_memlock_limit() / VBUF_KIB, need / 7 * 8 / VBUF_KIB + 1);
 }
 
 static void rank_ports(struct verbs_link *verbs, struct vbuf_port_info *ports, unsigned count)
