@@ -93,24 +93,33 @@ download_ompi_source() {
 }
 
 # Prints a folder with Open MPI's source: OMPI_SOURCE, or one that is unpacked in the current one.
+# That is named after the tarball's content, so that another tarball makes another build.
 ompi_source_folder() {
-    local source=${OMPI_SOURCE:-} folder=$PWD/ompi-source
-    [[ ! -d $source ]] || { realpath "$source" && return; }
-    if [[ $source && ! -f $source ]]; then
+    local source=${OMPI_SOURCE:-} folder
+    [[ ! -d $source ]] || { echo "$source" && return; }
+    [[ $source ]] || source=$(download_ompi_source) || return
+    if [[ ! -f $source ]]; then
         echo "Open MPI's source is not at $source: there is no such file or folder." >&2
         return 1
     fi
+    folder=$PWD/ompi-source-$(sha256sum <"$source" | cut -c-12)
     if [[ ! -d $folder ]]; then
-        [[ $source ]] || source=$(download_ompi_source) || return
-        mkdir -p "$folder.partial"
-        tar -xf "$source" -C "$folder.partial" --strip-components=1 --wildcards '*.h' '*.h.in' \
-            '*/VERSION' && mv "$folder.partial" "$folder" || return
+        rm -rf ompi-source-*
+        mkdir ompi-source-partial
+        tar -xf "$source" -C ompi-source-partial --strip-components=1 --no-same-owner \
+            --wildcards '*.h' '*.h.in' '*/VERSION' || {
+            echo "$source is not a tarball of Open MPI's source, or is damaged." >&2
+            return 1
+        }
+        mv ompi-source-partial "$folder"
     fi
     echo "$folder"
 }
 
-# configure_vbuf BUILD_DIR [CONFIGURE_ARGUMENT...]: does so again only when the arguments change.
+# configure_vbuf BUILD_DIR [CONFIGURE_ARGUMENT...]: does so again only when the arguments, Open MPI
+# or its source change.
 configure_vbuf() (
+    [[ -z ${OMPI_SOURCE:-} ]] || OMPI_SOURCE=$(realpath -m -- "$OMPI_SOURCE")
     mkdir -p "$1" && cd "$1" || exit
     shift
     set -- --with-ompi="$(ompi_path prefix)" "$@"
@@ -119,12 +128,17 @@ configure_vbuf() (
         set -- --with-ompi-source="$source" "$@"
     fi
     if [[ ! -x $SOURCE_DIR/configure ]]; then
-        quietly autoreconf.log autoreconf -i "$SOURCE_DIR" || exit
+        quietly autoreconf.log autoreconf -i "$SOURCE_DIR" || {
+            echo "A git checkout needs autoconf, automake and libtool, and has to be writable." >&2
+            exit 1
+        }
     fi
-    if [[ ! -e Makefile || $(cat configure.arguments 2>/dev/null) != "$*" ]]; then
+    wanted="$(ompi_version) $*"
+    if [[ ! -e Makefile || $(cat configure.arguments 2>/dev/null) != "$wanted" ]]; then
+        rm -f configure.arguments
         [[ ! -e Makefile ]] || make clean >/dev/null 2>&1 || true
         quietly configure.log "$SOURCE_DIR/configure" "$@" || exit
-        echo "$*" >configure.arguments
+        echo "$wanted" >configure.arguments
     fi
 )
 
