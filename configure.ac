@@ -12,28 +12,7 @@ AM_PROG_AR
 LT_INIT([disable-static])
 PKG_PROG_PKG_CONFIG
 
-AC_CHECK_TYPE([unsigned __int128], [], [AC_MSG_ERROR([vbuf needs a 64-bit Linux.])])
-PKG_CHECK_MODULES([VERBS], [libibverbs librdmacm], [],
-  [AC_MSG_ERROR([vbuf needs rdma-core (Debian: libibverbs-dev and librdmacm-dev).])])
-PKG_CHECK_MODULES([HWLOC], [hwloc >= 2], [],
-  [AC_MSG_ERROR([vbuf needs hwloc 2 (Debian: libhwloc-dev).])])
-PKG_CHECK_MODULES([JANSSON], [jansson >= 2.10], [],
-  [AC_MSG_ERROR([vbufctl needs Jansson 2.10 (Debian: libjansson-dev; RHEL: jansson-devel).])])
-AC_SEARCH_LIBS([dladdr], [dl])
-AC_CHECK_DECL([memfd_create], [], [AC_MSG_ERROR([vbuf needs glibc 2.27 or later.])],
-  [[#define _GNU_SOURCE
-    #include <sys/mman.h>]])
-AC_CHECK_DECL([MEMBARRIER_CMD_PRIVATE_EXPEDITED], [],
-  [AC_MSG_ERROR([vbuf needs the headers of Linux 4.14 or later.])],
-  [[#include <linux/membarrier.h>]])
-AC_CHECK_HEADER([stdatomic.h], [], [AC_MSG_ERROR([vbuf needs a C11 compiler, such as gcc 8.])])
-saved_CPPFLAGS=$CPPFLAGS
-CPPFLAGS="$CPPFLAGS $VERBS_CFLAGS"
-AC_CHECK_DECL([RDMA_OPTION_ID_ACK_TIMEOUT], [], [AC_MSG_ERROR([vbuf needs rdma-core 28 or later.])],
-  [[#include <rdma/rdma_cma.h>]])
-AC_CHECK_DECL([ibv_is_fork_initialized], [], [AC_DEFINE([VBUF_RDMA_CORE_BEFORE_35])],
-  [[#include <infiniband/verbs.h>]])
-CPPFLAGS=$saved_CPPFLAGS
+VBUF_SYSTEM
 VBUF_OMPI
 
 # As ompi_info shows it.

@@ -1,5 +1,6 @@
 # VBUF_OMPI: finds the Open MPI to build for, and the headers that a component needs.
-# Sets OMPI_INFO, OMPI_VERSION, MPICC, MPI_CFLAGS, MPI_LIBS, OPAL_CFLAGS, OPAL_LIBS, ompi_components.
+# Sets OMPI_INFO, OMPI_VERSION, MPICC, MPI_CFLAGS, MPI_LIBS, OPAL_CFLAGS, OPAL_LIBS, ompi_components,
+# and OMPI_OPTIONS, with which another configure finds the same.
 AC_DEFUN([VBUF_OMPI], [
 AC_ARG_WITH([ompi],
   [AS_HELP_STRING([--with-ompi=DIR], [the Open MPI installation to build for (the one on PATH)])])
@@ -22,7 +23,11 @@ AC_MSG_CHECKING([the version of Open MPI])
 OMPI_VERSION=`"$OMPI_INFO" --version | sed -n '1s/^Open MPI v//p'`
 AC_MSG_RESULT([$OMPI_VERSION])
 AS_CASE([$OMPI_VERSION], [4.1.*|5.*|6.*], [],
-  [AC_MSG_ERROR([vbuf needs Open MPI 4.1, 5 or 6.])])
+  [AC_MSG_ERROR([vbuf needs Open MPI 4.1, 5 or 6, but $OMPI_INFO belongs to $OMPI_VERSION.])])
+ompi_facts=`"$OMPI_INFO" --all --parsable`
+ompi_has() { printf '%s\n' "$ompi_facts" | grep -cEm1 -- "$[1]"; }
+AS_IF([test "`ompi_has '^option:dlopen:no'`" = 1],
+  [AC_MSG_ERROR([this Open MPI was built with --disable-dlopen, so it loads no component.])])
 
 # System headers, so that our warnings are about our code.
 MPI_CFLAGS= MPI_LIBS= OPAL_CFLAGS=
@@ -49,9 +54,13 @@ them. Or unpack the source of that release series, and name it with --with-ompi-
 AS_CASE([$host_cpu], [x86_64], [OPAL_CFLAGS="$OPAL_CFLAGS -mcx16"])
 
 AS_CASE([$OMPI_VERSION], [4.*], [], [
+  # Open MPI's own copy of PMIx lies beside it.
+  saved_PKG_CONFIG_PATH=$PKG_CONFIG_PATH
+  export PKG_CONFIG_PATH="${PKG_CONFIG_PATH:+$PKG_CONFIG_PATH:}`ompi_path libdir`/pkgconfig"
   PKG_CHECK_MODULES([PMIX], [pmix], [],
     [AC_MSG_ERROR([Open MPI $OMPI_VERSION needs PMIx's headers (Debian: libpmix-dev). Add the folder
 with its pmix.pc to PKG_CONFIG_PATH, or set PMIX_CFLAGS and PMIX_LIBS.])])
+  PKG_CONFIG_PATH=$saved_PKG_CONFIG_PATH
   OPAL_CFLAGS="$OPAL_CFLAGS `echo " $PMIX_CFLAGS" | sed 's| -I/usr/include | |g; s/ -I/ -isystem /g'`"
   OPAL_CFLAGS="$OPAL_CFLAGS -idirafter `cd "$srcdir" && pwd`/btl_vbuf/ompi/fallback"
   OPAL_LIBS="$OPAL_LIBS $PMIX_LIBS"])
@@ -64,6 +73,7 @@ AC_CHECK_HEADER([opal/mca/btl/btl.h], [],
 VBUF_OMPI_LAYOUT
 CPPFLAGS=$saved_CPPFLAGS
 
+AC_SUBST([OMPI_OPTIONS], ["--with-ompi=`ompi_path prefix`${ompi_source:+ --with-ompi-source=$ompi_source}"])
 AC_SUBST([OMPI_VERSION])
 AC_SUBST([MPI_CFLAGS])
 AC_SUBST([MPI_LIBS])
@@ -77,6 +87,9 @@ AC_DEFUN([VBUF_OMPI_SOURCE], [
 AS_IF([test ! -f "$with_ompi_source/opal/mca/btl/btl.h"],
   [AC_MSG_ERROR([$with_ompi_source is not Open MPI's source: it has no opal/mca/btl/btl.h.])])
 ompi_source=`cd "$with_ompi_source" && pwd`
+unsafe=`echo "$ompi_source" | tr -d 'A-Za-z0-9/._+@=~,:%\200-\377-'`
+AS_IF([test -n "$unsafe"],
+  [AC_MSG_ERROR([make cannot use the path '$ompi_source', because of '$unsafe'. Move the source.])])
 source_series=`sed -n 's/^major=//p' "$ompi_source/VERSION"`.`sed -n 's/^minor=//p' "$ompi_source/VERSION"`
 AS_CASE([$OMPI_VERSION], [$source_series.*], [],
   [AC_MSG_ERROR([$ompi_source is the source of Open MPI $source_series, but the installed one is
@@ -100,6 +113,8 @@ AS_IF([test ! -f "$ompi_source/opal/include/opal_config.h"], [
 AC_DEFUN([VBUF_OMPI_LAYOUT], [
 saved_LIBS=$LIBS
 LIBS="$MPI_LIBS $OPAL_LIBS $LIBS"
+# This option moves fields of a BTL's module, whose size the library does not tell.
+gpu_direct=`ompi_has ':btl_self_(cuda|accelerator)_rdma_limit:'`
 AC_MSG_CHECKING([whether those headers fit the library])
 AC_RUN_IFELSE([AC_LANG_PROGRAM([[
 #include <ompi_config.h>
@@ -112,6 +127,8 @@ AC_RUN_IFELSE([AC_LANG_PROGRAM([[
             sizeof(type), type##_class.cls_sizeof))
 ]], [[
 FILE *report = fopen("conftest.layout", "w");
+if (OPAL_CUDA_GDR_SUPPORT != $gpu_direct)
+    return !!fprintf(report, "only the %s GPUDirect support", $gpu_direct ? "library has" : "headers have");
 return DIFFERS(opal_convertor_t) || DIFFERS(opal_proc_t) || DIFFERS(opal_free_list_t) ||
        DIFFERS(ompi_communicator_t) || DIFFERS(ompi_group_t) || DIFFERS(ompi_request_t) ||
        DIFFERS(ompi_datatype_t);
