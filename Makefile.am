@@ -65,12 +65,22 @@ newer_mca_btl_vbuf_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS) -lmpi
 newer_mca_btl_vbuf_la_LDFLAGS = $(mca_btl_vbuf_la_LDFLAGS) -rpath $(componentdir)
 CLEANFILES = $(EXTRA_LTLIBRARIES)
 
-EXTRA_DIST = .clang-format .clang-tidy NEWS.md btl_vbuf/ompi/fallback bench docs packaging scripts tests
+EXTRA_DIST = .clang-format .clang-tidy NEWS.md README.md btl_vbuf/ompi/fallback bench docs packaging \
+    scripts tests
+AM_DISTCHECK_CONFIGURE_FLAGS = $(OMPI_OPTIONS)
+
+distclean-local:
+	rm -rf ompi-config
 
 # The tests' objects lie among their sources after a build in the source tree.
 dist-hook:
 	find $(distdir) \( -name __pycache__ -o -name .deps -o -name .libs -o -name .dirstamp \
 	    -o -name '*.o' \) -prune -exec rm -rf {} +
+	@for file in NEWS.md packaging/conda/recipe.yaml packaging/easybuild/*.eb \
+	    packaging/spack/spack_repo/vbuf/packages/vbuf/package.py; do \
+	    (cd $(distdir) && grep -qE "(^## |version[^0-9]+)$(VERSION)\b" $$file) || \
+	    { echo "$$file does not have the version $(VERSION)" >&2; exit 1; }; \
+	done
 
 install-data-hook:
 	ln -sf mca_btl_vbuf.so "$(DESTDIR)$(componentdir)/mca_pml_vbuf.so"

@@ -1,0 +1,3 @@
+repo:
+  namespace: vbuf
+  api: v2.0
