@@ -1,6 +1,7 @@
 # The engine and its links, for the component, vbufctl and the tests.
 noinst_LTLIBRARIES = libvbuf.la
 libvbuf_la_SOURCES = \
+    btl_vbuf/engine/address.c \
     btl_vbuf/engine/backlog.c \
     btl_vbuf/engine/backlog.h \
     btl_vbuf/engine/connection.c \
@@ -18,6 +19,8 @@ libvbuf_la_SOURCES = \
     btl_vbuf/engine/fast_path.h \
     btl_vbuf/engine/grant.c \
     btl_vbuf/engine/grant.h \
+    btl_vbuf/engine/idle.c \
+    btl_vbuf/engine/idle.h \
     btl_vbuf/engine/inbox.c \
     btl_vbuf/engine/inbox.h \
     btl_vbuf/engine/match.c \
@@ -88,12 +91,16 @@ libvbuf_la_SOURCES = \
     btl_vbuf/transport/stream.h \
     btl_vbuf/transport/transport.c \
     btl_vbuf/transport/transport.h \
+    btl_vbuf/transport/verbs/capacity.c \
+    btl_vbuf/transport/verbs/capacity.h \
     btl_vbuf/transport/verbs/connect.c \
     btl_vbuf/transport/verbs/connect.h \
     btl_vbuf/transport/verbs/handshake.c \
     btl_vbuf/transport/verbs/handshake.h \
     btl_vbuf/transport/verbs/memory.c \
     btl_vbuf/transport/verbs/memory.h \
+    btl_vbuf/transport/verbs/path_records.c \
+    btl_vbuf/transport/verbs/path_records.h \
     btl_vbuf/transport/verbs/paths.c \
     btl_vbuf/transport/verbs/paths.h \
     btl_vbuf/transport/verbs/peer.c \
@@ -112,6 +119,10 @@ libvbuf_la_SOURCES = \
     btl_vbuf/transport/verbs/rdma.h \
     btl_vbuf/transport/verbs/recovery.c \
     btl_vbuf/transport/verbs/recovery.h \
+    btl_vbuf/transport/verbs/resolve.c \
+    btl_vbuf/transport/verbs/resolve.h \
+    btl_vbuf/transport/verbs/room.c \
+    btl_vbuf/transport/verbs/room.h \
     btl_vbuf/transport/verbs/route.c \
     btl_vbuf/transport/verbs/route.h \
     btl_vbuf/transport/verbs/types.h \

@@ -3,6 +3,7 @@
 #include "engine/directory.h"
 #include "engine/emulated.h"
 #include "engine/grant.h"
+#include "engine/idle.h"
 #include "engine/inbox.h"
 #include "engine/receive.h"
 #include "engine/request.h"
@@ -24,19 +25,17 @@ static struct vbuf_resume_state on_resume_state(struct vbuf_conn *conn)
 static void on_up(struct vbuf_conn *conn, struct vbuf_resume_state theirs)
 {
     struct vbuf_peer *peer = vbuf_peer_of(conn);
-    bool first = peer->state != VBUF_CONN_DOWN;
     if (vbuf_peer_has_ended(peer))
         return;
     vbuf_peer_enter(peer, VBUF_CONN_CONNECTED);
+    peer->idle.has_asked = peer->idle.is_agreed = false;
     if (!vbuf_stream_replay(conn, theirs))
         vbuf_peer_garbled(peer);
-    if (first && !peer->has_our_address)
+    if (!peer->has_our_address)
         vbuf_introduce(peer);
-    if (!first) {
-        /* Whatever we told it last may have been lost. */
-        peer->conn.in.told = peer->conn.in.control_told = 0;
-        peer->conn.in.owed = true;
-    }
+    /* Whatever we told it over an earlier connection may have been lost. */
+    conn->in.told = conn->in.control_told = 0;
+    conn->in.owed = true;
     for (enum vbuf_port_id id = 0; id <= VBUF_PORT_CONTROL; id++)
         vbuf_schedule(peer, id);
 }
@@ -54,13 +53,16 @@ static bool may_be_former_peer(const struct vbuf_peer *peer)
            vbuf_list_empty(&peer->ports[VBUF_PORT_BULK].outbox);
 }
 
-static bool on_down(struct vbuf_conn *conn)
+static enum vbuf_sequel on_down(struct vbuf_conn *conn)
 {
     struct vbuf_peer *peer = vbuf_peer_of(conn);
-    if (vbuf_peer_is_up(peer))
-        vbuf_peer_enter(peer, VBUF_CONN_DOWN);
-    vbuf_fast_path_close(&peer->conn);
-    return !peer->fin_received || !has_all_its_data(peer);
+    bool was_up = vbuf_peer_is_up(peer), stays_closed = was_up && vbuf_idle_stays_closed(peer);
+    if (was_up)
+        vbuf_peer_enter(peer, stays_closed ? VBUF_CONN_IDLE : VBUF_CONN_DOWN);
+    vbuf_loans_collect(peer);
+    if (peer->fin_received && has_all_its_data(peer))
+        return VBUF_PEER_HAS_LEFT;
+    return stays_closed ? VBUF_STAY_CLOSED : VBUF_RECONNECT;
 }
 
 static void on_lost(struct vbuf_conn *conn, const char *cause)
@@ -71,7 +73,8 @@ static void on_lost(struct vbuf_conn *conn, const char *cause)
                    vbuf_list_empty(&peer->tagged.waiting) && has_all_its_data(peer);
     if (conn->on_trial && peer->state == VBUF_CONN_CONNECTING)
         vbuf_trial_end(peer, cause);
-    else if (!peer->fin_received && is_idle && may_be_former_peer(peer))
+    else if (!peer->fin_received && is_idle &&
+             (may_be_former_peer(peer) || vbuf_idle_may_have_left(peer)))
         vbuf_peer_lose_quietly(peer, cause);
     else if (!peer->fin_received)
         vbuf_peer_fail(peer, cause);
@@ -99,6 +102,9 @@ const struct vbuf_link_events vbuf_peer_events = {
     .resume_state = on_resume_state,
     .up = on_up,
     .down = on_down,
+    .ask_to_close = vbuf_idle_ask,
+    .detach = vbuf_stream_detach,
+    .attach = vbuf_stream_attach,
     .lost = on_lost,
     .slot = vbuf_slot_arrived,
     .notified = vbuf_ring_notified,

@@ -2,6 +2,7 @@
 #include "engine/directory.h"
 #include "engine/emulated.h"
 #include "engine/grant.h"
+#include "engine/idle.h"
 #include "engine/inbox.h"
 #include "engine/send.h"
 #include "engine/stall.h"
@@ -13,6 +14,7 @@ void vbuf_introduce(struct vbuf_peer *peer)
 {
     const struct vbuf_address *address = &peer->context->address;
     struct vbuf_link_address own = {.secret = address->secret};
+    peer->has_our_address = true;
     memcpy(own.host, address->host, sizeof own.host);
     memcpy(own.link, address->link[peer->conn.link->medium], sizeof own.link);
     for (struct vbuf_piece piece = {sizeof own, 0}; piece.offset < piece.total;) {
@@ -82,6 +84,8 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
         [VBUF_TAG_RING_UNWANTED] = 0,
         [VBUF_TAG_RING_RECALL] = sizeof head.position,
         [VBUF_TAG_RING_RETURN] = sizeof head.position,
+        [VBUF_TAG_CLOSE_ASK] = 0,
+        [VBUF_TAG_CLOSE_AGREE] = 0,
     };
     if (tag >= VBUF_COUNT(head_sizes) || size < head_sizes[tag] || vbuf_peer_is_closed(peer))
         return vbuf_peer_is_closed(peer);
@@ -121,6 +125,12 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
         return true;
     case VBUF_TAG_AWAKE:
         vbuf_wake_was_needless(peer);
+        return true;
+    case VBUF_TAG_CLOSE_ASK:
+        vbuf_idle_asked(peer);
+        return true;
+    case VBUF_TAG_CLOSE_AGREE:
+        vbuf_idle_agreed(peer);
         return true;
     case VBUF_TAG_THROTTLE:
         peer->tagged.throttles_us = head.is_on;

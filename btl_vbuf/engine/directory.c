@@ -115,19 +115,17 @@ static struct vbuf_peer *add(struct vbuf_context *context, const struct vbuf_add
     return peer;
 }
 
-struct vbuf_peer *vbuf_peer_add(struct vbuf_context *context, const void *address,
-                                size_t address_size, char why[VBUF_TEXT_SIZE])
+struct vbuf_peer *vbuf_peer_add(struct vbuf_context *context, const struct vbuf_address *address,
+                                char why[VBUF_TEXT_SIZE])
 {
-    struct vbuf_address theirs = {0};
-    memcpy(&theirs, address, vbuf_min(address_size, sizeof theirs));
-    if (theirs.version != VBUF_WIRE_VERSION || (theirs.links && address_size != sizeof theirs)) {
+    if (address->version != VBUF_WIRE_VERSION) {
         snprintf(why, VBUF_TEXT_SIZE,
                  "its vbuf has wire version %u and ours has %d; install one release on all nodes.",
-                 theirs.version, VBUF_WIRE_VERSION);
+                 address->version, VBUF_WIRE_VERSION);
         return NULL;
     }
     vbuf_lock(&context->lock);
-    struct vbuf_peer *peer = add(context, &theirs, why);
+    struct vbuf_peer *peer = add(context, address, why);
     vbuf_unlock(&context->lock);
     return peer;
 }

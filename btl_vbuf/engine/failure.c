@@ -38,7 +38,7 @@ void vbuf_peer_lose_quietly(struct vbuf_peer *peer, const char *cause)
         return;
     VBUF_LOG(&context->config, VBUF_LOG_PEERS, "rank %u: %s", (uint32_t)peer->conn.name, cause);
     peer->quiet_loss = strdup(cause);
-    if (context->notice || !context->callbacks.notice)
+    if (context->notice || !context->callbacks.notice || !vbuf_peer_is_of_another_job(peer))
         return;
     context->notice = describe_loss(
         peer, cause, "It belongs to another job and nothing was under way, so this job goes on.");

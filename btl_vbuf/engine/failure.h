@@ -6,7 +6,7 @@
 
 /* The next progress call reports it, and then the service thread closes the peer. */
 void vbuf_peer_fail(struct vbuf_peer *peer, const char *cause);
-/* For a rank of another job, which may long since have disconnected. Only a later use fails. */
+/* For a rank that may have left in good order without telling us. Only a later use fails. */
 void vbuf_peer_lose_quietly(struct vbuf_peer *peer, const char *cause);
 void vbuf_peer_garbled(struct vbuf_peer *peer);
 void vbuf_peer_left_early(struct vbuf_peer *peer);

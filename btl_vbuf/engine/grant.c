@@ -51,8 +51,7 @@ static void make_room(struct vbuf_context *context, struct vbuf_ring_use *wanted
     if (oldest && oldest->seen_at <= wanted->refused_at) {
         note_use(context, oldest); /* should it not answer, another is next */
         if (oldest->is_shadow)
-            vbuf_record_try(user_of(oldest), VBUF_PORT_CONTROL, VBUF_TAG_RING_UNWANTED, NULL, 0,
-                            NULL, 0);
+            vbuf_ring_give_up(user_of(oldest));
         else
             vbuf_ring_recall(user_of(oldest));
     }
@@ -77,6 +76,12 @@ void vbuf_ring_ask(struct vbuf_peer *peer)
     }
     peer->asked = terms.size;
     vbuf_record_try(peer, VBUF_PORT_CONTROL, VBUF_TAG_RING_ASK, &terms, sizeof terms, NULL, 0);
+}
+
+void vbuf_ring_give_up(struct vbuf_peer *peer)
+{
+    if (peer->conn.out.ring && !peer->conn.parting)
+        vbuf_record_try(peer, VBUF_PORT_CONTROL, VBUF_TAG_RING_UNWANTED, NULL, 0, NULL, 0);
 }
 
 bool vbuf_ring_granted(struct vbuf_peer *peer, const struct vbuf_ring_terms *terms)

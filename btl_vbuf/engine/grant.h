@@ -18,6 +18,8 @@ static inline size_t vbuf_ring_payload(const struct vbuf_config *config)
 void vbuf_ring_ask(struct vbuf_peer *peer);
 /* Asks the peer for its ring here, if it has one. */
 void vbuf_ring_recall(struct vbuf_peer *peer);
+/* Asks the peer to recall ours, if we have one. */
+void vbuf_ring_give_up(struct vbuf_peer *peer);
 
 /* Counts a data slot from the peer towards its share of the traffic. */
 static inline void vbuf_ring_count_slot(struct vbuf_peer *peer)

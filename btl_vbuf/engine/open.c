@@ -156,7 +156,7 @@ static bool settled(struct vbuf_peer *peer)
     if (vbuf_peer_has_ended(peer) || peer->relayed || (!has_connected && !peer->queued_sends) ||
         (!vbuf_peer_is_up(peer) && !peer->conn.address))
         return true;
-    if (has_connected)
+    if (has_connected && peer->conn.mailbox)
         vbuf_credit_read_mailbox(peer);
     return peer->fin_sent && !peer->queued_sends && out->acknowledged == out->position &&
            out->control_acknowledged == out->control;

@@ -6,10 +6,11 @@ static const struct {
     const char *name;
     unsigned reached_from;
 } states[] = {
-    [VBUF_CONN_IDLE] = {"idle", 0},
+    [VBUF_CONN_IDLE] = {"idle", FROM(CONNECTED)},
     [VBUF_CONN_ACCEPTING] = {"accepting", FROM(IDLE)},
     [VBUF_CONN_CONNECTING] = {"connecting", FROM(IDLE) | FROM(ACCEPTING)},
-    [VBUF_CONN_CONNECTED] = {"connected", FROM(ACCEPTING) | FROM(CONNECTING) | FROM(DOWN)},
+    [VBUF_CONN_CONNECTED] = {"connected",
+                             FROM(IDLE) | FROM(ACCEPTING) | FROM(CONNECTING) | FROM(DOWN)},
     [VBUF_CONN_DOWN] = {"down", FROM(CONNECTED)},
     [VBUF_CONN_FAILED] = {"failed", ~(FROM(FAILED) | FROM(CLOSED))},
     [VBUF_CONN_CLOSED] = {"closed", ~FROM(CLOSED)},
@@ -27,6 +28,7 @@ void vbuf_peer_enter(struct vbuf_peer *peer, enum vbuf_conn_state state)
     context->counters->connections += state == VBUF_CONN_CONNECTED;
     context->counters->reconnections +=
         peer->state == VBUF_CONN_DOWN && state == VBUF_CONN_CONNECTED;
+    context->counters->idle_closes += state == VBUF_CONN_IDLE;
     peer->state = state;
     peer->conn.is_up = state == VBUF_CONN_CONNECTED;
     vbuf_fast_path_close(&peer->conn);

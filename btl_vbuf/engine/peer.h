@@ -30,7 +30,7 @@ struct vbuf_ring_use {
 };
 
 enum vbuf_conn_state {
-    VBUF_CONN_IDLE,
+    VBUF_CONN_IDLE,       /* never connected, or closed for want of traffic */
     VBUF_CONN_ACCEPTING,  /* it has called, and we have had nothing to send */
     VBUF_CONN_CONNECTING, /* we have asked the link to connect */
     VBUF_CONN_CONNECTED,
@@ -63,19 +63,28 @@ struct vbuf_polled {
     uint64_t silent_since_us;
 };
 
+/* See engine/idle.h. */
+struct vbuf_idle {
+    uint64_t seen, since;            /* a mark of the traffic, and when it was first seen */
+    uint64_t agreed_at;              /* such a mark */
+    uint64_t talk_starts, talk_ends; /* our latest run of control records about closing */
+    bool has_asked, is_agreed;       /* until the next connection is up */
+};
+
 struct vbuf_peer {
     struct vbuf_context *context;
     struct vbuf_traffic *traffic; /* our link's counters, by route */
     bool self;
     bool relayed; /* it has no connection: the front end carries its records */
     enum vbuf_conn_state state;
-    bool has_our_address;        /* it has called us */
+    bool has_our_address;        /* it has called us, or been told */
     bool fin_received, fin_sent; /* each direction ends by itself */
     struct vbuf_conn conn;
     struct vbuf_port ports[VBUF_PORTS];
     size_t fragment; /* the largest record of a tagged message, while there is a ring */
     struct vbuf_tagged_peer tagged;
     struct vbuf_polled polled;
+    struct vbuf_idle idle;
 
     uint64_t ask_at; /* the position at which to ask for a ring */
     uint32_t asked;  /* the size of ring that we await, or 0 */

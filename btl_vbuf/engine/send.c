@@ -234,7 +234,7 @@ bool vbuf_send(struct vbuf_peer *peer, enum vbuf_port_id port, uint8_t tag,
 {
     vbuf_lock(&peer->context->lock);
     /* In another job it may have opened a new MPI session, and be waiting for this in vain. */
-    if (vbuf_peer_is_closed(peer) && vbuf_peer_is_of_another_job(peer))
+    if (vbuf_peer_is_closed(peer) && (vbuf_peer_is_of_another_job(peer) || peer->quiet_loss))
         vbuf_peer_left_early(peer);
     bool gone = send_or_queue(peer, port, tag, buffer);
     /* When a send ends at once, ob1 starts the next one that it holds, a level deeper each time. */

@@ -1,6 +1,7 @@
 #include "engine/trial.h"
 #include "engine/backlog.h"
 #include "engine/directory.h"
+#include "engine/idle.h"
 #include "util/clock.h"
 
 #include <search.h>
@@ -68,7 +69,8 @@ static void shun(struct vbuf_peer *peer, const char *trouble)
 
 static void begin(struct vbuf_peer *peer)
 {
-    if (peer->conn.link->medium != VBUF_VERBS || peer->self || peer->state > VBUF_CONN_ACCEPTING)
+    if (peer->conn.link->medium != VBUF_VERBS || peer->self || peer->state > VBUF_CONN_ACCEPTING ||
+        vbuf_idle_has_talked(peer))
         return;
     const struct verdict *verdict = find_verdict(peer);
     /* One that is calling us may be about to prove the verdict wrong. */

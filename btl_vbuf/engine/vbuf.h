@@ -33,6 +33,12 @@ struct vbuf_address {
     _Alignas(8) char link[VBUF_MEDIA][VBUF_LINK_ADDRESS_SIZE];
 };
 
+enum { VBUF_PACKED_ADDRESS = 2 * sizeof(struct vbuf_address) }; /* the most that one takes */
+
+/* The short form that is published. Any bytes unpack, and vbuf_peer_add judges the result. */
+size_t vbuf_address_pack(const struct vbuf_address *address, uint8_t packed[VBUF_PACKED_ADDRESS]);
+struct vbuf_address vbuf_address_unpack(const uint8_t *packed, size_t size);
+
 /* The bytes are 8-byte aligned, and the engine's again on return. */
 typedef void vbuf_receive_fn(void *user, struct vbuf_peer *peer, uint8_t tag, void *bytes,
                              size_t size);
@@ -82,8 +88,8 @@ unsigned vbuf_service(struct vbuf_context *context, uint64_t now_ms);
  * The peer with that address, the same one if it has connected to us already; our own address gives
  * a peer too. NULL, with the reason, if no link reaches it. Peers last until vbuf_close.
  */
-struct vbuf_peer *vbuf_peer_add(struct vbuf_context *context, const void *address,
-                                size_t address_size, char why[VBUF_TEXT_SIZE]);
+struct vbuf_peer *vbuf_peer_add(struct vbuf_context *context, const struct vbuf_address *address,
+                                char why[VBUF_TEXT_SIZE]);
 uint64_t vbuf_peer_name(const struct vbuf_peer *peer);
 
 enum vbuf_trial { VBUF_TRIAL_RUNS, VBUF_TRIAL_PASSED, VBUF_TRIAL_FAILED };

@@ -66,6 +66,8 @@ enum vbuf_tag {
     VBUF_TAG_RING_UNWANTED, /* nothing: the peer is to recall our ring */
     VBUF_TAG_RING_RECALL,   /* uint64_t: the position that we have consumed */
     VBUF_TAG_RING_RETURN,   /* uint64_t: the position from which we use slots again */
+    VBUF_TAG_CLOSE_ASK,     /* nothing: we need the room that this idle connection takes */
+    VBUF_TAG_CLOSE_AGREE,   /* nothing: we will not reconnect unless more is sent */
 };
 
 /* The tags of the tagged port. */
@@ -149,7 +151,7 @@ struct vbuf_rma_range {
 
 _Static_assert(sizeof(struct vbuf_header) == VBUF_HEADER_RESERVE, "wire format");
 _Static_assert(sizeof(struct vbuf_pull) == 32, "wire format");
-_Static_assert(sizeof(struct vbuf_link_address) == 504, "wire format");
+_Static_assert(sizeof(struct vbuf_link_address) == 544, "wire format");
 _Static_assert(sizeof(struct vbuf_ring_terms) == 40, "wire format");
 _Static_assert(sizeof(struct vbuf_rma_request) == 40, "wire format");
 _Static_assert(sizeof(struct vbuf_rma_range) == 16, "wire format");

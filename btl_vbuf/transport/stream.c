@@ -1,5 +1,14 @@
 #include "transport/stream.h"
 
+#include <stdlib.h>
+#include <string.h>
+
+/* The records that are not acknowledged, one after the other in the order of their slots. */
+struct vbuf_kept_slots {
+    uint16_t sizes[VBUF_SLOTS];
+    char bytes[];
+};
+
 void vbuf_stream_init(struct vbuf_conn *conn, struct vbuf_link *link, uint64_t name)
 {
     *conn = (struct vbuf_conn){.link = link, .name = name, .mapped = link->mapped};
@@ -12,6 +21,7 @@ void vbuf_stream_close(struct vbuf_conn *conn)
     if (conn->state)
         conn->link->ops->close(conn);
     vbuf_rings_close(conn);
+    free(conn->kept_slots);
     *conn = (struct vbuf_conn){
         .out = conn->out, .in = conn->in, .link = conn->link, .name = conn->name};
 }
@@ -77,6 +87,49 @@ static struct vbuf_header *slot_header(const struct vbuf_conn *conn, unsigned sl
     return (struct vbuf_header *)(conn->slots + slot * VBUF_SLOT_SIZE);
 }
 
+static size_t slot_size(const struct vbuf_conn *conn, unsigned slot)
+{
+    return VBUF_HEADER + vbuf_word_size(atomic_load_explicit(&slot_header(conn, slot)->word,
+                                                             memory_order_relaxed));
+}
+
+static uint64_t slots_end_at(const struct vbuf_outgoing *out)
+{
+    return out->ring ? out->ring_origin : out->position;
+}
+
+bool vbuf_stream_detach(struct vbuf_conn *conn)
+{
+    const struct vbuf_outgoing *out = &conn->out;
+    uint16_t sizes[VBUF_SLOTS] = {0};
+    size_t total = 0;
+    for (uint64_t at = out->control_acknowledged; at < out->control; at++)
+        total += sizes[control_slot(at)] = slot_size(conn, control_slot(at));
+    for (uint64_t at = out->acknowledged; at < slots_end_at(out); at += VBUF_LINE)
+        total += sizes[data_slot(out, at)] = slot_size(conn, data_slot(out, at));
+    struct vbuf_kept_slots *kept = malloc(sizeof *kept + total);
+    if (!kept)
+        return false;
+    memcpy(kept->sizes, sizes, sizeof sizes);
+    for (size_t slot = 0, offset = 0; slot < VBUF_SLOTS; offset += sizes[slot++])
+        memcpy(kept->bytes + offset, slot_header(conn, slot), sizes[slot]);
+    conn->kept_slots = kept;
+    conn->slots = NULL;
+    conn->mailbox = NULL;
+    return true;
+}
+
+void vbuf_stream_attach(struct vbuf_conn *conn, char *slots, struct vbuf_mailbox *mailbox)
+{
+    struct vbuf_kept_slots *kept = conn->kept_slots;
+    conn->slots = slots;
+    conn->mailbox = mailbox;
+    for (size_t slot = 0, offset = 0; kept && slot < VBUF_SLOTS; offset += kept->sizes[slot++])
+        memcpy(slot_header(conn, slot), kept->bytes + offset, kept->sizes[slot]);
+    free(kept);
+    conn->kept_slots = NULL;
+}
+
 static struct vbuf_header *place(struct vbuf_conn *conn, bool control, size_t size)
 {
     const struct vbuf_outgoing *out = &conn->out;
@@ -114,13 +167,12 @@ char *vbuf_stream_place(struct vbuf_conn *conn, bool control, size_t size)
 static void post_slot(struct vbuf_conn *conn, unsigned slot, unsigned flags)
 {
     struct vbuf_header *header = slot_header(conn, slot);
-    uint64_t word = atomic_load_explicit(&header->word, memory_order_relaxed);
     /* A mapped link has the mailbox alone: a header could lie unread while its credit wraps. */
     if (!conn->mapped) {
         header->credit = (uint32_t)(conn->in.told = vbuf_credit_now(&conn->in));
         header->control_credit = (uint32_t)(conn->in.control_told = conn->in.control);
     }
-    conn->link->ops->post_slot(conn, slot, VBUF_HEADER + vbuf_word_size(word), flags);
+    conn->link->ops->post_slot(conn, slot, slot_size(conn, slot), flags);
     if (conn->send_credits < 2)
         vbuf_fast_path_close(conn);
 }
@@ -165,7 +217,7 @@ bool vbuf_stream_replay(struct vbuf_conn *conn, struct vbuf_resume_state theirs)
         return false;
     for (; control < out->control; control++)
         post_slot(conn, control_slot(control), VBUF_POST_URGENT);
-    for (; data < (out->ring ? out->ring_origin : out->position); data += VBUF_LINE)
+    for (; data < slots_end_at(out); data += VBUF_LINE)
         post_slot(conn, data_slot(out, data), VBUF_POST_URGENT);
     return !out->ring || vbuf_ring_replay(conn, data);
 }

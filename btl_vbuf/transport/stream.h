@@ -11,6 +11,9 @@
 void vbuf_stream_init(struct vbuf_conn *conn, struct vbuf_link *link, uint64_t name);
 /* Ends all access to our memory, and frees the rings. The positions stay. */
 void vbuf_stream_close(struct vbuf_conn *conn);
+/* The link's `detach` and `attach` events. What is not acknowledged waits on the heap. */
+bool vbuf_stream_detach(struct vbuf_conn *conn);
+void vbuf_stream_attach(struct vbuf_conn *conn, char *slots, struct vbuf_mailbox *mailbox);
 
 /* A record is placed, filled in and sealed; what is sealed is then flushed with vbuf_ring_flush. */
 char *vbuf_stream_place(struct vbuf_conn *conn, bool control, size_t size);

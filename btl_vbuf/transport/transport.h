@@ -20,7 +20,7 @@ enum {
     VBUF_SLOTS = VBUF_DATA_SLOTS + VBUF_CONTROL_SLOTS,
     VBUF_RING_FRAGMENT = 8192,
     VBUF_MAX_NOTIFICATIONS = 32,
-    VBUF_LINK_ADDRESS_SIZE = 432,
+    VBUF_LINK_ADDRESS_SIZE = 472,
     VBUF_GRACE_MS = 3000, /* before a dead peer is reported: the launcher may know better why */
     VBUF_NEVER = 1000000, /* milliseconds: no timer is running */
 };
@@ -131,6 +131,7 @@ struct vbuf_conn {
     bool process_ended;  /* for certain, unlike after an outage */
     char *slots;         /* once up: where outgoing slots are built, and stay until acknowledged */
     struct vbuf_mailbox *mailbox;
+    struct vbuf_kept_slots *kept_slots; /* in their place, while the link has taken both away */
     struct vbuf_block shadow; /* our copy of the ring that the peer granted, unless mapped */
     uint64_t ring_address;
     struct vbuf_key ring_key;
@@ -162,13 +163,22 @@ struct vbuf_rdma {
 /* A flag for a post: it wakes the receiver's service thread, if that is armed. */
 enum { VBUF_POST_URGENT = 1 };
 
+/* What becomes of a connection that is down. After VBUF_PEER_HAS_LEFT, `lost` is next. */
+enum vbuf_sequel { VBUF_RECONNECT, VBUF_STAY_CLOSED, VBUF_PEER_HAS_LEFT };
+
 struct vbuf_link_events {
     /* A process with our secret wants to connect. NULL refuses it. */
     struct vbuf_conn *(*accept)(struct vbuf_link *link, uint64_t name);
     struct vbuf_resume_state (*resume_state)(struct vbuf_conn *conn);
     void (*up)(struct vbuf_conn *conn, struct vbuf_resume_state theirs);
-    /* Nothing more arrives until `up`. False: the peer has left in good order; `lost` is next. */
-    bool (*down)(struct vbuf_conn *conn);
+    /* Nothing more arrives until `up`. */
+    enum vbuf_sequel (*down)(struct vbuf_conn *conn);
+    /* The link needs room. Returns whether a step was taken towards `hang_up`. */
+    bool (*ask_to_close)(struct vbuf_conn *conn);
+    /* While it is down, the link takes the slots and the mailbox away. False forbids that. */
+    bool (*detach)(struct vbuf_conn *conn);
+    /* It brings them, or new ones, before any connection. */
+    void (*attach)(struct vbuf_conn *conn, char *slots, struct vbuf_mailbox *mailbox);
     /* The link has given up. The engine calls `close` before it returns. */
     void (*lost)(struct vbuf_conn *conn, const char *cause);
     void (*slot)(struct vbuf_conn *conn, char *bytes, size_t size);
@@ -250,6 +260,8 @@ struct vbuf_link_ops {
     uint32_t (*withdraw)(struct vbuf_conn *conn, uint32_t end);
 
     /* Other links only. */
+    /* Ends a connection that both ends have agreed to close. `down` follows. */
+    void (*hang_up)(struct vbuf_conn *conn);
     /* Before the first post from the shadow ring, and again after each `up`. */
     void (*aim_at_ring)(struct vbuf_conn *conn);
     /* Sends a part of the shadow ring with no notification. */

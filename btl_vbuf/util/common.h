@@ -33,7 +33,7 @@ enum {
 
 /* Processes with different versions do not talk. A test builds with another one. */
 #ifndef VBUF_WIRE_VERSION
-#define VBUF_WIRE_VERSION 3
+#define VBUF_WIRE_VERSION 4
 #endif
 
 static inline uint64_t vbuf_min(uint64_t a, uint64_t b)
@@ -84,6 +84,14 @@ static inline uint64_t vbuf_mix(uint64_t hash, uint64_t word)
     __extension__ unsigned __int128 product =
         (unsigned __int128)(hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
     return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+static inline uint64_t vbuf_hash_text(const char *text)
+{
+    uint64_t hash = 0;
+    for (; *text; text++)
+        hash = vbuf_mix(hash, (unsigned char)*text);
+    return hash;
 }
 
 #endif

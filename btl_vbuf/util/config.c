@@ -31,18 +31,23 @@ const struct vbuf_parameter vbuf_parameters[] = {
      "Memory of one rank for messages of the PML that arrive ahead of their receive. Beyond it, "
      "senders wait for their receives"},
     {FIELD(stream_limit, SIZE), "192k", 0, VBUF_MAX_MESSAGE, NULL,
-     "Largest message that a blocking send of the PML copies through a node mate's ring. Other "
-     "sends do so up to eager_limit"},
+     "Largest message that the PML copies through a node mate's ring when it sends one at a "
+     "time. In a stream of messages, eager_limit applies"},
     {FIELD(ring_size, SIZE), "256k", 4 * VBUF_KIB, VBUF_MAX_RING, NULL,
      "Size of the ring that a busy peer is granted; raised to a power of two that holds two of "
      "the largest fragments"},
     {FIELD(max_rings, NUMBER), "32", 0, 1024, NULL,
      "Most peers that are granted a ring. Each ring is polled by every progress call"},
+    {FIELD(max_connections, NUMBER), "0", 0, 1000000, NULL,
+     "Most peers that a rank is connected to over RDMA at once, and at least 4; idle connections "
+     "close to make room. 0 follows the adapter's queue pairs and the pinned budget"},
     {FIELD(cache, CHOICE), "auto", 0, 0, "auto,hooks,off",
      "Registration cache. auto: for memory that userfaultfd can watch. hooks: trust Open MPI's "
      "memory hooks, which miss raw system calls. off: register for each transfer"},
     {FIELD(single_copy, SWITCH), "1", 0, 0, NULL,
      "Whether large messages between node mates use cross-memory attach (0 or 1)"},
+    {FIELD(relaxed_ordering, SWITCH), "1", 0, 0, NULL,
+     "Whether the program's buffers are registered with PCIe relaxed ordering (0 or 1)"},
     {FIELD(recovery_timeout, NUMBER), "60", 1, 86400, NULL,
      "Seconds without a working rail to a peer after which the job ends"},
     {FIELD(probe_timeout, NUMBER), "5", 1, 3600, NULL,

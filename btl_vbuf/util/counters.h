@@ -30,6 +30,8 @@ enum vbuf_route {
     X(polled_operations, "One-sided operations that a node mate carried out as it polled")     \
     X(rings_reclaimed, "Idle rings that peers have returned, to make room for busy ones")      \
     X(reconnections, "Connections made again after a break")                                   \
+    X(idle_closes, "Idle connections that either end closed, to make room for others")         \
+    X(path_queries, "Paths that the subnet manager was asked for")                             \
     X(refused_connections, "Requests refused for a wrong secret, version or format")           \
     X(shm_helped_bytes, "Bytes that this rank copied to speed up a node mate's transfer")      \
     X(cache_operations, "Lookups in the registration caches")                                  \

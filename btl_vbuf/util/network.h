@@ -1,4 +1,4 @@
-/* An IPv4 or IPv6 address with the length of its network prefix. Also a wire format. */
+/* An IPv4 or IPv6 address, or a GID, with the length of its network prefix. Also a wire format. */
 #ifndef VBUF_NETWORK_H
 #define VBUF_NETWORK_H
 
@@ -6,9 +6,11 @@
 
 #include <netinet/in.h>
 
+enum { VBUF_GID = 1 }; /* in place of an IP version. It is written as IPv6 is */
+
 struct vbuf_network {
     uint8_t bytes[16];
-    uint8_t version; /* 4 or 6 */
+    uint8_t version; /* 4, 6 or VBUF_GID */
     uint8_t prefix;
 };
 

@@ -2,6 +2,7 @@
 check_PROGRAMS += tests/sim/sim
 TESTS += tests/sim/sim
 tests_sim_sim_SOURCES = \
+	tests/sim/adapters.c tests/sim/idle_connections.c tests/sim/infiniband.c \
 	tests/sim/buffers.c tests/sim/device/cm.c tests/sim/device/cm.h tests/sim/device/cm_kernel.c \
 	tests/sim/device/device.h tests/sim/device/fabric.c \
 	tests/sim/device/fabric.h tests/sim/device/queue_pair.c tests/sim/device/resources.c \

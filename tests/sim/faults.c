@@ -1,6 +1,8 @@
 /* One named fault at a time. The seed picks the kind of device and the order of events. */
 #include "scenarios.h"
 
+#include "transport/verbs/wire.h"
+
 #include <string.h>
 
 void scenario_routes(uint64_t seed)
@@ -214,11 +216,6 @@ void scenario_repeated_breaks(uint64_t seed)
     job_finish();
 }
 
-static void require_mention(const struct rank *rank, const char *word)
-{
-    SIM_REQUIRE(strstr(rank->message, word), "no \"%s\" in: %s", word, rank->message);
-}
-
 void scenario_lost_fabric(uint64_t seed)
 {
     struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
@@ -250,8 +247,10 @@ void scenario_killed_peer(uint64_t seed)
     sim_kill(victim->node);
     send_message(a, victim, VBUF_PORT_MESSAGE, 8);
     a->may_lose_peers = true;
-    job_run_for(a->config.recovery_timeout * SECONDS);
+    /* Only the end of a connection tells a death from calls that go astray. */
+    job_run_for(seed % 2 ? 5 * SECONDS : (a->config.recovery_timeout + 1) * SECONDS);
     SIM_REQUIRE(a->failures == 1, "the death was reported %d times", a->failures);
+    require_mention(a, "has ended");
     require_mention(a, victim->host);
     SIM_REQUIRE(a->failed_transfers > 0, "transfers to the dead peer never ended");
 
@@ -395,11 +394,10 @@ void scenario_malformed_frame(uint64_t seed)
     job_destroy();
 }
 
-/* A request starts with its wire version. */
 static void raise_version(void *bytes, size_t size)
 {
-    if (size > 0)
-        ++*(uint8_t *)bytes;
+    if (size > offsetof(struct verbs_connect_data, version))
+        ((struct verbs_connect_data *)bytes)->version++;
 }
 
 void scenario_strangers(uint64_t seed)
@@ -411,8 +409,7 @@ void scenario_strangers(uint64_t seed)
     char why[VBUF_TEXT_SIZE];
     struct vbuf_address address = a->address;
     address.version++;
-    SIM_REQUIRE(!vbuf_peer_add(rank_enter(b), &address, sizeof address, why) &&
-                    strstr(why, "version"),
+    SIM_REQUIRE(!vbuf_peer_add(rank_enter(b), &address, why) && strstr(why, "version"),
                 "a card of another wire version was taken");
 
     /* The stranger knows where to call, but not the secret. */

@@ -139,11 +139,12 @@ static void send_tagged(struct rank *rank, struct side *side)
                                                .match.envelope = {rank->index, i, 0}};
         vbuf_tagged_send(side->peer, &side->sends[i]);
     }
-    /* So little would not make the engine say this. */
+    /* So little would not make the engine say these. */
     for (uint64_t i = 0; side->peer && i < 2; i++) {
         vbuf_lock(&rank->context->lock);
         vbuf_emit(side->peer, VBUF_PORT_CONTROL, VBUF_TAG_THROTTLE, &(uint64_t){!i}, sizeof i, NULL,
                   0);
+        vbuf_emit(side->peer, VBUF_PORT_CONTROL, VBUF_TAG_CLOSE_ASK + i, NULL, 0, NULL, 0);
         vbuf_unlock(&rank->context->lock);
     }
 }
@@ -175,14 +176,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         liar->node->tamper_with_greeting = tamper;
     } else {
         most_skipped = 1;
-        tamper(&address, sizeof address);
+        uint8_t packed[VBUF_PACKED_ADDRESS];
+        size_t packed_size = vbuf_address_pack(&address, packed);
+        tamper(packed, packed_size);
+        address = vbuf_address_unpack(packed, packed_size);
     }
     char why[VBUF_TEXT_SIZE];
-    sides[1].peer = vbuf_peer_add(rank_enter(liar), &honest->address, sizeof address, why);
+    sides[1].peer = vbuf_peer_add(rank_enter(liar), &honest->address, why);
 
     for (int round = 0; round < ROUNDS; round++) {
         if (round == data[0] / 128) /* it calls at once, or is called and introduced first */
-            sides[0].peer = vbuf_peer_add(rank_enter(honest), &address, sizeof address, why);
+            sides[0].peer = vbuf_peer_add(rank_enter(honest), &address, why);
         EACH_RANK (rank) {
             if (round == TAGGED_ROUND)
                 send_tagged(rank, &sides[rank->index]);

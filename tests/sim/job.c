@@ -76,7 +76,7 @@ void rank_place(struct rank *rank, const struct sim_port_spec *ports, int count)
 {
     rank->node = sim_node_create(ports, count);
     SIM_REQUIRE(rank->node->index == rank->index, "ranks must be placed in order");
-    snprintf(rank->host, sizeof rank->host, "host%d", rank->index);
+    snprintf(rank->host, sizeof rank->host, "host%d", rank->index / sim.nodes_per_host);
     vbuf_config_init(&rank->config);
     rank->config.links = 1 << VBUF_VERBS;
     rank->config.cache = VBUF_CACHE_HOOKS;
@@ -84,6 +84,8 @@ void rank_place(struct rank *rank, const struct sim_port_spec *ports, int count)
     rank->config.name = UINT64_C(7) << 32 | rank->index;
     rank->config.host = rank->host;
     rank->config.job_size = job.size;
+    rank->config.local_size = sim.nodes_per_host;
+    rank->config.local_rank = rank->index % sim.nodes_per_host;
     rank->config.service_thread = false;
     rank->callbacks = (struct vbuf_callbacks){.receive = traffic_on_receive,
                                               .sent = traffic_on_sent,
@@ -182,7 +184,16 @@ void job_destroy(void)
     job = (struct job){0};
 }
 
+void require_mention(const struct rank *rank, const char *word)
+{
+    SIM_REQUIRE(strstr(rank->message, word), "no \"%s\" in: %s", word, rank->message);
+}
+
 /* ---- Scheduling ---- */
+
+#define EACH_RANK_WITH_TURNS(each)                                                     \
+    for (struct rank * (each) = job.ranks; (each) < job.ranks + job.size - job.unborn; \
+         (each) += (each) == job.ranks ? 1 + job.skipped : 1)
 
 static bool is_running(const struct rank *rank)
 {
@@ -222,7 +233,7 @@ void job_settle(void)
         bool busy = false;
         while (sim_step())
             busy = true;
-        EACH_RANK (rank) {
+        EACH_RANK_WITH_TURNS (rank) {
             busy |= rank_service(rank);
             busy |= rank_progress(rank);
         }
@@ -234,7 +245,7 @@ void job_settle(void)
 static void tick(uint64_t until)
 {
     uint64_t next = vbuf_min(until, sim.now_ms + LONGEST_TICK_MS);
-    EACH_RANK (rank)
+    EACH_RANK_WITH_TURNS (rank)
         if (is_running(rank))
             next = vbuf_min(next, rank->service_due);
     sim_advance(vbuf_max(next, sim.now_ms + 1) - sim.now_ms);

@@ -35,6 +35,7 @@ struct rank {
 struct job {
     struct rank *ranks;
     int size;
+    int skipped, unborn; /* so many after the first rank, and at the end, get no turns */
     long outstanding;
     unsigned reply_percent;  /* of messages, answered from within the callback */
     unsigned parting_breaks; /* queue pairs to break while the ranks leave */
@@ -67,6 +68,8 @@ enum { ON_SHM = SIM_PROFILES };
 void job_place_alike(int size, uint64_t seed);
 void job_start_alike(int size, uint64_t seed);
 struct sim_port_spec plain_port(int profile, int network, int gbps);
+/* Its last message has to have that word. */
+void require_mention(const struct rank *rank, const char *word);
 
 /* The rank's context, for a call that the rank makes. */
 struct vbuf_context *rank_enter(struct rank *rank);

@@ -66,7 +66,8 @@ void scenario_untidy_network(uint64_t seed)
 
 void scenario_slow_rail(uint64_t seed)
 {
-    struct sim_port_spec ports[] = {plain_port(SIM_RXE, 1, 2),
+    static const int slow_gbps[] = {2, 10, 25};
+    struct sim_port_spec ports[] = {plain_port(SIM_RXE, 1, slow_gbps[seed % VBUF_COUNT(slow_gbps)]),
                                     plain_port(seed % SIM_PROFILES, 2, 100)};
     job_start(2, ports, 2);
     job.largest_transfer = 2 * MIB;
@@ -161,16 +162,39 @@ void scenario_parameters(uint64_t seed)
     job_finish();
 }
 
+/* The ranks of a node start from different ports, and a small budget leaves each only one. */
+void scenario_eight_subnets(uint64_t seed)
+{
+    enum { PORTS = 8 };
+    struct sim_port_spec ports[PORTS];
+    for (int i = 0; i < PORTS; i++) {
+        ports[i] = plain_port(seed & 1 ? SIM_MLX5_IB : SIM_MLX5_ROCE, PORTS - i, 100);
+        ports[i].family = seed % 4 == 3 ? AF_UNSPEC : AF_INET;
+    }
+    job_create(PORTS);
+    EACH_RANK (rank) {
+        rank_place(rank, ports, PORTS);
+        rank->config.local_rank = rank->index;
+        rank->config.max_pinned = seed & 4 ? 896 * KIB : rank->config.max_pinned;
+        rank_open(rank);
+    }
+    EACH_RANK (from)
+        EACH_RANK (to)
+            send_message(from, to, VBUF_PORT_MESSAGE, 8);
+    job_complete(30 * SECONDS);
+    job_finish();
+}
+
 void scenario_no_address(uint64_t seed)
 {
     (void)seed;
-    struct sim_port_spec port = plain_port(SIM_MLX5_IB, 1, 100);
+    struct sim_port_spec port = plain_port(SIM_MLX5_ROCE, 1, 100);
     port.family = AF_UNSPEC;
     job_create(2);
     struct rank *rank = &job.ranks[0], *bare = &job.ranks[1];
     rank_place(rank, &port, 1);
     SIM_REQUIRE(!rank_try_open(rank) && rank->warnings == 1, "no single warning");
-    SIM_REQUIRE(strstr(rank->message, "mlx5_ib_0") && strstr(rank->message, "IP address"),
+    SIM_REQUIRE(strstr(rank->message, "mlx5_roce_0") && strstr(rank->message, "IP address"),
                 "the warning does not name the port and the cause: %s", rank->message);
     rank_place(bare, NULL, 0);
     SIM_REQUIRE(!rank_try_open(bare) && bare->warnings == 0, "a host with no device was warned");

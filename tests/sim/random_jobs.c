@@ -3,6 +3,7 @@
 #include "tagged.h"
 
 #include "engine/grant.h"
+#include "engine/idle.h"
 
 #include <unistd.h>
 
@@ -13,7 +14,7 @@
 enum { OUTAGE_ALLOWANCE_MS = 25 * SECONDS };
 
 static unsigned tagged_percent;
-static bool moves_rings;
+static bool moves_rings, closes_connections;
 
 static size_t one_of(const size_t *choices, size_t count)
 {
@@ -58,7 +59,8 @@ static void choose_shared_memory(struct rank *rank)
 
 static void start_random_job(enum vbuf_medium medium)
 {
-    job_create((int)ONE_OF(2, 2, 2, 3, 3, 4, 6));
+    job_create((int)ONE_OF(2, 2, 2, 3, 3, 4, 6, 7));
+    closes_connections = medium == VBUF_VERBS && sim_chance(40);
     job.reply_percent = ONE_OF(0, 10, 40);
     job.largest_transfer = ONE_OF(4 * KIB, 80 * KIB, 80 * KIB, 640 * KIB);
     tagged_percent = ONE_OF(0, 30, 60, 100);
@@ -70,7 +72,11 @@ static void start_random_job(enum vbuf_medium medium)
         struct sim_port_spec ports[VBUF_COUNT(media)];
         for (int i = 0; i < (int)VBUF_COUNT(ports); i++)
             ports[i] = plain_port(any_profile(media[i]), i + 1, (int)ONE_OF(25, 100, 100));
+        for (int i = 0; i < rails; i++)
+            if (media[i] == SIM_INFINIBAND && sim_chance(30))
+                ports[i].family = AF_UNSPEC;
         rank_place(rank, ports, rails);
+        rank->config.max_connections = ONE_OF(0, 4);
         choose_parameters(rank, largest_message, rails);
         if (medium == VBUF_SHM)
             choose_shared_memory(rank);
@@ -112,6 +118,20 @@ static void move_a_ring(void)
     vbuf_unlock(&rank->context->lock);
 }
 
+/* Likewise, as if the link were short of room and the connection had been idle for long. */
+static void close_a_connection(void)
+{
+    struct rank *rank = any_rank(), *other = any_rank();
+    if (rank == other || !rank_is_in_mpi(rank))
+        return;
+    struct vbuf_peer *peer = peer_of(rank, other);
+    vbuf_lock(&rank->context->lock);
+    vbuf_idle_ask(&peer->conn);
+    peer->idle.since = rank->context->host.now - SECONDS;
+    vbuf_idle_ask(&peer->conn);
+    vbuf_unlock(&rank->context->lock);
+}
+
 /* Single steps of everything, at a pace that starves some parts and rushes others. */
 static void interleave(int turns, size_t breaks_per_mille)
 {
@@ -130,6 +150,8 @@ static void interleave(int turns, size_t breaks_per_mille)
             sim_advance(sim_random(8));
         if (moves_rings && sim_chance(5))
             move_a_ring();
+        if (closes_connections && sim_chance(10))
+            close_a_connection();
         if (sim_random(1000) < breaks_per_mille)
             sim_break_queue_pair(any_rank()->node);
     }
@@ -209,7 +231,9 @@ static void run_random_job(enum vbuf_medium medium, bool faults)
         set_rail(&node->ports[sim_random(node->port_count)], sim_chance(50), true);
     job.sweeps = true;
     if (sim_chance(50))
-        job_complete(faults ? 200 * SECONDS : SECONDS);
+        job_complete(faults         ? 200 * SECONDS
+                     : job.size > 5 ? 10 * SECONDS
+                                    : SECONDS); /* may wait for room */
     job.parting_breaks = faults ? ONE_OF(0, 0, 1, 3) : 0;
     job_finish();
 }

@@ -183,8 +183,7 @@ static void *work(void *argument)
     struct process *process = worker->process, *other = worker->other;
     char why[VBUF_TEXT_SIZE];
     pthread_barrier_wait(&start_line);
-    struct vbuf_peer *peer = vbuf_peer_add(rank_enter(process->rank), &other->rank->address,
-                                           sizeof(struct vbuf_address), why);
+    struct vbuf_peer *peer = vbuf_peer_add(rank_enter(process->rank), &other->rank->address, why);
     SIM_REQUIRE(peer, "%s", why);
     for (uint32_t round = 0; round < ROUNDS; round++) {
         struct vbuf_buffer *buffer =

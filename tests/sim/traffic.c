@@ -76,8 +76,12 @@ struct vbuf_peer *peer_of(struct rank *rank, const struct rank *other)
     char why[VBUF_TEXT_SIZE];
     struct vbuf_context *context = rank_enter(rank);
     struct flow *flow = flow_of(rank->index, other->index);
-    if (!flow->peer)
-        flow->peer = vbuf_peer_add(context, &other->address, sizeof other->address, why);
+    if (!flow->peer) {
+        uint8_t packed[VBUF_PACKED_ADDRESS];
+        struct vbuf_address address =
+            vbuf_address_unpack(packed, vbuf_address_pack(&other->address, packed));
+        flow->peer = vbuf_peer_add(context, &address, why);
+    }
     SIM_REQUIRE(flow->peer, "rank %d does not reach rank %d: %s", rank->index, other->index, why);
     return flow->peer;
 }

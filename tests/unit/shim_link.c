@@ -331,7 +331,7 @@ struct shim_pair *shim_pair_create(shim_receive_fn *receive, void *user)
         pair->contexts[side] =
             vbuf_open(&config, &callbacks, &pair->links[side].counters, &address);
     }
-    pair->peer = vbuf_peer_add(pair->contexts[SENDER], &address, sizeof address, why);
+    pair->peer = vbuf_peer_add(pair->contexts[SENDER], &address, why);
     vbuf_peer_contact(pair->peer);
     return pair;
 }

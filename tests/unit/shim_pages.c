@@ -60,7 +60,7 @@ static void mate_open(struct mate *mate, unsigned name, unsigned node_size)
 static void mate_send(struct mate *from, const struct mate *to, uint64_t value)
 {
     char why[VBUF_TEXT_SIZE];
-    struct vbuf_peer *peer = vbuf_peer_add(from->context, &to->address, sizeof to->address, why);
+    struct vbuf_peer *peer = vbuf_peer_add(from->context, &to->address, why);
     struct vbuf_buffer *buffer = vbuf_buffer_take(peer, sizeof value, VBUF_REFUSE_NEVER);
     memcpy(buffer->data, &value, sizeof value);
     if (vbuf_send(peer, VBUF_PORT_MESSAGE, 0, buffer))

@@ -160,11 +160,13 @@ void *btl_vbuf_get_key(opal_process_name_t name, const char *key, size_t *size)
 /* Also without a link, and then briefly: a peer must not be left to wait for our address. */
 void btl_vbuf_publish(const struct vbuf_address *address)
 {
-    size_t size = address->links ? sizeof *address : offsetof(struct vbuf_address, name);
-    btl_vbuf_put_key(ADDRESS_KEY, address, size);
+    uint8_t packed[VBUF_PACKED_ADDRESS];
+    size_t size = vbuf_address_pack(address, packed);
+    VBUF_LOG(&btl_vbuf_config, VBUF_LOG_SETUP, "our address takes %zu bytes in the modex", size);
+    btl_vbuf_put_key(ADDRESS_KEY, packed, size);
     snprintf(key_within_job, sizeof key_within_job, ADDRESS_KEY ".%u", ++starts);
     if (starts > 1)
-        btl_vbuf_put_key(key_within_job, address, size);
+        btl_vbuf_put_key(key_within_job, packed, size);
 }
 
 static bool allows_verbs(void)
@@ -252,24 +254,24 @@ struct vbuf_peer *btl_vbuf_reach(opal_proc_t *proc)
     char why[VBUF_TEXT_SIZE] =
         "it has published no address, so vbuf is likely not installed there.";
     if (proc == opal_proc_local_get())
-        return context ? vbuf_peer_add(context, vbuf_own_address(context),
-                                       sizeof(struct vbuf_address), why)
-                       : NULL;
+        return context ? vbuf_peer_add(context, vbuf_own_address(context), why) : NULL;
 
     size_t size = 0;
     bool late = false;
-    struct vbuf_address *address =
+    uint8_t *packed =
         context ? fetch_patiently(proc->proc_name, key_for(proc->proc_name), &size, &late) : NULL;
-    struct vbuf_peer *peer = address ? vbuf_peer_add(context, address, size, why) : NULL;
-    bool other_version =
-        address && size >= sizeof address->version && address->version != VBUF_WIRE_VERSION;
+    struct vbuf_address address = {.version = VBUF_WIRE_VERSION};
+    if (packed)
+        address = vbuf_address_unpack(packed, size);
+    struct vbuf_peer *peer = packed ? vbuf_peer_add(context, &address, why) : NULL;
+    bool other_version = address.version != VBUF_WIRE_VERSION;
     if (late)
         snprintf(why, sizeof why,
                  "the launcher has not delivered its address in %" PRIu64 " s. Either that rank or "
                  "the launcher is stuck, or the rank has neither vbuf nor tcp.",
                  address_patience_s());
     bool unconnected = peer && needs_trial(proc) && !vbuf_peer_connects(peer, why);
-    free(address);
+    free(packed);
     if (peer && !unconnected)
         return peer;
     step_aside(proc, why, late || other_version || unconnected);

@@ -30,9 +30,8 @@ void pml_vbuf_announce(bool takes_part)
     has_world = false;
     if (takes_part) {
         const struct vbuf_address *address = vbuf_own_address(btl_vbuf.context);
-        own_terms = (struct terms){VBUF_WIRE_VERSION, address->links >> VBUF_VERBS & 1, 0};
-        for (const char *letter = address->host; *letter; letter++)
-            own_terms.host = vbuf_mix(own_terms.host, (unsigned char)*letter);
+        own_terms = (struct terms){VBUF_WIRE_VERSION, address->links >> VBUF_VERBS & 1,
+                                   vbuf_hash_text(address->host)};
     }
     btl_vbuf_put_key(TERMS_KEY, &own_terms, sizeof own_terms);
 }

@@ -208,8 +208,7 @@ struct result traffic_test(struct vbuf_config config, MPI_Comm testers, int self
     MPI_Sendrecv_replace(&test.partner, sizeof test.partner, MPI_BYTE, partner, 0, partner, 0,
                          testers, MPI_STATUS_IGNORE);
     if (remote_key && test.partner.is_open)
-        test.peer = vbuf_peer_add(test.context, &test.partner.address, sizeof test.partner.address,
-                                  test.reason);
+        test.peer = vbuf_peer_add(test.context, &test.partner.address, test.reason);
     if (test.peer)
         result = measure(&test, self < partner);
 

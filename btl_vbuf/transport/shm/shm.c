@@ -179,11 +179,13 @@ static const struct vbuf_link_ops ops = {
 static bool write_address(struct shm_link *shm)
 {
     struct stat network;
+    char boot_id[40] = "";
     FILE *boot = fopen("/proc/sys/kernel/random/boot_id", "re");
-    bool known = boot && fgets(shm->address.boot, sizeof shm->address.boot, boot) &&
-                 stat("/proc/self/ns/net", &network) == 0;
+    bool known =
+        boot && fgets(boot_id, sizeof boot_id, boot) && stat("/proc/self/ns/net", &network) == 0;
     if (boot)
         fclose(boot);
+    shm->address.boot = vbuf_hash_text(boot_id);
     shm->address.network = known ? network.st_ino : 0;
     return known && getrandom(&shm->address.socket, sizeof(uint64_t), 0) == sizeof(uint64_t) &&
            getrandom(&shm->token, sizeof(uint64_t), 0) == sizeof(uint64_t);

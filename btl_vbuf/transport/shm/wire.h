@@ -46,7 +46,7 @@ struct shm_inbox {
 _Static_assert(sizeof(struct shm_inbox) == 4096, "inboxes fill pages of any size");
 
 struct shm_address {
-    char boot[40];    /* the kernel's boot id */
+    uint64_t boot;    /* a hash of the kernel's boot id */
     uint64_t network; /* abstract sockets belong to a network namespace */
     uint64_t socket;
 };

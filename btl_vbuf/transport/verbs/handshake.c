@@ -1,106 +1,21 @@
 #include "transport/verbs/handshake.h"
 #include "transport/verbs/connect.h"
+#include "transport/verbs/path_records.h"
 #include "transport/verbs/peer.h"
 #include "transport/verbs/post.h"
 #include "transport/verbs/qp.h"
 #include "transport/verbs/rail.h"
-#include "transport/verbs/rdma.h"
+#include "transport/verbs/resolve.h"
+#include "transport/verbs/room.h"
 
-#include <endian.h>
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
-enum {
-    RESOLVE_MS = 2000,
-    NO_LISTENER = 8, /* InfiniBand's reason for a rejection: invalid service id */
-    EVENT_BATCH = 64,
-};
+enum { EVENT_BATCH = 64, MOST_DOUBLINGS = 7 };
 
 static const struct vbuf_link_host *host_of(const struct verbs_qp *qp)
 {
     return qp->peer->verbs->link.host;
-}
-
-static bool resolve(struct verbs_qp *qp)
-{
-    struct verbs_link *verbs = qp->peer->verbs;
-    const struct verbs_path *path = qp->path;
-    const struct verbs_address *address = qp->peer->conn->address;
-    const struct vbuf_port_address *ours = &verbs->rails[path->rail].port.address[path->address];
-    const struct verbs_listener *theirs =
-        &address->rail[path->remote_rail].address[path->remote_address];
-    struct sockaddr_storage from = vbuf_network_to_socket(&ours->network, 0, ours->scope);
-    struct sockaddr_storage to = vbuf_network_to_socket(
-        &theirs->network, qp->role == VERBS_HOST_PROBE ? theirs->host_probe_port : theirs->port,
-        ours->scope);
-    struct rdma_cm_id *id;
-    if (rdma_create_id(verbs->events, &id, qp, RDMA_PS_TCP) != 0)
-        return false;
-    qp->id = id;
-    return rdma_resolve_addr(id, (struct sockaddr *)&from, (struct sockaddr *)&to, RESOLVE_MS) == 0;
-}
-
-void verbs_qp_connect(struct verbs_peer *peer, struct verbs_path *path, enum verbs_role role)
-{
-    struct verbs_qp *qp = verbs_qp_create(peer, role, path->rail);
-    if (!qp)
-        return;
-    peer->verbs->attempts++;
-    qp->path = path;
-    qp->remote_rail = path->remote_rail;
-    if (peer->conn->on_trial) /* a connect and a host probe then take the time of one */
-        qp->deadline -= 500 * host_of(qp)->config->probe_timeout;
-    else if (path->failures > 1) /* the listener may just be slow */
-        qp->deadline += 1000 * host_of(qp)->config->probe_timeout;
-    if (!resolve(qp))
-        verbs_attempt_failed(qp, "our address or the route to it is gone");
-}
-
-/* A kernel that lacks an option keeps its default. */
-static void set_options(struct verbs_qp *qp)
-{
-    const struct vbuf_config *config = host_of(qp)->config;
-    uint8_t traffic_class = config->traffic_class, timeout = config->ack_timeout;
-    if (traffic_class)
-        rdma_set_option(qp->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class, 1);
-    if (!qp->iwarp)
-        rdma_set_option(qp->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, 1);
-}
-
-static bool on_address(struct verbs_qp *qp)
-{
-    set_options(qp);
-    if (qp->sl_path)
-        return rdma_set_option(qp->id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, qp->sl_path,
-                               sizeof *qp->sl_path) == 0;
-    return rdma_resolve_route(qp->id, RESOLVE_MS) == 0;
-}
-
-/* rdma_cm takes a service level only inside a whole path, and only in place of resolving one. */
-static bool start_again_with_service_level(struct verbs_qp *qp, unsigned level)
-{
-    const struct ibv_sa_path_rec *found = qp->id->route.path_rec;
-    if (!(qp->sl_path = malloc(sizeof *qp->sl_path)))
-        return false;
-    *qp->sl_path = (struct ibv_path_data){
-        .flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL,
-        .path = {.dgid = found->dgid,
-                 .sgid = found->sgid,
-                 .dlid = found->dlid,
-                 .slid = found->slid,
-                 .flowlabel_hoplimit = htobe32(be32toh(found->flow_label) << 8 | found->hop_limit),
-                 .tclass = found->traffic_class,
-                 .reversible_numpath = IBV_PATH_RECORD_REVERSIBLE | 1,
-                 .pkey = found->pkey,
-                 .qosclass_sl = htobe16(level),
-                 .mtu = found->mtu_selector << 6 | found->mtu,
-                 .rate = found->rate_selector << 6 | found->rate,
-                 .packetlifetime = found->packet_life_time_selector << 6 | found->packet_life_time,
-                 .preference = found->preference}};
-    rdma_destroy_id(qp->id);
-    qp->id = NULL;
-    return resolve(qp);
 }
 
 /* Credit is exact, so a send that finds no receive is a fault and is not retried. */
@@ -134,10 +49,6 @@ static struct rdma_conn_param connect_parameters(struct verbs_qp *qp,
 
 static bool on_route(struct verbs_qp *qp)
 {
-    unsigned level = host_of(qp)->config->service_level;
-    if (level && !qp->sl_path && qp->id->route.num_paths &&
-        qp->peer->verbs->rails[qp->rail].port.fabric == VBUF_INFINIBAND)
-        return start_again_with_service_level(qp, level);
     if (!verbs_qp_create_queues(qp))
         return false;
     qp->request.parameters = connect_parameters(qp, &qp->request.connect_data);
@@ -149,7 +60,10 @@ static bool on_route(struct verbs_qp *qp)
 static void on_no_queue_pair(struct verbs_qp *qp)
 {
     struct verbs_peer *peer = qp->peer;
-    if (qp->cq_draining) { /* no fault of the path's */
+    if (qp->role != VERBS_STRIPE && !qp->lacks_room)
+        verbs_want_room(peer->verbs);
+    if (qp->lacks_room) { /* no fault of the path's */
+        qp->path->retry_at = verbs_now(peer) + 1;
         verbs_qp_destroy(qp);
     } else if (qp->role != VERBS_STRIPE && !peer->host_probe_unanswered &&
                verbs_has_abandoned_connect(peer)) {
@@ -181,7 +95,7 @@ void verbs_qp_opened(struct verbs_qp *qp)
     qp->remote_rail = qp->theirs.rail;
     qp->speed = vbuf_min(rail->port.speed, qp->theirs.speed);
     qp->rdma_window = vbuf_min(vbuf_min(rail->read_depth, qp->theirs.read_depth),
-                               VERBS_RDMA_REQUESTS / (1 + verbs_flushes_writes(qp)));
+                               verbs_rdma_requests(qp->iwarp) / 2);
     qp->heard_at = qp->probed_at = host->now;
     verbs_schedule(peer);
     if (qp->role == VERBS_STRIPE) {
@@ -194,12 +108,20 @@ void verbs_qp_opened(struct verbs_qp *qp)
     peer->in_outage = peer->in_outage && peer->epoch;
     peer->epoch = qp->theirs.epoch;
     peer->wanted = true;
-    peer->host_probe_unanswered = false;
+    peer->host_probe_unanswered = peer->has_disconnected = false;
+    peer->times_full = 0;
     peer->conn->send_credits = VERBS_FRAMES;
     if (!qp->is_passive)
         verbs_post_ready(qp);
     if (!peer->broken)
         host->events->up(peer->conn, qp->theirs.resume_state);
+}
+
+static void note_life(struct verbs_path *path)
+{
+    path->finding = VERBS_OPEN_QUESTION;
+    path->rejection = 0;
+    path->probe_host_next = false;
 }
 
 static void on_established(struct verbs_qp *qp, const struct verbs_connect_data *connect_data)
@@ -217,36 +139,68 @@ static void on_established(struct verbs_qp *qp, const struct verbs_connect_data 
         return;
     }
     qp->theirs = *connect_data;
-    qp->path->worked = true;
-    qp->path->refused = qp->path->probe_host_next = false;
+    note_life(qp->path);
     verbs_qp_opened(qp);
 }
 
+/* Its host answers, so it is busy or stopped, and is waited for. */
+static void on_host_alive(struct verbs_qp *qp)
+{
+    struct verbs_peer *peer = qp->peer;
+    peer->outage_since = verbs_now(peer);
+    peer->conn->host_answers = true;
+    peer->host_probe_unanswered = false;
+    note_life(qp->path);
+    verbs_qp_destroy(qp);
+}
+
+/* Our own room goes to others meanwhile, or two ranks that are full could wait for each other. */
+static void on_peer_full(struct verbs_qp *qp)
+{
+    struct verbs_peer *peer = qp->peer;
+    uint64_t pause = (uint64_t)VERBS_RETRY_MS << peer->times_full, now = verbs_now(peer);
+    peer->times_full += peer->times_full < MOST_DOUBLINGS;
+    peer->connect_at = now + pause + vbuf_mix(host_of(qp)->config->name, now) % pause;
+    peer->in_outage = false;
+    on_host_alive(qp);
+    verbs_dismiss(peer);
+}
+
+static void on_put_off(struct verbs_qp *qp)
+{
+    qp->peer->conn->host_answers = true;
+    qp->peer->last_error = "it keeps putting us off, perhaps for want of pinned memory";
+    note_life(qp->path);
+    qp->path->retry_at = verbs_now(qp->peer) + (qp->role == VERBS_STRIPE ? 1000 : 50);
+    verbs_qp_destroy(qp);
+}
+
+/*
+ * Devices disagree on the status that means "no listener", and use each other's for a full backlog.
+ * But nobody listens for a host probe, so a call that is rejected as a probe is has found nobody.
+ */
 static void on_rejected(struct verbs_qp *qp, int status,
                         const struct verbs_connect_data *connect_data)
 {
     struct verbs_peer *peer = qp->peer;
     struct verbs_path *path = qp->path;
-    uint64_t now = verbs_now(peer);
     bool from_vbuf = connect_data->version == VBUF_WIRE_VERSION;
-    if (qp->role == VERBS_HOST_PROBE) {
-        /* Its host answers, so it is busy or stopped, and is waited for. */
-        peer->outage_since = now;
-        peer->conn->host_answers = true;
-        path->probe_host_next = peer->host_probe_unanswered = false;
-        verbs_qp_destroy(qp);
-    } else if (from_vbuf && connect_data->role == VERBS_LATER) {
-        peer->conn->host_answers = true;
-        peer->last_error = "it keeps putting us off, perhaps for want of pinned memory";
-        path->retry_at = now + (qp->role == VERBS_STRIPE ? 1000 : 50);
-        verbs_qp_destroy(qp);
+    bool is_as_before = status == path->rejection;
+    if (qp->role == VERBS_HOST_PROBE && !is_as_before) {
+        on_host_alive(qp);
+    } else if (from_vbuf && connect_data->role == VERBS_FULL && qp->role == VERBS_MESSAGES) {
+        on_peer_full(qp);
+    } else if (from_vbuf && connect_data->role != VERBS_NEVER) {
+        on_put_off(qp);
     } else {
-        bool refused = from_vbuf || status == NO_LISTENER || status == -ECONNREFUSED;
+        bool is_refused = from_vbuf || qp->role == VERBS_HOST_PROBE ||
+                          (is_as_before && path->finding == VERBS_NO_LISTENER);
         verbs_attempt_failed(qp, "its host rejects our calls");
         peer->rejected_by_vbuf = from_vbuf;
-        path->refused = refused;
-        path->has_failed |= refused;
-        path->probe_host_next = !refused;
+        path->rejection = (int16_t)status;
+        path->finding = is_refused ? VERBS_NO_LISTENER : VERBS_OPEN_QUESTION;
+        path->has_failed |= is_refused;
+        path->probe_host_next = !is_refused;
     }
 }
 
@@ -270,12 +224,12 @@ static void on_qp_event(struct verbs_link *verbs, struct verbs_qp *qp,
         verbs_qp_release(verbs, qp);
         return;
     }
+    qp->peer->has_disconnected |= event == RDMA_CM_EVENT_DISCONNECTED && qp->state == VERBS_OPEN;
     if (qp->peer->broken)
         return;
     switch (event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-        if (!on_address(qp))
-            verbs_attempt_failed(qp, "no route to it can be found");
+        verbs_resolve_route(qp);
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         if (!on_route(qp))
@@ -316,7 +270,7 @@ static int rail_serving(const struct verbs_link *verbs, const struct rdma_cm_id 
 }
 
 /* The queue pair for a request, or NULL with the reason in *verdict. */
-static struct verbs_qp *admit(struct verbs_link *verbs, int rail,
+static struct verbs_qp *judge(struct verbs_link *verbs, int rail,
                               const struct verbs_connect_data *connect_data,
                               enum verbs_role *verdict)
 {
@@ -346,7 +300,10 @@ static struct verbs_qp *admit(struct verbs_link *verbs, int rail,
     } else if (peer->primary) {
         verbs_qp_destroy(peer->primary);
     }
-    return verbs_qp_create(peer, VERBS_MESSAGES, rail);
+    if (verbs_admit(peer, true))
+        return verbs_qp_create(peer, VERBS_MESSAGES, rail);
+    *verdict = verbs->admitted ? VERBS_FULL : VERBS_LATER;
+    return NULL;
 }
 
 static void reject(struct rdma_cm_id *id, enum verbs_role verdict)
@@ -359,7 +316,7 @@ static void on_request(struct verbs_link *verbs, struct rdma_cm_id *id, int rail
                        const struct verbs_connect_data *theirs)
 {
     enum verbs_role verdict;
-    struct verbs_qp *qp = admit(verbs, rail, theirs, &verdict);
+    struct verbs_qp *qp = judge(verbs, rail, theirs, &verdict);
     if (!qp) {
         reject(id, verdict);
         rdma_destroy_id(id);
@@ -369,14 +326,19 @@ static void on_request(struct verbs_link *verbs, struct rdma_cm_id *id, int rail
     qp->id = id;
     qp->is_passive = true;
     qp->theirs = *theirs;
-    set_options(qp);
+    verbs_set_options(qp);
     struct verbs_connect_data connect_data;
     struct rdma_conn_param parameters = connect_parameters(qp, &connect_data);
     if (verbs_qp_create_queues(qp) && rdma_accept(id, &parameters) == 0) {
         verbs_qp_enter(qp, VERBS_ACCEPTED);
         return;
     }
-    reject(id, VERBS_LATER);
+    /* Room that others hold is worth waiting for. */
+    bool is_full =
+        !qp->native && !qp->lacks_room && qp->role == VERBS_MESSAGES && qp->counters->queue_pairs;
+    if (is_full)
+        verbs_want_room(verbs);
+    reject(id, is_full ? VERBS_FULL : VERBS_LATER);
     verbs_qp_destroy(qp);
 }
 
@@ -397,7 +359,8 @@ void verbs_read_connection_events(struct verbs_link *verbs)
             on_request(verbs, event.id, rail_serving(verbs, event.listen_id), &connect_data);
         else if (event.id->context)
             on_qp_event(verbs, event.id->context, event.event, event.status, &connect_data);
-        else if (event.event == RDMA_CM_EVENT_DEVICE_REMOVAL)
+        else if (!verbs_path_query_ended(verbs, &event) &&
+                 event.event == RDMA_CM_EVENT_DEVICE_REMOVAL)
             verbs_rail_removed(verbs, event.id);
     }
 }

@@ -4,7 +4,6 @@
 
 #include "transport/verbs/types.h"
 
-void verbs_qp_connect(struct verbs_peer *peer, struct verbs_path *path, enum verbs_role role);
 void verbs_read_connection_events(struct verbs_link *verbs);
 /* The two steps that no event of rdma_cm reports: the first receive, and rdma_connect's failure. */
 void verbs_qp_opened(struct verbs_qp *qp);

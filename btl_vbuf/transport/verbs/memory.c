@@ -5,18 +5,30 @@
 #define CANNOT_PIN \
     "no more memory can be pinned. Raise the memlock limit (ulimit -l) or btl_vbuf_max_pinned"
 
-bool verbs_pin(struct vbuf_link *link, unsigned rail, uintptr_t start, size_t size,
-               enum vbuf_access access, struct vbuf_mr *mr)
+/* Older releases of rdma-core lack it. Newer ones drop it where the kernel does. */
+#ifndef IBV_ACCESS_OPTIONAL_FIRST
+#define IBV_ACCESS_RELAXED_ORDERING 0
+#endif
+
+static bool pin(struct vbuf_link *link, unsigned rail, uintptr_t start, size_t size,
+                enum vbuf_access access, unsigned flags, struct vbuf_mr *mr)
 {
     /* A send buffer may be read-only. On iWARP a read needs remote write where it lands. */
-    unsigned flags =
-        (access & VBUF_ACCESS_READ ? IBV_ACCESS_REMOTE_READ : 0) |
-        (access & VBUF_ACCESS_WRITE ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0);
+    flags |= (access & VBUF_ACCESS_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+             (access & VBUF_ACCESS_WRITE ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0);
     struct ibv_mr *region =
         ibv_reg_mr(verbs_link_of(link)->rails[rail].pd, (void *)start, size, flags);
     if (region)
         *mr = (struct vbuf_mr){region, region->lkey, region->rkey};
     return region != NULL;
+}
+
+/* Nobody polls the program's buffers: a completion tells that their data is there. */
+bool verbs_pin(struct vbuf_link *link, unsigned rail, uintptr_t start, size_t size,
+               enum vbuf_access access, struct vbuf_mr *mr)
+{
+    return pin(link, rail, start, size, access,
+               link->host->config->relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0, mr);
 }
 
 void verbs_unpin(struct vbuf_mr *mr)
@@ -27,7 +39,7 @@ void verbs_unpin(struct vbuf_mr *mr)
 /* Another library may have used up the memlock limit that our budget counted on. */
 static bool pin_block(struct vbuf_link *link, struct vbuf_block *block, unsigned rail)
 {
-    while (!verbs_pin(link, rail, block->address, block->size, VBUF_ACCESS_ALL, &block->mr[rail]))
+    while (!pin(link, rail, block->address, block->size, VBUF_ACCESS_ALL, 0, &block->mr[rail]))
         if (!vbuf_budget_reclaim(&link->budget))
             return false;
     block->key.rails |= 1U << rail;

@@ -17,7 +17,7 @@ static unsigned proximity(const struct vbuf_port_address *ours, const struct vbu
         return LINK_LOCAL;
     if (vbuf_network_contains(&ours->network, theirs))
         return SAME_NETWORK;
-    return verbs_route_exists(ours, theirs) ? ROUTED : UNREACHABLE;
+    return theirs->version != VBUF_GID && verbs_route_exists(ours, theirs) ? ROUTED : UNREACHABLE;
 }
 
 static int order(const void *first, const void *second)
@@ -41,11 +41,14 @@ static unsigned between(const struct verbs_link *verbs, unsigned rail,
         return 0;
     /* Devices of one name are usually cabled to one switch. */
     bool same_name = !strncmp(theirs->name, ours->name, sizeof theirs->name - 1);
+    /* Where both have IP addresses, those say best whether the two are on one subnet. */
+    bool both_have_ip = vbuf_port_has_ip(ours) && theirs->address[0].network.version != VBUF_GID;
     unsigned count = 0;
     for (unsigned local = 0; local < ours->addresses; local++)
         for (unsigned remote = 0; remote < theirs->addresses; remote++) {
             unsigned nearness = proximity(&ours->address[local], &theirs->address[remote].network);
-            if (nearness != UNREACHABLE)
+            if (nearness != UNREACHABLE &&
+                !(both_have_ip && ours->address[local].network.version == VBUF_GID))
                 paths[count++] = (struct verbs_path){
                     .rail = rail,
                     .address = local,

@@ -1,6 +1,7 @@
 #include "transport/verbs/ports.h"
 
 #include <ifaddrs.h>
+#include <infiniband/ib.h>
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,7 +59,8 @@ static unsigned list_ports(struct vbuf_port_info *ports)
             continue;
         for (unsigned number = 1; number <= attributes.phys_port_cnt && count < VBUF_MAX_PORTS;
              number++)
-            count += describe_port(*device, number, &ports[count]);
+            if (describe_port(*device, number, &ports[count]))
+                ports[count++].max_qp = attributes.max_qp;
     }
     if (devices)
         rdma_free_devices(devices);
@@ -127,10 +129,42 @@ static void add_addresses(const struct vbuf_config *config, struct rdma_event_ch
         struct vbuf_port_info *port = port_serving(events, entry->ifa_addr, ports, count);
         if (port && !allowed(config, port, &address))
             port->filtered = true;
-        else if (port && port->addresses < VBUF_PORT_ADDRESSES &&
+        else if (port && port->addresses < VBUF_PORT_IP_ADDRESSES &&
                  !(link_local && (port->addresses || (port->filtered && *config->if_exclude))))
             port->address[port->addresses++] = address;
     }
+}
+
+struct sockaddr_storage vbuf_port_socket(const struct vbuf_port_address *ours,
+                                         const struct vbuf_network *network, uint16_t number)
+{
+    if (network->version != VBUF_GID)
+        return vbuf_network_to_socket(network, number, ours->scope);
+    union {
+        struct sockaddr_storage any;
+        struct sockaddr_ib native;
+    } address = {.any = {0}};
+    address.native = (struct sockaddr_ib){
+        .sib_family = AF_IB,
+        .sib_pkey = ours->pkey,
+        .sib_sid = htobe64(RDMA_IB_IP_PS_TCP | number),
+        .sib_sid_mask = htobe64(RDMA_IB_IP_PS_MASK | (number ? RDMA_IB_IP_PORT_MASK : 0))};
+    memcpy(&address.native.sib_addr, network->bytes, sizeof network->bytes);
+    return address.any;
+}
+
+/* Also for a port with an IP address, since a peer's may have none. */
+static void add_gid(struct rdma_event_channel *events, struct vbuf_port_info *port)
+{
+    struct vbuf_port_address address = {.network = {.version = VBUF_GID, .prefix = 64}};
+    union ibv_gid gid;
+    if (ibv_query_gid(port->device, port->number, 0, &gid) != 0 ||
+        ibv_query_pkey(port->device, port->number, 0, &address.pkey) != 0)
+        return;
+    memcpy(address.network.bytes, gid.raw, sizeof gid.raw);
+    struct sockaddr_storage where = vbuf_port_socket(&address, &address.network, 0);
+    if (port_serving(events, (struct sockaddr *)&where, port, 1))
+        port->address[port->addresses++] = address;
 }
 
 unsigned vbuf_ports_find(const struct vbuf_config *config,
@@ -144,13 +178,17 @@ unsigned vbuf_ports_find(const struct vbuf_config *config,
         add_addresses(config, events, interfaces, true, ports, count);
         freeifaddrs(interfaces);
     }
-    if (events)
-        rdma_destroy_event_channel(events);
-    for (struct vbuf_port_info *port = ports; port < ports + count; port++)
+    for (struct vbuf_port_info *port = ports; port < ports + count; port++) {
         if (!port->addresses && (port->filtered || !allowed(config, port, NULL)))
             port->fault = VBUF_PORT_EXCLUDED;
-        else if (!port->addresses && port->fault == VBUF_PORT_USABLE)
+        /* One that is down has no subnet prefix yet, and is often a spare with no cable. */
+        if (events && port->fabric == VBUF_INFINIBAND && port->fault == VBUF_PORT_USABLE)
+            add_gid(events, port);
+        if (!port->addresses && port->fault == VBUF_PORT_USABLE)
             port->fault = VBUF_PORT_NO_ADDRESS;
+    }
+    if (events)
+        rdma_destroy_event_channel(events);
     return count;
 }
 
@@ -197,24 +235,34 @@ static int order(const struct vbuf_port_info *a, const struct vbuf_port_info *b,
     return 0;
 }
 
+static int order_by_name(const struct vbuf_port_info *a, const struct vbuf_port_info *b)
+{
+    int result = strverscmp(a->name, b->name);
+    return result ? result : a->number - b->number;
+}
+
 static int order_then_name(const void *first, const void *second, void *fastest)
 {
     const struct vbuf_port_info *a = first, *b = second;
     int result = order(a, b, *(uint32_t *)fastest);
-    if (!result)
-        result = strverscmp(a->name, b->name);
-    return result ? result : a->number - b->number;
+    return result ? result : order_by_name(a, b);
+}
+
+static uint32_t fastest_of(const struct vbuf_port_info *ports, unsigned count)
+{
+    uint32_t fastest = 0;
+    for (const struct vbuf_port_info *port = ports; port < ports + count; port++)
+        if (port->fault == VBUF_PORT_USABLE)
+            fastest = vbuf_max(fastest, port->speed);
+    return fastest;
 }
 
 void vbuf_ports_rank(struct vbuf_port_info *ports, unsigned count, hwloc_topology_t topology,
                      hwloc_const_cpuset_t cpus, unsigned local_rank)
 {
-    uint32_t fastest = 0;
-    for (struct vbuf_port_info *port = ports; port < ports + count; port++) {
+    uint32_t fastest = fastest_of(ports, count);
+    for (struct vbuf_port_info *port = ports; port < ports + count; port++)
         port->distance = cpus ? distance(vbuf_port_home(port, topology), cpus) : 0;
-        if (port->fault == VBUF_PORT_USABLE)
-            fastest = vbuf_max(fastest, port->speed);
-    }
     qsort_r(ports, count, sizeof *ports, order_then_name, &fastest);
 
     unsigned equals = 1;
@@ -225,6 +273,41 @@ void vbuf_ports_rank(struct vbuf_port_info *ports, unsigned count, hwloc_topolog
         memmove(ports, ports + 1, (equals - 1) * sizeof *ports);
         ports[equals - 1] = first;
     }
+}
+
+/* GIDs tell nothing, since separate subnets usually have the same prefix. */
+static bool share_a_network(const struct vbuf_port_info *a, const struct vbuf_port_info *b)
+{
+    const struct vbuf_network *network = &a->address[0].network;
+    return a == b || (vbuf_port_has_ip(a) && !vbuf_network_is_link_local(network) &&
+                      vbuf_network_contains(network, &b->address[0].network));
+}
+
+/* Networks are named alike on all nodes, and devices only on nodes that are built alike. */
+static bool is_more_common(const struct vbuf_port_info *a, const struct vbuf_port_info *b)
+{
+    if (vbuf_port_has_ip(a) != vbuf_port_has_ip(b))
+        return vbuf_port_has_ip(a);
+    const struct vbuf_network *first = &a->address[0].network, *second = &b->address[0].network;
+    if (!vbuf_port_has_ip(a) || vbuf_network_contains(first, second))
+        return order_by_name(a, b) < 0;
+    return memcmp(first, second, sizeof *first) < 0;
+}
+
+void vbuf_ports_keep_common(struct vbuf_port_info *ports, unsigned count, unsigned rails)
+{
+    struct vbuf_port_info *common = ports;
+    uint32_t fastest = fastest_of(ports, count);
+    for (struct vbuf_port_info *port = ports; port < ports + count; port++)
+        if (port->fault == VBUF_PORT_USABLE && !vbuf_much_slower(port->speed, fastest) &&
+            is_more_common(port, common))
+            common = port;
+    for (unsigned rail = 0; rail < rails; rail++)
+        if (share_a_network(common, &ports[rail]))
+            return;
+    struct vbuf_port_info kept = *common, *last = &ports[rails - 1];
+    memmove(last + 1, last, (common - last) * sizeof *ports);
+    *last = kept;
 }
 
 const char *vbuf_port_fault_text(const struct vbuf_port_info *port)
@@ -240,8 +323,8 @@ const char *vbuf_port_fault_text(const struct vbuf_port_info *port)
                    : "down; check the cable, and bring its interface up";
     default:
         return port->fabric == VBUF_INFINIBAND
-                   ? "InfiniBand without an IP address, which rdma_cm needs; load ib_ipoib and "
-                     "give the port's interface an address"
+                   ? "InfiniBand without an IP address, and rdma_cm does not take its GID; load "
+                     "rdma_ucm, or give the port's IPoIB interface an address"
                    : "without an IP address; give its interface one, and load rdma_ucm";
     }
 }

@@ -6,9 +6,10 @@
 #include "util/network.h"
 
 #include <hwloc.h>
+#include <linux/types.h>
 #include <net/if.h>
 
-enum { VBUF_MAX_PORTS = 64, VBUF_PORT_ADDRESSES = 3 };
+enum { VBUF_MAX_PORTS = 64, VBUF_PORT_IP_ADDRESSES = 3, VBUF_PORT_ADDRESSES = 4 };
 
 enum vbuf_fabric { VBUF_INFINIBAND, VBUF_ROCE, VBUF_IWARP };
 enum vbuf_port_fault { VBUF_PORT_USABLE, VBUF_PORT_EXCLUDED, VBUF_PORT_DOWN, VBUF_PORT_NO_ADDRESS };
@@ -17,6 +18,7 @@ struct vbuf_port_address {
     struct vbuf_network network;
     char interface[IF_NAMESIZE];
     unsigned scope; /* of an IPv6 link-local address */
+    __be16 pkey;    /* of a GID */
 };
 
 struct vbuf_port_info {
@@ -29,9 +31,10 @@ struct vbuf_port_info {
     uint32_t speed; /* Mbit/s */
     uint32_t mtu;
     uint32_t max_transfer;
+    uint32_t max_qp;   /* of its device, for all processes together */
     unsigned distance; /* levels of the topology between the device and our CPUs; 0 if unknown */
     unsigned addresses;
-    struct vbuf_port_address address[VBUF_PORT_ADDRESSES];
+    struct vbuf_port_address address[VBUF_PORT_ADDRESSES]; /* on InfiniBand the last is its GID */
 };
 
 /* Every port, usable or not. Returns how many. */
@@ -43,6 +46,14 @@ unsigned vbuf_ports_find(const struct vbuf_config *config,
  */
 void vbuf_ports_rank(struct vbuf_port_info *ports, unsigned count, hwloc_topology_t topology,
                      hwloc_const_cpuset_t cpus, unsigned local_rank);
+/*
+ * Makes sure that the first `rails` ports include one on the network that every rank uses, so that
+ * ranks that are near different ports still meet.
+ */
+void vbuf_ports_keep_common(struct vbuf_port_info *ports, unsigned count, unsigned rails);
+/* What rdma_cm calls that address and port number, as seen from an address of ours. */
+struct sockaddr_storage vbuf_port_socket(const struct vbuf_port_address *ours,
+                                         const struct vbuf_network *network, uint16_t number);
 /* Takes note if a port that was down has come up. */
 void vbuf_port_refresh(struct vbuf_port_info *port);
 /* The part of the machine that a device is attached to, or NULL. */
@@ -56,7 +67,12 @@ const char *vbuf_fabric_name(enum vbuf_fabric fabric);
 /* Such a port is kept for emergencies. */
 static inline bool vbuf_much_slower(uint32_t speed, uint32_t than)
 {
-    return (uint64_t)speed * 4 < than;
+    return (uint64_t)speed * 2 < than;
+}
+
+static inline bool vbuf_port_has_ip(const struct vbuf_port_info *port)
+{
+    return port->addresses && port->address[0].network.version != VBUF_GID;
 }
 
 #endif

@@ -1,9 +1,11 @@
 #include "transport/verbs/qp.h"
 #include "transport/verbs/connect.h"
+#include "transport/verbs/path_records.h"
 #include "transport/verbs/paths.h"
 #include "transport/verbs/post.h"
 #include "transport/verbs/rail.h"
 #include "transport/verbs/rdma.h"
+#include "transport/verbs/room.h"
 
 #include <stdlib.h>
 
@@ -81,6 +83,7 @@ static bool create_qp(struct verbs_qp *qp, struct verbs_rail *rail)
             qp->inline_size = vbuf_min(asked, attributes.cap.max_inline_data);
             qp->native = qp->id->qp;
             qp->counters->queue_pairs++;
+            qp->peer->verbs->stripes += qp->role == VERBS_STRIPE;
             return true;
         }
         if (!asked)
@@ -92,10 +95,11 @@ bool verbs_qp_create_queues(struct verbs_qp *qp)
 {
     struct verbs_link *verbs = qp->peer->verbs;
     struct verbs_rail *rail = &verbs->rails[qp->rail];
-    if (qp->id->verbs != rail->port.device)
+    qp->lacks_room = !verbs_may_make_qp(verbs, qp->role);
+    if (qp->id->verbs != rail->port.device || qp->lacks_room)
         return false;
     qp->cq_entries = verbs_cq_need(qp->role, qp->iwarp);
-    qp->cq = verbs_cq_reserve(verbs, rail, qp->cq_entries, need_of(qp), &qp->cq_draining);
+    qp->cq = verbs_cq_reserve(verbs, rail, qp->cq_entries, need_of(qp), &qp->lacks_room);
     if (!qp->cq || !vbuf_budget_take(&verbs->link.budget, verbs->qp_cost, need_of(qp)))
         return false;
     if (!create_qp(qp, rail)) {
@@ -115,6 +119,7 @@ static void destroy_queue_pair_and_id(struct verbs_link *verbs, struct verbs_qp 
         rdma_destroy_qp(qp->id);
         vbuf_budget_give(&verbs->link.budget, verbs->qp_cost, need_of(qp));
         qp->counters->queue_pairs--;
+        verbs->stripes -= qp->role == VERBS_STRIPE;
     }
     if (qp->id)
         rdma_destroy_id(qp->id);
@@ -148,7 +153,6 @@ void verbs_qp_destroy(struct verbs_qp *qp)
         peer->primary = NULL;
     vbuf_handles_remove(&verbs->qps, qp->id_bits >> 32);
     vbuf_list_remove(&qp->node);
-    free(qp->sl_path);
     if (cancelled) {
         free(qp);
         return;
@@ -158,19 +162,33 @@ void verbs_qp_destroy(struct verbs_qp *qp)
     vbuf_list_append(&verbs->abandoned, &qp->node);
 }
 
+static void hold_against_path(const struct verbs_qp *qp, struct verbs_path *path)
+{
+    struct verbs_peer *peer = qp->peer;
+    verbs_path_back_off(path, verbs_now(peer));
+    if (qp->awaits_manager) { /* a slow one says nothing of the path */
+        path->has_failed |= peer->verbs->rails[qp->rail].manager.has_timed_out;
+        return;
+    }
+    /* Silence may be the fabric's, or only the process's. */
+    path->probe_host_next = qp->role == VERBS_MESSAGES && qp->state == VERBS_CONNECTING;
+    path->has_failed |= !path->probe_host_next;
+    path->rejection = 0;
+    peer->host_probe_unanswered |= qp->role == VERBS_HOST_PROBE;
+    if (!path->probe_host_next)
+        path->finding = VERBS_NO_HOST;
+    else if (path->finding == VERBS_NO_LISTENER)
+        path->finding = VERBS_OPEN_QUESTION;
+    if (qp->role != VERBS_MESSAGES && qp->state == VERBS_CONNECTING)
+        verbs_path_record_forget(peer, path);
+}
+
 void verbs_attempt_failed(struct verbs_qp *qp, const char *reason)
 {
-    struct verbs_path *path = qp->path;
     log_event(qp, reason);
-    if (path) {
-        verbs_path_back_off(path, verbs_now(qp->peer));
-        path->refused = false;
-        /* Silence may be the fabric's, or only the process's. */
-        path->probe_host_next = qp->role == VERBS_MESSAGES && qp->state == VERBS_CONNECTING;
-        path->has_failed |= !path->probe_host_next;
-        qp->peer->host_probe_unanswered |= qp->role == VERBS_HOST_PROBE;
-    }
-    if (path && qp->role != VERBS_STRIPE)
+    if (qp->path)
+        hold_against_path(qp, qp->path);
+    if (qp->path && qp->role != VERBS_STRIPE)
         qp->peer->last_error = reason;
     verbs_qp_destroy(qp);
 }
@@ -187,9 +205,17 @@ bool verbs_end_epoch(struct verbs_peer *peer)
     const struct vbuf_link_events *events = peer->verbs->link.host->events;
     verbs_destroy_qps(peer);
     peer->broken = false;
-    if (!events->down(peer->conn)) {
+    for (unsigned i = 0; i < peer->path_count; i++)
+        peer->paths[i].finding = VERBS_OPEN_QUESTION;
+    enum vbuf_sequel sequel = events->down(peer->conn);
+    if (sequel == VBUF_PEER_HAS_LEFT) {
         events->lost(peer->conn, "it has left");
         return false;
+    }
+    if (sequel == VBUF_STAY_CLOSED) {
+        peer->wanted = peer->wants_stripes = peer->in_outage = peer->has_disconnected = false;
+        verbs_dismiss(peer);
+        return true;
     }
     peer->breaks = vbuf_min(peer->breaks + 1, VERBS_MAX_BREAKS);
     peer->connect_at = verbs_now(peer) + (peer->in_outage ? VERBS_RETRY_MS : 0);

@@ -9,7 +9,7 @@ enum { BACKLOG = 1024, FIRST_INLINE = 128, PEERS_IN_FIRST_CQ = 64 };
 
 static struct rdma_cm_id *bind_id(struct verbs_link *verbs, const struct vbuf_port_address *address)
 {
-    struct sockaddr_storage where = vbuf_network_to_socket(&address->network, 0, address->scope);
+    struct sockaddr_storage where = vbuf_port_socket(address, &address->network, 0);
     struct rdma_cm_id *id;
     if (rdma_create_id(verbs->events, &id, NULL, RDMA_PS_TCP) != 0)
         return NULL;
@@ -57,7 +57,7 @@ bool verbs_rail_open(struct verbs_link *verbs, unsigned index, const struct vbuf
         vbuf_port_refresh(&rail->port);
     rail->max_cqe = device.max_cqe;
     rail->read_depth =
-        vbuf_min(vbuf_min(device.max_qp_rd_atom, device.max_qp_init_rd_atom), VERBS_RDMA_REQUESTS);
+        vbuf_min(vbuf_min(device.max_qp_rd_atom, device.max_qp_init_rd_atom), VERBS_READ_DEPTH);
     vbuf_link_listen(verbs->link.host, rail->comp_channel->fd);
     vbuf_link_listen(verbs->link.host, rail->async_context->async_fd);
     return true;
@@ -84,7 +84,7 @@ void verbs_rail_close(struct verbs_link *verbs, unsigned index)
 uint32_t verbs_first_cq_size(const struct verbs_link *verbs, bool iwarp)
 {
     size_t entries =
-        (vbuf_min(verbs->expected_peers, PEERS_IN_FIRST_CQ) + 1) *
+        (vbuf_min(verbs->planned_peers, PEERS_IN_FIRST_CQ) + 1) *
         (verbs_cq_need(VERBS_MESSAGES, iwarp) + 2 * verbs_cq_need(VERBS_STRIPE, iwarp));
     return vbuf_round_up(entries, verbs->page_size / VERBS_CQE_COST); /* whole pages are pinned */
 }

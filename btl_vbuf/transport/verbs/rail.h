@@ -18,7 +18,7 @@ void verbs_cqs_destroy(struct verbs_link *verbs);
 /* Completions that one queue pair can have outstanding. Failed requests complete too. */
 static inline uint32_t verbs_cq_need(enum verbs_role role, bool iwarp)
 {
-    return VERBS_RDMA_REQUESTS +
+    return verbs_rdma_requests(iwarp) +
            (role == VERBS_MESSAGES ? VERBS_FRAMES * (1 + iwarp) + VERBS_RECEIVES : 1);
 }
 

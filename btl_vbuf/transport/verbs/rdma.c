@@ -94,7 +94,11 @@ void verbs_transfer(struct vbuf_conn *conn, const struct vbuf_lane *lane, struct
                                        rdma->key->rkey[qp->remote_rail]),
                        second;
     (void)conn;
-    if (rdma->write && verbs_flushes_writes(qp)) {
+    /*
+     * Only a read behind it proves that a write is in memory. On iWARP it completes before it
+     * arrives, and elsewhere once the peer's adapter has it, where traffic on other paths passes.
+     */
+    if (rdma->write) {
         second = probe_request(qp, &probe_sge);
         first.send_flags = 0;
         first.next = &second;

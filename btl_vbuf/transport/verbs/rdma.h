@@ -13,14 +13,4 @@ void verbs_probe(struct verbs_qp *qp);
 /* Ends the oldest one, since they complete in the order posted. */
 void verbs_rdma_ended(struct verbs_qp *qp, enum vbuf_outcome outcome);
 
-/*
- * Whether a read follows each write, to prove that it is in memory. On iWARP a write completes
- * before it arrives. Elsewhere it may still be in the peer's adapter, where a message on another
- * queue pair could overtake it.
- */
-static inline bool verbs_flushes_writes(const struct verbs_qp *qp)
-{
-    return qp->iwarp || qp->role == VERBS_STRIPE;
-}
-
 #endif

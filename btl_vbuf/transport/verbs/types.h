@@ -7,8 +7,8 @@
  *        and writes. Any fault ends all of them, at both ends, so that no late write can land after
  *        it has been repeated
  *
- * A module calls only those before it: ports, route, paths, memory, peer, rail, post, rdma,
- * connect, qp, handshake, poll, recovery, verbs.
+ * A module calls only those before it: ports, route, paths, memory, peer, room, rail, capacity,
+ * post, rdma, connect, path_records, qp, resolve, handshake, poll, recovery, verbs.
  */
 #ifndef VBUF_VERBS_TYPES_H
 #define VBUF_VERBS_TYPES_H
@@ -22,9 +22,9 @@
 #include <rdma/rdma_cma.h>
 
 enum {
-    VERBS_FRAMES = 24,       /* posted and not known to be complete; beyond, messages are packed */
-    VERBS_SIGNAL_EVERY = 8,  /* frames for one completion */
-    VERBS_RDMA_REQUESTS = 8, /* work requests for reads and writes on one queue pair */
+    VERBS_FRAMES = 24,      /* posted and not known to be complete; beyond, messages are packed */
+    VERBS_SIGNAL_EVERY = 8, /* frames for one completion */
+    VERBS_READ_DEPTH = 8,
     VERBS_FIRST_RECEIVES = VBUF_SLOTS + 1, /* one more, since credit can precede the repost */
     VERBS_MORE_RECEIVES = 38,              /* for notifications, once the peer has a ring */
     VERBS_RECEIVES = VERBS_FIRST_RECEIVES + VERBS_MORE_RECEIVES,
@@ -63,6 +63,14 @@ struct verbs_cq {
     bool dead;
 };
 
+/* InfiniBand's subnet manager, as one rail sees it. */
+struct verbs_manager {
+    struct rdma_cm_id *query; /* NULL if none is under way */
+    struct verbs_path_record *record;
+    uint64_t asked_at, answered_at;
+    bool has_timed_out; /* the last query */
+};
+
 struct verbs_rail {
     struct vbuf_port_info port;
     /* Our own, since all users of librdmacm share port.device and its events. */
@@ -72,18 +80,23 @@ struct verbs_rail {
     struct rdma_cm_id *ids[2 * VBUF_PORT_ADDRESSES]; /* listeners, and targets of host probes */
     uint32_t inline_size, read_depth, max_cqe;
     uint32_t cq_entries; /* in all its queues */
+    struct verbs_manager manager;
 };
+
+/* What the present outage has shown of a path. */
+enum verbs_finding { VERBS_OPEN_QUESTION, VERBS_NO_LISTENER, VERBS_NO_HOST };
 
 struct verbs_path {
     uint8_t rail, address, remote_rail, remote_address;
-    uint8_t rank;   /* lower is better */
-    bool emergency; /* much slower than the best */
-    bool was_down;  /* at either end, when that rank started */
-    bool worked;    /* so a refusal is from the peer's host, and not another with its address */
-    bool refused;   /* the last time */
+    uint8_t rank;        /* lower is better */
+    bool emergency;      /* much slower than the best */
+    bool was_down;       /* at either end, when that rank started */
+    bool awaits_manager; /* the last attempt did, or still does */
     bool probe_host_next;
     bool has_failed; /* once, in a way that a busy process does not explain */
     uint8_t failures;
+    uint8_t finding;   /* enum verbs_finding */
+    int16_t rejection; /* the status of the last, unless it was vbuf's */
     uint32_t speed;
     uint64_t retry_at;
 };
@@ -129,7 +142,8 @@ struct verbs_qp {
     struct rdma_cm_id *id;
     struct verbs_cq *cq;
     uint32_t cq_entries;
-    bool cq_draining;
+    bool lacks_room; /* it got no queues, and soon could */
+    bool awaits_manager;
     struct verbs_path *path; /* NULL for the passive side */
     enum verbs_role role;
     enum verbs_state state;
@@ -137,18 +151,19 @@ struct verbs_qp {
     uint32_t speed;
     struct verbs_connect_request request;
     struct verbs_connect_data theirs;
-    struct ibv_path_data *sl_path; /* with our service level in it */
 };
 
 struct verbs_peer {
     struct verbs_qp *primary; /* for frames; NULL between attempts */
     struct vbuf_conn *conn;
     struct verbs_link *verbs;
-    struct verbs_page *page;
+    struct verbs_page *page; /* NULL unless it is admitted */
     bool broken; /* its queue pairs are to be destroyed, and their completions no longer count */
     bool wanted, wants_stripes;
     bool rejected_by_vbuf;      /* the last rejection was vbuf's, and not its kernel's */
+    bool has_disconnected;      /* its host ended the last connection, as when a process ends */
     bool host_probe_unanswered; /* the last one */
+    uint8_t times_full;         /* it has had no room for us, in a row */
     bool in_outage;             /* until a read has come back over the new connection */
     uint64_t outage_since;
     uint64_t connect_at; /* a fault that returns with every connection must not make us spin */
@@ -159,8 +174,8 @@ struct verbs_peer {
     struct vbuf_list qps;
     struct verbs_path paths[VERBS_MAX_PATHS];
     unsigned path_count;
-    struct vbuf_list node;
-    struct vbuf_list work; /* on the link's pending or queued list while it has work to do */
+    struct vbuf_list node; /* among the admitted */
+    struct vbuf_list work; /* on one of the link's other lists while it has work to do */
 };
 
 struct verbs_link {
@@ -174,12 +189,19 @@ struct verbs_link {
     hwloc_topology_t topology;
     size_t page_size, qp_cost;
     struct vbuf_packer peer_blocks, receive_blocks;
-    uint32_t expected_peers, peer_count;
+    uint32_t planned_peers; /* that the budget and the queue pairs are set aside for */
+    uint32_t admitted, most_admitted, kept_for_callers;
+    uint32_t stripes, most_qps;
+    uint32_t closing; /* connections that the engine is asking to close */
+    uint64_t closing_until, wants_room_until;
     uint32_t attempts; /* our own queue pairs that are being connected */
     uint64_t next_sweep_at;
-    struct vbuf_list peers, pending, queued; /* the last: waiting their turn to connect */
-    struct vbuf_list abandoned;              /* queue pairs whose connect could not be cancelled */
+    struct vbuf_list peers;              /* admitted */
+    struct vbuf_list pending;            /* for the next service call */
+    struct vbuf_list queued, unadmitted; /* waiting their turn to connect, or for room */
+    struct vbuf_list abandoned;          /* queue pairs whose connect could not be cancelled */
     struct vbuf_handles qps;
+    void *path_records; /* a tsearch tree */
 };
 
 static inline struct verbs_link *verbs_link_of(struct vbuf_link *link)
@@ -190,6 +212,22 @@ static inline struct verbs_link *verbs_link_of(struct vbuf_link *link)
 static inline struct verbs_qp *verbs_qp_at(struct vbuf_list *node)
 {
     return VBUF_OWNER(node, struct verbs_qp, node);
+}
+
+/* For reads and writes on one queue pair. More would make its send queue a page longer. */
+static inline uint32_t verbs_rdma_requests(bool iwarp)
+{
+    return iwarp ? 8 : 12;
+}
+
+/* Where ibacm runs, librdmacm waits for its answer. */
+static inline bool verbs_ask_for_route(struct vbuf_link *link, struct rdma_cm_id *id,
+                                       int timeout_ms)
+{
+    link->host->events->unlock(link);
+    bool is_asked = rdma_resolve_route(id, timeout_ms) == 0;
+    link->host->events->relock(link);
+    return is_asked;
 }
 
 /* It has been down ever since the start. */

@@ -1,5 +1,7 @@
 /* Opens the verbs link: chooses the rails, and works out what may be pinned. */
+#include "transport/verbs/capacity.h"
 #include "transport/verbs/memory.h"
+#include "transport/verbs/path_records.h"
 #include "transport/verbs/paths.h"
 #include "transport/verbs/poll.h"
 #include "transport/verbs/post.h"
@@ -7,7 +9,6 @@
 #include "transport/verbs/rail.h"
 #include "transport/verbs/rdma.h"
 #include "transport/verbs/recovery.h"
-#include "util/memlock.h"
 #include "util/shortage.h"
 
 #include <errno.h>
@@ -44,6 +45,7 @@ static void destroy(struct vbuf_link *link)
     struct verbs_link *verbs = verbs_link_of(link);
     VBUF_LIST_EACH (node, &verbs->abandoned)
         verbs_qp_release(verbs, verbs_qp_at(node));
+    verbs_path_records_destroy(verbs);
     verbs_cqs_destroy(verbs);
     for (unsigned rail = 0; rail < link->rails; rail++)
         verbs_rail_close(verbs, rail);
@@ -59,6 +61,7 @@ static const struct vbuf_link_ops ops = {
     .reaches = reaches,
     .connect = verbs_peer_connect,
     .close = verbs_peer_close,
+    .hang_up = verbs_hang_up,
     .describe = describe,
     .alloc = verbs_alloc,
     .alloc_ring = verbs_alloc,
@@ -78,50 +81,6 @@ static const struct vbuf_link_ops ops = {
     .pin = verbs_pin,
     .unpin = verbs_unpin,
 };
-
-/* An eighth is left for the program, and for what providers pin unseen. */
-static size_t budget_limit(const struct verbs_link *verbs)
-{
-    const struct vbuf_config *config = verbs->link.host->config;
-    size_t memory = (size_t)sysconf(_SC_PHYS_PAGES) * verbs->page_size;
-    return config->max_pinned ? config->max_pinned
-                              : vbuf_min(vbuf_memlock_limit() / 8 * 7,
-                                         memory / 2 / vbuf_max(config->local_size, 1));
-}
-
-/* What it takes to be connected to every rank of the job, and to land one pull. */
-static size_t least_budget(const struct verbs_link *verbs, unsigned rails, bool iwarp)
-{
-    size_t largest = verbs->link.host->config->max_send_size + 2 * VBUF_LINE;
-    size_t blocks = vbuf_packer_cost(&verbs->peer_blocks, verbs->expected_peers);
-    size_t first_cq = verbs_first_cq_size(verbs, iwarp);
-    size_t entries = (size_t)verbs->expected_peers * verbs_cq_need(VERBS_MESSAGES, iwarp);
-    size_t more_cqs = entries > first_cq ? 2 * entries : 0;
-    return rails * (vbuf_round_up(largest, verbs->page_size) + first_cq * VERBS_CQE_COST) +
-           more_cqs * VERBS_CQE_COST + rails * blocks + verbs->expected_peers * verbs->qp_cost;
-}
-
-static void explain_budget(const struct verbs_link *verbs, size_t need, char *why)
-{
-    const struct vbuf_config *config = verbs->link.host->config;
-    if (config->max_pinned)
-        snprintf(why, VBUF_TEXT_SIZE,
-                 "btl_vbuf_max_pinned is %zu KiB, and RDMA in this job needs %zu KiB. Raise it, or "
-                 "set it to 0 to follow the memlock limit.",
-                 config->max_pinned / VBUF_KIB, need / VBUF_KIB + 1);
-    else if (need <= vbuf_memlock_limit() / 8 * 7)
-        snprintf(why, VBUF_TEXT_SIZE,
-                 "a rank's share of half this node's memory is %zu KiB, and RDMA in this job needs "
-                 "%zu KiB. Set btl_vbuf_max_pinned to allow more.",
-                 verbs->link.budget.limit / VBUF_KIB, need / VBUF_KIB + 1);
-    else
-        snprintf(why, VBUF_TEXT_SIZE,
-                 "the memlock limit is %zu KiB, and RDMA in this job needs %zu KiB. Raise it: "
-                 "\"* - memlock unlimited\" in /etc/security/limits.conf, LimitMEMLOCK=infinity in "
-                 "the systemd unit that starts ranks, and under Slurm also "
-                 "PropagateResourceLimitsExcept=MEMLOCK in slurm.conf.",
-                 vbuf_memlock_limit() / VBUF_KIB, need / 7 * 8 / VBUF_KIB + 1);
-}
 
 static void rank_ports(struct verbs_link *verbs, struct vbuf_port_info *ports, unsigned count)
 {
@@ -152,22 +111,16 @@ static bool is_worth_opening(const struct verbs_link *verbs, struct vbuf_port_in
 }
 
 /* NULL if the port has become a rail, or else why not. `why` gets what a user has to be told. */
-static const char *open_rail(struct verbs_link *verbs, struct vbuf_port_info *port, char *why)
+static const char *open_rail(struct verbs_link *verbs, struct vbuf_port_info *port,
+                             unsigned most_rails, char *why)
 {
     struct vbuf_link *link = &verbs->link;
     if (!is_worth_opening(verbs, port))
         return vbuf_port_fault_text(port);
     if (link->rails == VBUF_MAX_RAILS)
         return "behind the four that a rank can use";
-    bool iwarp = port->fabric == VBUF_IWARP;
-    for (unsigned rail = 0; rail < link->rails; rail++)
-        iwarp |= verbs->rails[rail].port.fabric == VBUF_IWARP;
-    /* Each rail multiplies what is pinned, so a further one has to leave half of the budget. */
-    size_t need = least_budget(verbs, link->rails + 1, iwarp);
-    if (need > link->budget.limit / (link->rails ? 2 : 1)) {
-        explain_budget(verbs, need, why);
+    if (link->rails == most_rails)
         return "beyond the budget for pinned memory";
-    }
     if (!verbs_rail_open(verbs, link->rails, port)) {
         snprintf(why, VBUF_TEXT_SIZE,
                  "%s:%u cannot be opened: %m. Check the rights to /dev/infiniband, and run vbufctl "
@@ -176,7 +129,6 @@ static const char *open_rail(struct verbs_link *verbs, struct vbuf_port_info *po
         verbs_rail_close(verbs, link->rails);
         return why;
     }
-    link->budget.set_aside = need;
     verbs->address.rails = ++link->rails;
     return NULL;
 }
@@ -185,8 +137,11 @@ static void open_rails(struct verbs_link *verbs, struct vbuf_port_info *ports, u
                        char *why)
 {
     const struct vbuf_config *config = verbs->link.host->config;
+    unsigned most_rails = verbs_plan_capacity(verbs, ports, count, why);
+    if (most_rails)
+        vbuf_ports_keep_common(ports, count, most_rails);
     for (struct vbuf_port_info *port = ports; port < ports + count; port++) {
-        const char *obstacle = open_rail(verbs, port, why);
+        const char *obstacle = open_rail(verbs, port, most_rails, why);
         if (obstacle)
             VBUF_LOG(config, VBUF_LOG_SETUP, "%s:%u is not used: %s", port->name, port->number,
                      obstacle);
@@ -194,19 +149,18 @@ static void open_rails(struct verbs_link *verbs, struct vbuf_port_info *ports, u
             VBUF_LOG(config, VBUF_LOG_SETUP,
                      "%s:%u is rail %u, by speed and nearness: %s on %s, %u Mb/s, distance %u%s",
                      port->name, port->number, verbs->link.rails - 1,
-                     vbuf_fabric_name(port->fabric), port->address[0].interface, port->speed,
+                     vbuf_fabric_name(port->fabric),
+                     vbuf_port_has_ip(port) ? port->address[0].interface : "its GID", port->speed,
                      port->distance, port->fault == VBUF_PORT_DOWN ? ", down for now" : "");
     }
+    verbs->link.budget.set_aside = verbs_least_budget(verbs, ports, verbs->link.rails);
 }
 
 static struct verbs_link *create(struct vbuf_link_host *host)
 {
-    const struct vbuf_config *config = host->config;
     struct verbs_link *verbs = calloc(1, sizeof *verbs);
     if (!verbs)
         return NULL;
-    uint32_t by_other_means = config->links >> VBUF_SHM & 1 ? config->local_size : 1;
-    verbs->expected_peers = vbuf_max(config->job_size, by_other_means + 1) - by_other_means;
     verbs->page_size = (size_t)sysconf(_SC_PAGESIZE);
     verbs->qp_cost = vbuf_round_up(VERBS_QP_COST, verbs->page_size);
     vbuf_packer_init(&verbs->peer_blocks, &verbs->link, sizeof(struct verbs_page), VBUF_ESSENTIAL);
@@ -219,10 +173,10 @@ static struct verbs_link *create(struct vbuf_link_host *host)
                                      .patience_us = 500,
                                      .budget = {.level = &host->counters->pinned_bytes,
                                                 .peak = &host->counters->pinned_peak_bytes}};
-    verbs->link.budget.limit = budget_limit(verbs);
     vbuf_list_init(&verbs->peers);
     vbuf_list_init(&verbs->pending);
     vbuf_list_init(&verbs->queued);
+    vbuf_list_init(&verbs->unadmitted);
     vbuf_list_init(&verbs->abandoned);
     return verbs;
 }

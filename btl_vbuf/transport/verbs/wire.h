@@ -21,13 +21,21 @@ struct verbs_address {
 };
 
 /* The first three are what a request asks for, the others why it is rejected. */
-enum verbs_role { VERBS_MESSAGES = 1, VERBS_STRIPE, VERBS_HOST_PROBE, VERBS_LATER, VERBS_NEVER };
+enum verbs_role {
+    VERBS_MESSAGES = 1,
+    VERBS_STRIPE,
+    VERBS_HOST_PROBE,
+    VERBS_LATER,
+    VERBS_NEVER,
+    VERBS_FULL
+};
 
 /* The private data of a request, of its acceptance and of its rejection. */
 struct verbs_connect_data {
+    /* With AF_IB the listener's kernel reads two bytes as an IP request's, and rejects others. */
+    uint8_t zero;
+    uint8_t role; /* below 64 */
     uint16_t version;
-    uint8_t role;
-    uint8_t rail;
     uint32_t epoch;
     uint64_t secret; /* of the side that listens */
     uint64_t name;
@@ -35,7 +43,7 @@ struct verbs_connect_data {
     uint32_t mailbox_key;
     uint32_t max_transfer;
     uint32_t speed;
-    uint32_t read_depth;
+    uint16_t read_depth, rail;
     struct vbuf_resume_state resume_state;
 };
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CM_PATIENCE_MS = 64000, DEFAULT_ACK_TIMEOUT = 18, FIRST_SERVICE = 32768 };
+enum { CM_PATIENCE_MS = 64000, DEFAULT_ACK_TIMEOUT = 18 };
 
 static struct sim_end *live_end(struct rdma_cm_id *id)
 {
@@ -23,7 +23,9 @@ static int fail_with(int error)
 static void copy_address(struct sockaddr_storage *to, const struct sockaddr *from)
 {
     memcpy(to, from,
-           from->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6));
+           from->sa_family == AF_IB     ? sizeof(struct sockaddr_ib)
+           : from->sa_family == AF_INET ? sizeof(struct sockaddr_in)
+                                        : sizeof(struct sockaddr_in6));
 }
 
 const char *rdma_event_str(enum rdma_cm_event_type type)
@@ -123,6 +125,7 @@ int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event *
         }
     }
     owner_of(&event->cm)->unacknowledged++;
+    owner_of(&event->cm)->unfetched -= event->cm.listen_id != NULL;
     *out = &event->cm;
     return 0;
 }
@@ -203,23 +206,30 @@ int rdma_destroy_id(struct rdma_cm_id *id)
     return 0;
 }
 
-void cm_attach(struct sim_end *end, struct sim_port *port, in_port_t service)
+void cm_attach(struct sim_end *end, struct sim_port *port, sa_family_t family, in_port_t service)
 {
     end->port = port;
     end->id.verbs = &port->device->context;
     end->id.port_num = port->number;
-    end->id.route.addr.src_storage = port->address;
-    *service_of(&end->id.route.addr.src_addr) = service;
+    end->id.route.addr.src_storage = family == AF_IB ? port->gid : port->address;
+    *sim_service_of(&end->id.route.addr.src_addr) = service;
 }
 
 static int bind_end(struct sim_end *end, struct sockaddr *address)
 {
-    SIM_REQUIRE(address && *service_of(address) == 0 && !end->port,
+    SIM_REQUIRE(address && *sim_service_of(address) == 0 && !end->port,
                 "only one bind, to a given address and any port, is simulated");
+    const struct sockaddr_ib *native = (struct sockaddr_ib *)address;
+    if (address->sa_family == AF_IB &&
+        ((be64toh(native->sib_sid) ^ RDMA_IB_IP_PS_TCP) & be64toh(native->sib_sid_mask)))
+        return fail_with(EPROTONOSUPPORT);
     struct sim_port *port = sim_port_at(end->node, address);
     if (!port || port->node != end->node)
         return fail_with(ENODEV);
-    cm_attach(end, port, htons(FIRST_SERVICE + end->node->last_service++ % FIRST_SERVICE));
+    unsigned range = sim_services_per_node(), first = end->node->index % sim.nodes_per_host * range;
+    end->path.pkey = address->sa_family == AF_IB ? native->sib_pkey : htobe16(SIM_PKEY);
+    cm_attach(end, port, address->sa_family,
+              htons(SIM_FIRST_SERVICE + first + end->node->last_service++ % range));
     return 0;
 }
 
@@ -231,7 +241,7 @@ int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *address)
 
 __be16 rdma_get_src_port(struct rdma_cm_id *id)
 {
-    return *service_of(&id->route.addr.src_addr);
+    return *sim_service_of(&id->route.addr.src_addr);
 }
 
 int rdma_listen(struct rdma_cm_id *id, int backlog)
@@ -251,7 +261,10 @@ int rdma_set_option(struct rdma_cm_id *id, int level, int option, void *value, s
         SIM_REQUIRE(end->state == SIM_ADDRESSED && length == sizeof(struct ibv_path_data) &&
                         end->port->spec.profile->medium == SIM_INFINIBAND,
                     "a path was set out of turn");
-        end->options.service_level = ntohs(((struct ibv_path_data *)value)->path.qosclass_sl) % 16;
+        const struct ibv_path_record *path = &((struct ibv_path_data *)value)->path;
+        end->options.service_level = ntohs(path->qosclass_sl) % 16;
+        end->path.dlid = path->dlid;
+        end->path.dgid = path->dgid;
         send_message(end, SIM_ROUTE, 0);
         return 0;
     }
@@ -275,7 +288,7 @@ int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *source, struct soc
     SIM_REQUIRE(end->state == SIM_IDLE, "rdma_resolve_addr out of turn");
     if (sim_call_fails(end->node) || (!end->port && bind_end(end, source) != 0))
         return -1;
-    if (destination->sa_family != end->port->spec.family)
+    if (destination->sa_family != id->route.addr.src_addr.sa_family)
         return fail_with(EINVAL);
     if (end->port->down && sim_chance(50))
         return fail_with(ENETUNREACH);
@@ -285,13 +298,21 @@ int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *source, struct soc
     return 0;
 }
 
+/* Where ibacm runs, the library waits for its answer. */
 int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 {
+    if (sim.during_slow_call && id->verbs->device->transport_type == IBV_TRANSPORT_IB)
+        sim.during_slow_call(NULL);
     SIM_LOCKED();
     struct sim_end *end = live_end(id);
     if (sim_call_fails(end->node))
         return -1;
     SIM_REQUIRE(end->state == SIM_ADDRESSED, "rdma_resolve_route out of turn");
+    if (sim_is_infiniband(end)) {
+        uint64_t start = sim.manager.busy_until > sim.now_ms ? sim.manager.busy_until : sim.now_ms;
+        end->route_due = sim.manager.busy_until = start + sim.manager.ms_per_query;
+        sim.manager.queries++;
+    }
     send_message(end, SIM_ROUTE, timeout_ms);
     return 0;
 }

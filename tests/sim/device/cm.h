@@ -4,7 +4,7 @@
 
 #include "device.h"
 
-enum { CONNECT_DATA = 56, REJECT_DATA = 148 };
+enum { CONNECT_DATA = 56, CONNECT_DATA_WITHOUT_IP = 92, REJECT_DATA = 148 };
 
 struct channel {
     struct rdma_event_channel channel;
@@ -18,17 +18,11 @@ static inline struct channel *channel_of(const struct sim_end *end)
     return (struct channel *)end->id.channel;
 }
 
-/* The port number is at the same place in both families. */
-static inline in_port_t *service_of(struct sockaddr *address)
-{
-    return &((struct sockaddr_in *)address)->sin_port;
-}
-
 /* `sender`, if any, supplies the private data, which InfiniBand and RoCE pad to `padded` bytes. */
 struct sim_event *cm_raise_event(struct sim_end *end, enum rdma_cm_event_type type, int status,
                                  const struct sim_end *sender, uint8_t padded);
 void cm_become_ready(struct sim_end *end);
 struct sim_end *cm_create_end(struct channel *channel, void *context);
-void cm_attach(struct sim_end *end, struct sim_port *port, in_port_t service);
+void cm_attach(struct sim_end *end, struct sim_port *port, sa_family_t family, in_port_t service);
 
 #endif

@@ -4,9 +4,15 @@
 
 #include "fabric.h"
 
+#include <infiniband/ib.h>
 #include <rdma/rdma_cma.h>
 
-enum { SIM_MAX_PRIVATE_DATA = 196, SIM_MAX_WRITE_PIECES = 4 };
+enum {
+    SIM_MAX_PRIVATE_DATA = 196,
+    SIM_MAX_WRITE_PIECES = 4,
+    SIM_PKEY = 0x8001,
+    SIM_FIRST_SERVICE = 32768
+};
 
 struct sim_event {
     union {
@@ -123,9 +129,12 @@ struct sim_end {
     struct rdma_conn_param param;
     uint8_t private_data[SIM_MAX_PRIVATE_DATA];
     struct sim_options options;
-    long unacknowledged;
+    long unacknowledged, unfetched;
+    uint64_t route_due; /* when the subnet manager answers; 0 if it has not been asked */
+    struct ibv_sa_path_rec path;
 
     struct sim_requests wire;
+    struct sim_request *in_adapter; /* a write to us that is acknowledged, and not yet in memory */
     uint64_t wire_deadline;
 
     enum { SIM_RESTING, SIM_RUNNABLE, SIM_WAITING } activity;
@@ -143,6 +152,7 @@ void sim_wake(struct sim_end *end);
 struct sim_port *sim_port_at(struct sim_node *from, const struct sockaddr *address);
 bool sim_path_works(const struct sim_port *from, const struct sim_port *to);
 bool sim_call_fails(struct sim_node *node);
+struct sim_node *sim_first_of_host(const struct sim_node *node);
 void sim_events_open(struct sim_events *events, struct sim_node *node);
 void sim_events_close(struct sim_events *events);
 struct sim_event *sim_events_add(struct sim_events *events, void *subject);
@@ -155,6 +165,7 @@ size_t sim_whole_pages(const void *address, size_t length);
 bool sim_lock_pages(struct sim_node *node, size_t *account, size_t bytes);
 void *sim_local_memory(const struct ibv_pd *pd, const struct ibv_sge *sge, unsigned access);
 const char *sim_remote_fault(const struct ibv_pd *pd, const struct sim_request *request);
+bool sim_is_relaxed(const struct sim_request *request);
 void sim_complete(struct ibv_cq *cq, struct sim_completion completion, bool solicited);
 void sim_purge_completions(struct ibv_cq *cq, const struct sim_end *end);
 extern const struct ibv_context_ops sim_context_ops;
@@ -164,6 +175,7 @@ int sim_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr 
 int sim_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 void sim_qp_fail(struct sim_end *end, enum ibv_wc_status status);
 void sim_drop_wire(struct sim_end *end);
+bool sim_drain_adapter(struct sim_end *end);
 bool sim_data_step(struct sim_end *end);
 
 /* cm.c */
@@ -181,6 +193,25 @@ static inline struct sim_device *sim_device_of(struct ibv_context *context)
 static inline struct sim_qp *sim_qp_of(const struct sim_end *end)
 {
     return (struct sim_qp *)end->id.qp;
+}
+
+/* The port number: at one place in both IP families, and at the end of a service id. */
+static inline in_port_t *sim_service_of(const struct sockaddr *address)
+{
+    if (address->sa_family == AF_IB)
+        return (in_port_t *)&((struct sockaddr_ib *)address)->sib_sid + 3;
+    return &((struct sockaddr_in *)address)->sin_port;
+}
+
+/* Each node of a host has its own range of port numbers. */
+static inline unsigned sim_services_per_node(void)
+{
+    return SIM_FIRST_SERVICE / sim.nodes_per_host;
+}
+
+static inline bool sim_is_infiniband(const struct sim_end *end)
+{
+    return end->port->spec.profile->medium == SIM_INFINIBAND;
 }
 
 static inline bool sim_is_iwarp(const struct sim_end *end)

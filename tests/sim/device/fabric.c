@@ -172,20 +172,43 @@ void sim_events_close(struct sim_events *events)
         close(events->fd);
 }
 
-/* ---- Hosts and addresses: 10.NETWORK.HOST/16 or fd00:NETWORK::HOST/64 ---- */
+/* ---- Hosts and addresses: 10.NETWORK.HOST/16, fd00:NETWORK::HOST/64, fe80::PORT:HOST ---- */
 
 static uint8_t *address_bytes(const struct sockaddr *address, size_t *length)
 {
     *length = address->sa_family == AF_INET ? sizeof(struct in_addr) : sizeof(struct in6_addr);
+    if (address->sa_family == AF_IB)
+        return ((struct sockaddr_ib *)address)->sib_addr.sib_raw;
     if (address->sa_family == AF_INET)
         return (uint8_t *)&((struct sockaddr_in *)address)->sin_addr;
     return (uint8_t *)&((struct sockaddr_in6 *)address)->sin6_addr;
 }
 
+static unsigned host_of(const struct sim_node *node)
+{
+    return node->index / sim.nodes_per_host + 1;
+}
+
+struct sim_node *sim_first_of_host(const struct sim_node *node)
+{
+    return nodes.items[node->index - node->index % sim.nodes_per_host];
+}
+
+/* All subnets have the default prefix, so a GID does not tell which one a port is on. */
+static void assign_gid(struct sim_port *port)
+{
+    struct sockaddr_ib *gid = (struct sockaddr_ib *)&port->gid;
+    unsigned index = port - port->node->ports;
+    *gid = (struct sockaddr_ib){.sib_family = AF_IB, .sib_sid = htobe64(RDMA_IB_IP_PS_TCP)};
+    ib_addr_set(&gid->sib_addr, htonl(0xfe800000), 0, htonl(0x0c42a103),
+                htonl(0x9bd00000 | index << 16 | host_of(port->node)));
+    port->lid = host_of(port->node) * SIM_MAX_PORTS + index;
+}
+
 static void assign_address(struct sim_port *port)
 {
     size_t length;
-    unsigned host = port->spec.same_address_everywhere ? EVERY_HOST : port->node->index + 1;
+    unsigned host = port->spec.same_address_everywhere ? EVERY_HOST : host_of(port->node);
     port->address.ss_family = port->netmask.ss_family = port->spec.family;
     uint8_t *bytes = address_bytes((struct sockaddr *)&port->address, &length);
     bytes[0] = port->spec.family == AF_INET ? 10 : 0xfd;
@@ -201,13 +224,21 @@ struct sim_port *sim_port_at(struct sim_node *from, const struct sockaddr *addre
     size_t length;
     const uint8_t *bytes = address_bytes(address, &length);
     size_t host = bytes[length - 2] << 8 | bytes[length - 1];
-    if (host != EVERY_HOST && (host == 0 || host > nodes.count))
+    unsigned service = ntohs(*sim_service_of(address));
+    size_t mate = service >= SIM_FIRST_SERVICE
+                      ? (service - SIM_FIRST_SERVICE) / sim_services_per_node()
+                      : (size_t)from->index % sim.nodes_per_host;
+    size_t index = (host - 1) * sim.nodes_per_host + mate;
+    if (host != EVERY_HOST && (host == 0 || index >= nodes.count))
         return NULL;
-    struct sim_node *node = host == EVERY_HOST ? from : nodes.items[host - 1];
-    for (struct sim_port *port = node->ports; port < node->ports + node->port_count; port++)
-        if (port->spec.family == address->sa_family &&
-            !memcmp(address_bytes((struct sockaddr *)&port->address, &length), bytes, length))
+    struct sim_node *node = host == EVERY_HOST ? from : nodes.items[index];
+    for (struct sim_port *port = node->ports; port < node->ports + node->port_count; port++) {
+        const struct sockaddr_storage *own =
+            address->sa_family == AF_IB ? &port->gid : &port->address;
+        if (own->ss_family == address->sa_family &&
+            !memcmp(address_bytes((struct sockaddr *)own, &length), bytes, length))
             return port;
+    }
     return NULL;
 }
 
@@ -244,6 +275,7 @@ struct sim_node *sim_node_create(const struct sim_port_spec *ports, int count)
     node->index = (int)nodes.count;
     node->port_count = count;
     node->memlock_limit = SIZE_MAX;
+    node->max_backlog = 1024;
     for (int i = 0; i < count; i++) {
         struct sim_port *port = &node->ports[i];
         port->spec = ports[i];
@@ -253,6 +285,8 @@ struct sim_node *sim_node_create(const struct sim_port_spec *ports, int count)
         snprintf(port->interface, sizeof(port->interface), "net%d", i);
         if (port->spec.family != AF_UNSPEC)
             assign_address(port);
+        if (port->spec.profile->medium == SIM_INFINIBAND)
+            assign_gid(port);
     }
     bag_add(&nodes, node);
     return node;
@@ -355,6 +389,10 @@ void sim_reset(uint64_t seed)
     sim_forget_regions();
     sim_caller = NULL;
     sim.now_ms = 1;
+    sim.nodes_per_host = 1;
+    sim.max_qp = 1 << 18;
+    sim.queue_pairs_refused = 0;
+    memset(&sim.manager, 0, sizeof sim.manager);
     random_state = seed * 0xd1342543de82ef95U;
 }
 

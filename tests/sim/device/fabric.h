@@ -10,7 +10,7 @@
 #include <sys/queue.h>
 #include <sys/socket.h>
 
-enum { SIM_MAX_PORTS = 6 };
+enum { SIM_MAX_PORTS = 8 };
 enum sim_medium { SIM_INFINIBAND, SIM_ROCE, SIM_IWARP };
 
 struct sim_profile {
@@ -58,14 +58,18 @@ struct sim_port {
     bool cut;  /* packets vanish and nobody is told */
     char interface[16];
     struct sockaddr_storage address, netmask;
+    struct sockaddr_storage gid; /* on InfiniBand, as AF_IB has it */
+    uint16_t lid;
+    bool is_misaddressed;   /* ARP sends its address's requests to a port that has no listener */
     uint64_t payload_bytes; /* moved by requests posted here */
+    uint64_t relaxed_bytes; /* written to or read from regions here with relaxed ordering */
 };
 
 struct sim_options {
     uint8_t service_level, traffic_class, ack_timeout, retry_count;
 };
 
-/* One process on a host of its own. */
+/* One process. Those of a host share its addresses and its queue pairs, and nothing else. */
 struct sim_node {
     int index;
     int port_count;
@@ -78,6 +82,7 @@ struct sim_node {
 
     unsigned failure_percent; /* of the calls that can fail for want of resources */
     size_t memlock_limit;
+    int max_backlog; /* of connection requests, as net.rdma_ucm.max_backlog */
     const char *read_only;
     size_t read_only_length;
     /* These may change what it sends: payloads and immediate data, and rdma_cm's private data. */
@@ -86,16 +91,24 @@ struct sim_node {
 
     size_t registered_bytes, queue_bytes, peak_locked_bytes;
     long objects, queue_pairs, completion_queues; /* alive now */
+    long host_queue_pairs;                        /* in its host's first node */
     long events;                                  /* unread, on any channel */
     uint64_t control_calls;                       /* those that would enter the kernel */
 };
 
 struct sim_world {
     uint64_t now_ms;
-    bool threaded; /* take a lock in every call, and give channels real descriptors */
-    bool has_liar; /* a request that the peer turns down only breaks the connection */
-    bool trace;    /* print every event */
-    /* Runs at the start of a registration of that address, or with NULL of rdma_create_qp. */
+    bool threaded;              /* take a lock in every call, and give channels real descriptors */
+    bool has_liar;              /* a request that the peer turns down only breaks the connection */
+    bool trace;                 /* print every event */
+    int nodes_per_host, max_qp; /* set them before the first node is made */
+    long queue_pairs_refused;
+    /* The subnet manager answers in turn, also queries whose askers have given up. */
+    struct {
+        uint64_t ms_per_query, busy_until, queries;
+        int dead_network;
+    } manager;
+    /* Runs as that address is registered, or with NULL in rdma_create_qp and rdma_resolve_route. */
     void (*during_slow_call)(const void *address);
 };
 extern struct sim_world sim;

@@ -31,6 +31,7 @@ static void count_users(const struct ibv_qp *qp, int change)
     struct sim_node *node = sim_device_of(qp->context)->node;
     node->objects += change;
     node->queue_pairs += change;
+    sim_first_of_host(node)->host_queue_pairs += change;
     ((struct sim_pd *)qp->pd)->users += change;
     ((struct sim_cq *)qp->send_cq)->users += change;
     ((struct sim_cq *)qp->recv_cq)->users += change;
@@ -56,6 +57,11 @@ int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_
         if (!profile->trims_inline)
             return -1;
         attr->cap.max_inline_data = profile->max_inline;
+    }
+    if (sim_first_of_host(end->node)->host_queue_pairs >= sim.max_qp) {
+        sim.queue_pairs_refused++;
+        errno = ENOMEM;
+        return -1;
     }
     if (sim_call_fails(end->node) ||
         !sim_lock_pages(end->node, &end->node->queue_bytes, queue_bytes(&attr->cap)))
@@ -99,6 +105,17 @@ void sim_drop_wire(struct sim_end *end)
 {
     drop_in_transit(&end->wire);
     end->wire_deadline = 0;
+}
+
+bool sim_drain_adapter(struct sim_end *end)
+{
+    struct sim_request *write = end->in_adapter;
+    if (!write)
+        return false;
+    dma((void *)write->wr.wr.rdma.remote_addr, write->payload, write->sge.length);
+    end->in_adapter = NULL;
+    release(write);
+    return true;
 }
 
 static void complete_send(struct sim_qp *qp, struct sim_request *request, enum ibv_wc_status status)
@@ -170,6 +187,7 @@ void rdma_destroy_qp(struct rdma_cm_id *id)
                 "on iWARP, destroying a queue pair or id would block until its call is answered");
     sim_trace("node %d: destroys queue pair %u", end->node->index, qp->qp.qp_num);
     stop(qp);
+    sim_drain_adapter(end);
     bool purges = end->port->spec.profile->purges_cq;
     flush(qp, IBV_WC_WR_FLUSH_ERR, !purges && sim_chance(50));
     if (purges) {
@@ -364,6 +382,7 @@ static void record_landing(struct sim_end *end, struct sim_request *request)
         sim_trace("node %d: %u bytes %s node %d on %s", end->node->index, request->sge.length,
                   verbs[request->wr.opcode], end->peer->node->index, end->port->interface);
     end->port->payload_bytes += request->sge.length;
+    end->peer->port->relaxed_bytes += sim_is_relaxed(request) ? request->sge.length : 0;
     request->done = true;
     release(request);
 }
@@ -377,6 +396,13 @@ static bool land_request(struct sim_end *end)
     if (turned_down(end, request))
         return true;
     peer->has_received = true;
+    sim_drain_adapter(end->peer); /* only a later request on this queue pair is sure to wait */
+    if (request->wr.opcode == IBV_WR_RDMA_WRITE && !sim_is_iwarp(end) && sim_chance(20)) {
+        end->peer->in_adapter = request;
+        request->holders++;
+        request->pieces_left = 0;
+        sim_wake(end->peer);
+    }
     if (request->pieces_left > 0) {
         char *target = (char *)request->wr.wr.rdma.remote_addr;
         struct sim_piece piece = request->pieces[--request->pieces_left];
@@ -469,7 +495,7 @@ static bool time_out(struct sim_end *end)
 bool sim_data_step(struct sim_end *end)
 {
     static bool (*const steps[])(struct sim_end *) = {fetch_request, land_request, answer_read,
-                                                      retire_request};
+                                                      retire_request, sim_drain_adapter};
     const unsigned count = sizeof(steps) / sizeof(*steps), first = sim_random(count);
     for (unsigned i = 0; i < count; i++) {
         if (!steps[(first + i) % count](end))

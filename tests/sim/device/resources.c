@@ -98,7 +98,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
     const struct sim_device *device = sim_device_of(context);
     *attr = (struct ibv_device_attr){.max_mr_size = UINT64_MAX,
                                      .page_size_cap = sysconf(_SC_PAGESIZE),
-                                     .max_qp = 1 << 17,
+                                     .max_qp = sim.max_qp,
                                      .max_qp_wr = 4096,
                                      .max_sge = 1,
                                      .max_sge_rd = 1,
@@ -129,6 +129,22 @@ int ibv_query_port(struct ibv_context *context, uint8_t number, struct _compat_i
     attr->active_speed = lane_speeds[four_lanes ? port->spec.gbps / 4 : port->spec.gbps];
     attr->link_layer = device->profile->medium == SIM_INFINIBAND ? IBV_LINK_LAYER_INFINIBAND
                                                                  : IBV_LINK_LAYER_ETHERNET;
+    return 0;
+}
+
+int ibv_query_gid(struct ibv_context *context, uint8_t number, int index, union ibv_gid *gid)
+{
+    const struct sim_port *port = &sim_device_of(context)->ports[number - 1];
+    SIM_REQUIRE(port->gid.ss_family == AF_IB && index == 0,
+                "only InfiniBand's first GID is simulated");
+    memcpy(gid, &((const struct sockaddr_ib *)&port->gid)->sib_addr, sizeof *gid);
+    return 0;
+}
+
+int ibv_query_pkey(struct ibv_context *context, uint8_t number, int index, __be16 *pkey)
+{
+    (void)context, (void)number;
+    *pkey = index == 0 ? htobe16(SIM_PKEY) : 0;
     return 0;
 }
 
@@ -261,6 +277,9 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
     SIM_LOCKED();
+    struct sim_end *end;
+    LIST_FOREACH (end, &node_of(mr->context)->ends, of_node)
+        sim_drain_adapter(end);
     regions[mr->handle - 1] = NULL;
     node_of(mr->context)->registered_bytes -= sim_whole_pages(mr->addr, mr->length);
     ((struct sim_pd *)mr->pd)->users--;
@@ -311,6 +330,13 @@ const char *sim_remote_fault(const struct ibv_pd *pd, const struct sim_request *
                             request->wr.wr.rdma.rkey ^ REMOTE_KEY};
     bool is_read = request->wr.opcode == IBV_WR_RDMA_READ;
     return access_fault(pd, range, is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE);
+}
+
+bool sim_is_relaxed(const struct sim_request *request)
+{
+    uint32_t index = (request->wr.wr.rdma.rkey ^ REMOTE_KEY) - 1;
+    return request->wr.opcode != IBV_WR_SEND && index < region_count && regions[index] &&
+           regions[index]->access & IBV_ACCESS_RELAXED_ORDERING;
 }
 
 /* ---- Completions ---- */
