@@ -26,6 +26,12 @@ pml_verbs_rest='pml_tagged_threads pml_alone pml_messages pml_queues pml_mixed_l
 
 rxe_default='one_sided remap pml_tagged pml_rail_lost'
 
+# scripts/hardware-report runs these in order, while its time lasts. They need no further package.
+REPORT_TESTS='pml_logged_job first_contact pml_tagged one_sided remap pml_messages pml_queues
+    pml_floods pml_overlap pml_tagged_threads messages queues threads pml_remap pml_no_rings
+    mixed_links all_to_all_first one_sided_edges pinned_footprint memlock_8192 budget remap_unwatched
+    finalize_unconnected peer_killed'
+
 shm_routes='messages queues finalize_unconnected first_contact all_to_all_first'
 shm_any_version='one_sided threads spawn connect forks parameters_explained log linkage only_when_named
     kept_by_exclusion_list no_link_falls_back no_link_is_an_error beside_tcp beside_vader

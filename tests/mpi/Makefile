@@ -1,7 +1,8 @@
 # Builds the MPI test programs into the current folder: make -f PATH/tests/mpi/Makefile
 VPATH := $(dir $(lastword $(MAKEFILE_LIST)))
 CC = mpicc
-CFLAGS = -std=c11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -pthread
+WERROR ?= -Werror
+CFLAGS = -std=c11 -D_GNU_SOURCE -O2 -g -Wall -Wextra $(WERROR) -pthread
 LDFLAGS = -pthread -Wl,--as-needed
 CHECKED = dynamic edges faults limits memory messages onesided peers queues remap sessions threads
 # The mock accelerator needs Open MPI's internal headers.
@@ -20,7 +21,7 @@ tagged_messages: $(TAGGED) check.o
 tagged_%.o: tagged/%.c tagged/tagged.h check.h
 	$(COMPILE.c) $< -o $@
 fortran: fortran.f90
-	mpifort -O2 -g -Wall -Werror $< -o $@
+	mpifort -O2 -g -Wall $(WERROR) $< -o $@
 gpu.o: CPPFLAGS += $(shell pkg-config --cflags pmix) -idirafter $(VPATH)../../btl_vbuf/ompi/fallback
 gpu: LDLIBS += -lopen-pal
 gpu limits: LDFLAGS += -rdynamic

@@ -164,6 +164,13 @@ logged() {
     said "^vbuf: [0-9:.]{15}Z rank $1 on [^ ]+: $2"
 }
 
+# What a hardware report shows of a job, whether or not anything fails.
+case_logged_job() {
+    with verbose=40 stats=1
+    run_checks 2 peers collectives
+    reported_traffic
+}
+
 case_log() {
     with verbose=1
     launch 2 peers "$LINK" collectives
