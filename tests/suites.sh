@@ -68,6 +68,10 @@ declare -A TESTS=(
         pml_finalize_unconnected pml_beside_vader pml_rank_without_vbuf pml_no_link_falls_back
         pml_attach_forbidden pml_peer_killed pml_hpcc pml_scalapack_lu"
     [rxe]=$rxe_default
+    [linux612-rxe]=$rxe_default
+    [arm-4k]='unit sim'
+    [arm-64k]='unit sim'
+    [report-rxe]='hardware_report'
     [siw]='pml_tagged one_sided'
     [hosts]="$verbs_core $verbs_more $verbs_rest $verbs_slow pml_tagged $pml_verbs
         $pml_verbs_rest"
