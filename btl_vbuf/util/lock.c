@@ -5,13 +5,16 @@
 #include <unistd.h>
 
 enum { SPINS_BEFORE_SLEEP = 100, SLEEP_US = 20 };
+/* Ending the favour costs about as much as so many exchanges. */
+enum { STREAK_FOR_FAVOUR = 512 };
 
 void vbuf_lock_init(struct vbuf_lock *lock, bool threads)
 {
-    lock->biased =
-        !threads && syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
-    lock->inside = lock->taken = lock->by_exchange = false;
-    lock->diverted = !lock->biased;
+    bool has_barrier =
+        syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
+    *lock = (struct vbuf_lock){.biased = has_barrier && !threads,
+                               .diverted = !has_barrier || threads,
+                               .may_favour = has_barrier};
     pthread_mutex_init(&lock->queue, NULL);
 }
 
@@ -39,6 +42,23 @@ static void pause_briefly(int *spins)
     }
 }
 
+/* A seccomp filter that was added later may refuse this. A store drains while we sleep. */
+static bool order_all_threads(struct vbuf_lock *lock)
+{
+    bool works = syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0;
+    if (!works) {
+        lock->may_favour = false;
+        usleep(1000 * SLEEP_US);
+    }
+    return works;
+}
+
+static void wait_until_clear(const _Atomic bool *flag)
+{
+    for (int spins = 0; atomic_load_explicit(flag, memory_order_acquire);)
+        pause_briefly(&spins);
+}
+
 static void queue_and_take(struct vbuf_lock *lock)
 {
     pthread_mutex_lock(&lock->queue);
@@ -47,10 +67,64 @@ static void queue_and_take(struct vbuf_lock *lock)
         pause_briefly(&spins);
 }
 
-void vbuf_lock_wait(struct vbuf_lock *lock)
+/* For who has `taken`. Returns whether a favourite held the lock. */
+static bool end_favour(struct vbuf_lock *lock)
 {
-    queue_and_take(lock);
-    pthread_mutex_unlock(&lock->queue);
+    struct vbuf_favourite *favourite = atomic_load_explicit(&lock->favourite, memory_order_relaxed);
+    if (!favourite)
+        return false;
+    lock->streak = 0;
+    atomic_store(&lock->favourite, NULL);
+    order_all_threads(lock);
+    bool was_held = atomic_load_explicit(&favourite->inside, memory_order_relaxed);
+    wait_until_clear(&favourite->inside);
+    return was_held;
+}
+
+static void favour(struct vbuf_lock *lock, pthread_t thread)
+{
+    struct vbuf_favourite *entry = lock->favourites, *end = entry + lock->known_threads;
+    while (entry < end && !pthread_equal(entry->thread, thread))
+        entry++;
+    if (entry == lock->favourites + VBUF_LOCK_FAVOURITES)
+        return;
+    if (entry == end)
+        lock->favourites[lock->known_threads++].thread = thread;
+    atomic_store_explicit(&lock->favourite, entry, memory_order_release);
+}
+
+static __attribute__((noinline)) void exchange(struct vbuf_lock *lock, pthread_t self)
+{
+    if (atomic_exchange_explicit(&lock->taken, true, memory_order_acquire)) {
+        queue_and_take(lock);
+        pthread_mutex_unlock(&lock->queue);
+    }
+    end_favour(lock);
+    lock->held_by = &lock->taken;
+    lock->by_exchange = true;
+    lock->streak = pthread_equal(lock->last_thread, self) ? lock->streak + 1 : 0;
+    lock->last_thread = self;
+    if (lock->streak == STREAK_FOR_FAVOUR && lock->may_favour && !lock->biased)
+        favour(lock, self);
+}
+
+void vbuf_lock_by_exchange(struct vbuf_lock *lock)
+{
+    pthread_t self = pthread_self();
+    struct vbuf_favourite *favourite = atomic_load_explicit(&lock->favourite, memory_order_acquire);
+    atomic_store_explicit(&lock->inside, false, memory_order_release);
+    if (favourite && pthread_equal(favourite->thread, self)) {
+        atomic_store_explicit(&favourite->inside, true, memory_order_relaxed);
+        /* The membarrier of whoever ends the favour orders this store before the load. */
+        atomic_signal_fence(memory_order_seq_cst);
+        if (atomic_load_explicit(&lock->favourite, memory_order_relaxed) == favourite) {
+            lock->held_by = &favourite->inside;
+            lock->by_exchange = true;
+            return;
+        }
+        atomic_store_explicit(&favourite->inside, false, memory_order_release);
+    }
+    exchange(lock, self);
 }
 
 /* Keeps the head of the queue, so that the program sleeps meanwhile and is woken at once. */
@@ -60,15 +134,10 @@ bool vbuf_lock_seize(struct vbuf_lock *lock)
                     atomic_load_explicit(&lock->inside, memory_order_relaxed);
     queue_and_take(lock);
     if (!lock->biased)
-        return was_held;
+        return end_favour(lock) || was_held;
     lock->diverted = true;
-    /* A seccomp filter that was added later may refuse this. A store drains while we sleep. */
-    if (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) != 0) {
-        lock->biased = false;
-        usleep(1000 * SLEEP_US);
-    }
-    for (int spins = 0; atomic_load_explicit(&lock->inside, memory_order_acquire);)
-        pause_briefly(&spins);
+    lock->biased = order_all_threads(lock);
+    wait_until_clear(&lock->inside);
     return was_held;
 }
 

@@ -2,7 +2,8 @@
  * The engine's one lock. While only one thread of the program calls in, it is biased: that thread
  * uses plain loads and stores, and the service thread pays for both with membarrier(2).
  * Otherwise an exchange takes it and a plain store frees it. A mutex's atomic unlock would wait for
- * each message just written to reach the cache.
+ * each message just written to reach the cache. So would the exchange, and among several threads
+ * the lock therefore favours one that keeps taking it, in the manner of the bias.
  */
 #ifndef VBUF_LOCK_H
 #define VBUF_LOCK_H
@@ -11,20 +12,36 @@
 
 #include <pthread.h>
 
+enum { VBUF_LOCK_FAVOURITES = 16 };
+
+/* It stays with its thread, which may still store to it long after it has lost the favour. */
+struct vbuf_favourite {
+    pthread_t thread;
+    _Atomic bool inside;
+};
+
 struct vbuf_lock {
     _Atomic bool inside;   /* the program holds the lock by its bias */
     _Atomic bool diverted; /* the program has to take it by exchange */
     bool by_exchange;      /* how the present holder got in */
     bool biased;
     _Atomic bool taken;
+    _Atomic bool *held_by;                      /* `taken`, or the favourite's flag */
+    _Atomic(struct vbuf_favourite *) favourite; /* set and cleared by who has `taken` */
+    pthread_t last_thread;
+    uint32_t streak; /* of that thread */
+    bool may_favour;
     pthread_mutex_t queue; /* its holder alone polls `taken`; other waiters sleep here */
+    uint32_t known_threads;
+    struct vbuf_favourite favourites[VBUF_LOCK_FAVOURITES];
 };
 
 void vbuf_lock_init(struct vbuf_lock *lock, bool threads);
 void vbuf_lock_destroy(struct vbuf_lock *lock);
 /* From now on several threads may call in. Call it without the lock. */
 void vbuf_lock_unbias(struct vbuf_lock *lock);
-void vbuf_lock_wait(struct vbuf_lock *lock);
+/* The way in for a thread that the bias does not serve. */
+void vbuf_lock_by_exchange(struct vbuf_lock *lock);
 /* For the service thread. Returns whether the program held it. */
 bool vbuf_lock_seize(struct vbuf_lock *lock);
 void vbuf_lock_return(struct vbuf_lock *lock);
@@ -43,18 +60,10 @@ VBUF_INLINE void vbuf_unlock_quickly(struct vbuf_lock *lock)
     atomic_store_explicit(&lock->inside, false, memory_order_release);
 }
 
-VBUF_INLINE void vbuf_lock_by_exchange(struct vbuf_lock *lock)
-{
-    atomic_store_explicit(&lock->inside, false, memory_order_release);
-    if (VBUF_UNLIKELY(atomic_exchange_explicit(&lock->taken, true, memory_order_acquire)))
-        vbuf_lock_wait(lock);
-    lock->by_exchange = true;
-}
-
 VBUF_INLINE void vbuf_unlock_exchanged(struct vbuf_lock *lock)
 {
     lock->by_exchange = false;
-    atomic_store_explicit(&lock->taken, false, memory_order_release);
+    atomic_store_explicit(lock->held_by, false, memory_order_release);
 }
 
 VBUF_INLINE void vbuf_lock(struct vbuf_lock *lock)

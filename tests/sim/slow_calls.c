@@ -14,7 +14,7 @@ static void act_as_another_thread(const void *address)
     /* Pools grow under the lock, and so the service thread registers when it stands in. */
     if (inside || (address && (!is_transfer_memory(address) || context->serving)))
         return;
-    SIM_REQUIRE(!context->lock.taken, "%s under the lock",
+    SIM_REQUIRE(!context->lock.taken && !context->lock.by_exchange, "%s under the lock",
                 address ? "memory is registered" : "a queue pair is made");
     ++*(address ? &registrations : &queue_pairs);
     inside = true;

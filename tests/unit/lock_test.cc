@@ -66,6 +66,32 @@ TEST_F(Lock, ExcludesManyThreads)
     compete(4);
 }
 
+TEST_F(Lock, AFavouriteExcludesTheServiceThread)
+{
+    lock = shim_lock_create(true);
+    compete(1);
+}
+
+// More threads than the lock remembers each earn the favour, and are then disturbed.
+TEST_F(Lock, AFavouriteExcludesOtherThreads)
+{
+    lock = shim_lock_create(true);
+    std::vector<std::thread> finished(20);
+    for (std::thread &thread : finished) {
+        long favoured_at = expected + 600;
+        thread = std::thread([&] {
+            for (int turn = 0; turn < 1200; turn++)
+                count(false);
+        });
+        while (expected < favoured_at)
+            std::this_thread::yield();
+        count(false);
+    }
+    for (std::thread &thread : finished)
+        thread.join();
+    EXPECT_EQ(counted, expected);
+}
+
 TEST_F(Lock, AdmitsManyThreadsOnceUnbiased)
 {
     lock = shim_lock_create(false);

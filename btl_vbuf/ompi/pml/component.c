@@ -113,7 +113,7 @@ static const char *obstacle(void)
 static void stop(void)
 {
     pml_vbuf_peers_stop();
-    OBJ_DESTRUCT(&pml_vbuf_requests);
+    pml_vbuf_requests_stop();
 }
 
 static void take_over(void)

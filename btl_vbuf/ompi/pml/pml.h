@@ -45,7 +45,6 @@ enum { PML_VBUF_CONTEXTS = UINT16_MAX + 1 };
 /* By context: a communicator's peers by rank, each NULL until first used. NULL if ob1 has it. */
 extern struct vbuf_peer **pml_vbuf_peers[PML_VBUF_CONTEXTS];
 extern mca_pml_base_module_t pml_vbuf_ob1;
-extern opal_free_list_t pml_vbuf_requests;
 extern _Atomic bool pml_vbuf_has_relays;
 
 VBUF_INLINE uint16_t pml_vbuf_context_id(const ompi_communicator_t *comm)

@@ -3,6 +3,7 @@
 enum { REQUESTS_AT_A_TIME = 64 };
 
 opal_free_list_t pml_vbuf_requests;
+struct vbuf_lock pml_vbuf_requests_lock;
 
 static struct pml_vbuf_request *request_of(struct vbuf_request *engine)
 {
@@ -55,7 +56,12 @@ VBUF_INLINE void recycle(struct pml_vbuf_request *request)
     if (VBUF_UNLIKELY(request->datatype))
         stop_converting(request);
     OMPI_REQUEST_FINI(&request->base)
-    opal_free_list_return(&pml_vbuf_requests, &request->base.super);
+    bool has_threads = opal_using_threads();
+    if (has_threads)
+        vbuf_lock_by_exchange(&pml_vbuf_requests_lock);
+    opal_free_list_return_st(&pml_vbuf_requests, &request->base.super);
+    if (has_threads)
+        vbuf_unlock_exchanged(&pml_vbuf_requests_lock);
     OBJ_RELEASE(comm);
 }
 
@@ -209,8 +215,15 @@ static OBJ_CLASS_INSTANCE(pml_vbuf_request_t, ompi_request_t, construct, destruc
 
 int pml_vbuf_requests_start(void)
 {
+    vbuf_lock_init(&pml_vbuf_requests_lock, true);
     OBJ_CONSTRUCT(&pml_vbuf_requests, opal_free_list_t);
     return opal_free_list_init(&pml_vbuf_requests, sizeof(struct pml_vbuf_request), VBUF_LINE,
                                OBJ_CLASS(pml_vbuf_request_t), 0, 0, 0, -1, REQUESTS_AT_A_TIME, NULL,
                                0, NULL, NULL, NULL);
+}
+
+void pml_vbuf_requests_stop(void)
+{
+    OBJ_DESTRUCT(&pml_vbuf_requests);
+    vbuf_lock_destroy(&pml_vbuf_requests_lock);
 }

@@ -6,7 +6,11 @@
 
 #pragma GCC visibility push(hidden)
 
+extern opal_free_list_t pml_vbuf_requests;
+extern struct vbuf_lock pml_vbuf_requests_lock;
+
 int pml_vbuf_requests_start(void);
+void pml_vbuf_requests_stop(void);
 /* The module's pml_start. */
 int pml_vbuf_start(size_t count, ompi_request_t **requests);
 void pml_vbuf_request_convert(struct pml_vbuf_request *request, const void *buffer, size_t count,
@@ -18,14 +22,25 @@ int pml_vbuf_request_wait(struct pml_vbuf_request *request, ompi_status_public_t
 
 #pragma GCC visibility pop
 
+/* Open MPI's lock-free list would cost an atomic operation, and our lock usually takes none. */
+VBUF_INLINE struct pml_vbuf_request *pml_vbuf_request_take(void)
+{
+    bool has_threads = opal_using_threads();
+    if (has_threads)
+        vbuf_lock_by_exchange(&pml_vbuf_requests_lock);
+    opal_free_list_item_t *item = opal_free_list_get_st(&pml_vbuf_requests);
+    if (has_threads)
+        vbuf_unlock_exchanged(&pml_vbuf_requests_lock);
+    return (struct pml_vbuf_request *)item;
+}
+
 /* An inactive request, which sends if there is a peer. NULL if the heap is exhausted. */
 VBUF_INLINE struct pml_vbuf_request *
 pml_vbuf_request_make(const void *buffer, size_t count, ompi_datatype_t *datatype,
                       struct vbuf_peer *peer, struct vbuf_envelope envelope,
                       ompi_communicator_t *comm, bool persistent)
 {
-    struct pml_vbuf_request *request =
-        (struct pml_vbuf_request *)opal_free_list_get(&pml_vbuf_requests);
+    struct pml_vbuf_request *request = pml_vbuf_request_take();
     if (VBUF_UNLIKELY(!request))
         return NULL;
     OMPI_REQUEST_INIT(&request->base, persistent)
