@@ -56,6 +56,8 @@ libvbuf_la_SOURCES = \
     btl_vbuf/engine/transfer.h \
     btl_vbuf/engine/trial.c \
     btl_vbuf/engine/trial.h \
+    btl_vbuf/engine/unexpected.c \
+    btl_vbuf/engine/unexpected.h \
     btl_vbuf/engine/vbuf.h \
     btl_vbuf/engine/wire.h \
     btl_vbuf/mem/cache.c \

@@ -22,7 +22,7 @@ struct vbuf_medium_state {
 struct vbuf_context {
     struct vbuf_lock lock;
     _Atomic bool progressing; /* a thread is inside vbuf_progress, perhaps in a callback */
-    bool polled;              /* since the service thread last looked */
+    bool was_polled;          /* since the service thread last looked */
     bool serving;             /* the service thread is at work: no callbacks */
     bool leaving;
     uint8_t busy_calls;

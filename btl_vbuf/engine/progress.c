@@ -186,12 +186,12 @@ int vbuf_progress_slowly(struct vbuf_context *context)
     int events = 0;
     vbuf_lock_by_exchange(&context->lock);
     if (context->leaving) {
-        context->polled = true;
+        context->was_polled = true;
         events = vbuf_progress_quietly(context);
     } else if (!context->progressing) {
         atomic_store_explicit(&context->progressing, true, memory_order_relaxed);
         context->progress_thread = pthread_self();
-        context->polled = true;
+        context->was_polled = true;
         events = poll_arrivals(context);
         if (context->has_pending_work)
             events += vbuf_do_pending_work(context);

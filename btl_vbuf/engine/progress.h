@@ -38,7 +38,7 @@ VBUF_INLINE int vbuf_progress_with(struct vbuf_context *context, enum vbuf_port_
         VBUF_UNLIKELY(atomic_load_explicit(&context->progressing, memory_order_relaxed)))
         return vbuf_progress_slowly(context);
     atomic_store_explicit(&context->progressing, true, memory_order_relaxed);
-    context->polled = true;
+    context->was_polled = true;
 
     int events = 0;
     for (struct vbuf_peer **peer = context->rings; *peer; peer++)

@@ -57,10 +57,8 @@ static void tidy(struct vbuf_context *context)
 static bool has_been_idle(struct vbuf_context *context)
 {
     uint64_t before = context->messages_at_service;
-    context->messages_at_service = context->counters->atomics;
-    for (enum vbuf_medium medium = 0; medium < VBUF_MEDIA; medium++)
-        for (enum vbuf_route route = 0; route < VBUF_ROUTES; route++)
-            context->messages_at_service += context->counters->traffic[medium][route].messages;
+    context->messages_at_service =
+        context->counters->atomics + vbuf_messages_sent(context->counters, VBUF_ROUTE_COPY);
     return context->messages_at_service == before && vbuf_list_empty(&context->ready) &&
            !context->reminded && !context->peers_to_close && !context->leaving;
 }
@@ -88,7 +86,7 @@ static bool take(bool *flag)
 
 static unsigned serve(struct vbuf_context *context, uint64_t now)
 {
-    bool program_polls = take(&context->polled);
+    bool program_polls = take(&context->was_polled);
     bool hush = program_polls && now - context->last_service_at < HUSH_MS;
     bool was_reminded = take(&context->reminded);
     context->counters->service_runs++;

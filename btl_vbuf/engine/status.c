@@ -95,10 +95,7 @@ static struct vbuf_unmatched oldest_of(struct vbuf_match_queue *queue)
 /* A send that finds room does not poll. With none queued before, any new one is the program's. */
 static void count_sends_as_polls(struct vbuf_context *context)
 {
-    uint64_t sends = 0;
-    for (enum vbuf_medium medium = 0; medium < VBUF_MEDIA; medium++)
-        for (enum vbuf_route route = VBUF_ROUTE_SLOT; route <= VBUF_ROUTE_PIECES; route++)
-            sends += context->counters->traffic[medium][route].messages;
+    uint64_t sends = vbuf_messages_sent(context->counters, VBUF_ROUTE_PIECES);
     if (sends > context->sends_at_status)
         context->last_poll_at = context->host.now;
     context->sends_at_status = sends;

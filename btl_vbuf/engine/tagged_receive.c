@@ -1,30 +1,8 @@
 #include "engine/tagged_receive.h"
 #include "engine/credit.h"
 #include "engine/region.h"
-#include "engine/send.h"
 #include "engine/tagged_send.h"
-
-#include <stdlib.h>
-
-/* A sender with less than this waiting is not throttled for what others have sent. */
-enum { ALWAYS_WELCOME = 64 * 1024 };
-/* The memory of so many messages of up to this size is kept for the next. */
-enum { MOST_SPARES = 2048, SPARE_ROOM = 32 };
-
-struct vbuf_unexpected {
-    struct vbuf_peer *peer;
-    uint64_t length;
-    uint32_t send;
-    uint32_t room, filled; /* of `bytes` */
-    bool is_offer;         /* `bytes` is then its vbuf_remote_buffer */
-    struct vbuf_match_entry match;
-    _Alignas(8) char bytes[];
-};
-
-static struct vbuf_unexpected *unexpected_of(struct vbuf_match_entry *entry)
-{
-    return VBUF_OWNER(entry, struct vbuf_unexpected, match);
-}
+#include "engine/unexpected.h"
 
 /* ---- A receive that has its message ---- */
 
@@ -92,78 +70,7 @@ static void take_offer(struct vbuf_request *receive, const struct vbuf_remote_bu
     vbuf_tagged_accept(receive);
 }
 
-/* ---- Unexpected messages ---- */
-
-static void throttle(struct vbuf_peer *peer, bool is_throttled)
-{
-    peer->tagged.is_throttled = is_throttled;
-    peer->context->counters->throttles += is_throttled;
-    vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_THROTTLE, &(uint64_t){is_throttled},
-              sizeof(uint64_t), NULL, 0);
-}
-
-static struct vbuf_unexpected *allocate(struct vbuf_context *context, size_t room)
-{
-    struct vbuf_list *spare = room <= SPARE_ROOM ? vbuf_list_pop(&context->spare_messages) : NULL;
-    if (!spare)
-        return malloc(sizeof(struct vbuf_unexpected) + vbuf_max(room, SPARE_ROOM));
-    context->spares--;
-    return unexpected_of(vbuf_match_entry_at(spare));
-}
-
-static void release(struct vbuf_context *context, struct vbuf_unexpected *message)
-{
-    if (message->room > SPARE_ROOM || context->spares == MOST_SPARES) {
-        free(message);
-        return;
-    }
-    context->spares++;
-    vbuf_list_prepend(&context->spare_messages, &message->match.order);
-}
-
-static void keep(struct vbuf_peer *peer, const struct vbuf_announcement *announcement,
-                 bool is_offer, const void *bytes, size_t size)
-{
-    struct vbuf_context *context = peer->context;
-    size_t room = is_offer ? size : announcement->length;
-    struct vbuf_unexpected *message = allocate(context, room);
-    if (!message) {
-        vbuf_out_of_memory(context);
-        return;
-    }
-    message->peer = peer;
-    message->length = announcement->length;
-    message->send = announcement->send;
-    message->room = room;
-    message->filled = size;
-    message->is_offer = is_offer;
-    message->match.envelope = announcement->envelope;
-    vbuf_copy(message->bytes, bytes, size);
-    vbuf_match_append(&context->unexpected, &message->match);
-    if (size < room)
-        peer->tagged.storing = message;
-
-    context->counters->tagged_unexpected++;
-    context->counters->unexpected_bytes += sizeof *message + room;
-    peer->tagged.unexpected_bytes += sizeof *message + room;
-    if (context->counters->unexpected_bytes > context->config.max_unexpected &&
-        peer->tagged.unexpected_bytes > ALWAYS_WELCOME && !peer->tagged.is_throttled)
-        throttle(peer, true);
-}
-
-/* For one that is in no queue. */
-static void discard(struct vbuf_unexpected *message)
-{
-    struct vbuf_peer *peer = message->peer;
-    struct vbuf_context *context = peer->context;
-    context->counters->unexpected_bytes -= sizeof *message + message->room;
-    peer->tagged.unexpected_bytes -= sizeof *message + message->room;
-    release(context, message);
-    if (peer->tagged.is_throttled &&
-        (context->counters->unexpected_bytes <= context->config.max_unexpected / 2 ||
-         peer->tagged.unexpected_bytes <= ALWAYS_WELCOME / 2))
-        throttle(peer, false);
-}
+/* ---- A receive whose message has waited ---- */
 
 static bool hand_over(struct vbuf_request *receive, struct vbuf_unexpected *message,
                       bool program_polls)
@@ -171,11 +78,9 @@ static bool hand_over(struct vbuf_request *receive, struct vbuf_unexpected *mess
     struct vbuf_peer *peer = message->peer;
     if (!message->send && message->filled == message->length &&
         vbuf_tagged_fits(receive, message->length)) {
-        receive->match.envelope = message->match.envelope;
-        receive->length = message->length;
-        vbuf_copy(receive->buffer, message->bytes, message->length);
+        vbuf_tagged_fill(receive, message->match.envelope, message->bytes, message->length);
         vbuf_request_enter(receive, VBUF_FINISHED);
-        discard(message);
+        vbuf_unexpected_discard(message);
         return true;
     }
     /* No other thread may run the callback while the lock is suspended, and before we return. */
@@ -189,16 +94,16 @@ static bool hand_over(struct vbuf_request *receive, struct vbuf_unexpected *mess
         take_offer(receive, (struct vbuf_remote_buffer *)message->bytes, program_polls);
     else
         take_eager(receive, message->bytes, message->filled);
-    discard(message);
+    vbuf_unexpected_discard(message);
     receive->done = done;
     return vbuf_request_is_finished(receive);
 }
 
 bool vbuf_tagged_claim(struct vbuf_request *receive, struct vbuf_match_entry *message)
 {
-    struct vbuf_peer *peer = unexpected_of(message)->peer;
+    struct vbuf_peer *peer = vbuf_unexpected_of(message)->peer;
     vbuf_match_remove(&peer->context->unexpected, message);
-    return hand_over(receive, unexpected_of(message),
+    return hand_over(receive, vbuf_unexpected_of(message),
                      receive->is_awaited || peer->conn.link->ring_fragment);
 }
 
@@ -213,20 +118,6 @@ bool vbuf_tagged_receive_probed(struct vbuf_request *receive, struct vbuf_unexpe
     return is_over;
 }
 
-bool vbuf_tagged_probe(struct vbuf_context *context, struct vbuf_envelope pattern, bool take,
-                       struct vbuf_probe *found)
-{
-    vbuf_lock(&context->lock);
-    struct vbuf_match_entry *entry = vbuf_match_message(&context->unexpected, &pattern);
-    if (entry)
-        *found = (struct vbuf_probe){entry->envelope, unexpected_of(entry)->length,
-                                     take ? unexpected_of(entry) : NULL};
-    if (entry && take)
-        vbuf_match_remove(&context->unexpected, entry);
-    vbuf_unlock(&context->lock);
-    return entry != NULL;
-}
-
 bool vbuf_tagged_cancel(struct vbuf_context *context, struct vbuf_request *receive)
 {
     vbuf_lock(&context->lock);
@@ -239,46 +130,19 @@ bool vbuf_tagged_cancel(struct vbuf_context *context, struct vbuf_request *recei
     return is_posted;
 }
 
-/* One that is still arriving gets a context that no communicator has. */
-void vbuf_tagged_forget(struct vbuf_context *context, uint32_t tag_context)
-{
-    vbuf_lock(&context->lock);
-    VBUF_LIST_EACH (node, &context->unexpected.order) {
-        struct vbuf_unexpected *message = unexpected_of(vbuf_match_entry_at(node));
-        if (message->match.envelope.context != tag_context)
-            continue;
-        vbuf_match_remove(&context->unexpected, &message->match);
-        if (message == message->peer->tagged.storing) {
-            message->match.envelope.context = UINT32_MAX;
-            vbuf_match_append(&context->unexpected, &message->match);
-        } else {
-            discard(message);
-        }
-    }
-    vbuf_unlock(&context->lock);
-}
-
-void vbuf_unexpected_destroy(struct vbuf_context *context)
-{
-    VBUF_LIST_EACH (node, &context->unexpected.order)
-        free(unexpected_of(vbuf_match_entry_at(node)));
-    VBUF_LIST_EACH (node, &context->spare_messages)
-        free(unexpected_of(vbuf_match_entry_at(node)));
-    context->counters->unexpected_bytes = 0;
-}
-
 /* ---- Records ---- */
 
-/* The receive for a message, bound to it, or NULL. */
-static struct vbuf_request *match(struct vbuf_peer *peer,
-                                  const struct vbuf_announcement *announcement)
+/* The receive for a message, or NULL. It stays in the queue. */
+VBUF_INLINE struct vbuf_request *match(struct vbuf_peer *peer, const struct vbuf_envelope *envelope)
 {
-    struct vbuf_match_queue *posted = &peer->context->posted;
-    struct vbuf_match_entry *entry = vbuf_match_receive(posted, &announcement->envelope);
-    if (!entry)
-        return NULL;
-    struct vbuf_request *receive = VBUF_OWNER(entry, struct vbuf_request, match);
-    vbuf_match_remove(posted, entry);
+    struct vbuf_match_entry *entry = vbuf_match_receive(&peer->context->posted, envelope);
+    return entry ? VBUF_OWNER(entry, struct vbuf_request, match) : NULL;
+}
+
+static struct vbuf_request *take_receive(struct vbuf_request *receive, struct vbuf_peer *peer,
+                                         const struct vbuf_announcement *announcement)
+{
+    vbuf_match_remove(&peer->context->posted, &receive->match);
     bind(receive, peer, announcement);
     return receive;
 }
@@ -294,11 +158,11 @@ static bool eager_arrived(struct vbuf_peer *peer, const struct vbuf_announcement
     if (!may_begin_message(peer, &announcement->envelope) || size > announcement->length ||
         announcement->length > VBUF_MAX_MESSAGE)
         return false;
-    struct vbuf_request *receive = match(peer, announcement);
+    struct vbuf_request *receive = match(peer, &announcement->envelope);
     if (receive)
-        take_eager(receive, bytes, size);
+        take_eager(take_receive(receive, peer, announcement), bytes, size);
     else
-        keep(peer, announcement, false, bytes, size);
+        vbuf_unexpected_keep(peer, announcement, false, bytes, size);
     return true;
 }
 
@@ -308,13 +172,13 @@ bool vbuf_tagged_whole_arrived(struct vbuf_peer *peer, struct vbuf_envelope enve
     struct vbuf_announcement announcement = {.envelope = envelope, .length = size};
     if (!may_begin_message(peer, &envelope))
         return false;
-    struct vbuf_match_entry *entry = vbuf_match_receive(&peer->context->posted, &envelope);
-    if (!entry)
-        keep(peer, &announcement, false, bytes, size);
-    else if (vbuf_tagged_fits(vbuf_request_at(&entry->order), size))
-        vbuf_tagged_deliver(peer->context, vbuf_request_at(&entry->order), envelope, bytes, size);
+    struct vbuf_request *receive = match(peer, &envelope);
+    if (!receive)
+        vbuf_unexpected_keep(peer, &announcement, false, bytes, size);
+    else if (vbuf_tagged_fits(receive, size))
+        vbuf_tagged_deliver(peer->context, receive, envelope, bytes, size);
     else
-        return eager_arrived(peer, &announcement, bytes, size);
+        take_eager(take_receive(receive, peer, &announcement), bytes, size);
     return true;
 }
 
@@ -330,11 +194,13 @@ static bool offer_arrived(struct vbuf_peer *peer, const struct vbuf_offer *offer
     if (!may_begin_message(peer, &offer->announcement.envelope) || !offer->announcement.send)
         return false;
     acknowledge_step(peer, offer->announcement.length);
-    struct vbuf_request *receive = match(peer, &offer->announcement);
+    struct vbuf_request *receive = match(peer, &offer->announcement.envelope);
     if (receive)
-        take_offer(receive, &offer->source, receive->is_awaited || !peer->context->serving);
+        take_offer(take_receive(receive, peer, &offer->announcement), &offer->source,
+                   receive->is_awaited || !peer->context->serving);
     else
-        keep(peer, &offer->announcement, true, &offer->source, sizeof offer->source);
+        vbuf_unexpected_keep(peer, &offer->announcement, true, &offer->source,
+                             sizeof offer->source);
     return true;
 }
 

@@ -1,6 +1,6 @@
 /*
- * The receiving side of tagged messages: matches what arrives, keeps what is unexpected, and bounds
- * that by throttling its senders. Nothing here calls back, so the service thread does it too.
+ * The receiving side of tagged messages: gives each record, and each message that has waited, to
+ * its receive. Nothing here needs a callback, so the service thread does it too.
  */
 #ifndef VBUF_TAGGED_RECEIVE_H
 #define VBUF_TAGGED_RECEIVE_H
@@ -20,11 +20,18 @@ bool vbuf_tagged_whole_arrived(struct vbuf_peer *peer, struct vbuf_envelope enve
  * which costs less than waking a sender that computes.
  */
 bool vbuf_tagged_claim(struct vbuf_request *receive, struct vbuf_match_entry *message);
-void vbuf_unexpected_destroy(struct vbuf_context *context);
 
 VBUF_INLINE bool vbuf_tagged_fits(const struct vbuf_request *receive, size_t length)
 {
     return length <= receive->size && !receive->convert;
+}
+
+VBUF_INLINE void vbuf_tagged_fill(struct vbuf_request *receive, struct vbuf_envelope envelope,
+                                  const char *bytes, size_t length)
+{
+    receive->match.envelope = envelope;
+    receive->length = length;
+    vbuf_copy(receive->buffer, bytes, length);
 }
 
 /* Ends a posted receive with a whole message that fits. */
@@ -33,9 +40,7 @@ VBUF_INLINE void vbuf_tagged_deliver(struct vbuf_context *context, struct vbuf_r
                                      size_t length)
 {
     vbuf_match_remove(&context->posted, &receive->match);
-    receive->match.envelope = envelope;
-    receive->length = length;
-    vbuf_copy(receive->buffer, bytes, length);
+    vbuf_tagged_fill(receive, envelope, bytes, length);
     vbuf_request_finish(context, receive);
 }
 

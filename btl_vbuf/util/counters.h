@@ -78,6 +78,17 @@ struct vbuf_counters {
 #undef VBUF_DECLARE
 };
 
+/* Over both links, by the routes up to that one. */
+static inline uint64_t vbuf_messages_sent(const struct vbuf_counters *counters,
+                                          enum vbuf_route last)
+{
+    uint64_t messages = 0;
+    for (enum vbuf_medium medium = 0; medium < VBUF_MEDIA; medium++)
+        for (enum vbuf_route route = 0; route <= last; route++)
+            messages += counters->traffic[medium][route].messages;
+    return messages;
+}
+
 static inline const char *vbuf_medium_name(enum vbuf_medium medium)
 {
     return medium == VBUF_SHM ? "shm" : "verbs";

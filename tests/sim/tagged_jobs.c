@@ -10,11 +10,6 @@ enum { LARGE = 512 * KIB, PROMPT_MS = 10, MOST_UNEXPECTED = 256 * KIB };
 
 enum { LINKS = SIM_PROFILES + 1 };
 
-static enum vbuf_medium medium_of(uint64_t seed)
-{
-    return seed % LINKS == SIM_PROFILES ? VBUF_SHM : VBUF_VERBS;
-}
-
 /* The seed picks a device or shared memory, and then whether there are rings. */
 static void start_connected(int size, uint64_t seed)
 {
@@ -194,7 +189,8 @@ void scenario_tagged_killed_peer(uint64_t seed)
     job_run_for(survivor->config.recovery_timeout * SECONDS);
     /* A node mate's memory outlives it here, so the two gets may succeed. */
     const int failed = survivor->failed_requests;
-    SIM_REQUIRE(survivor->failures == 1 && failed >= (medium_of(seed) == VBUF_SHM ? 4 : 6),
+    SIM_REQUIRE(survivor->failures == 1 &&
+                    failed >= (survivor->config.links == 1 << VBUF_SHM ? 4 : 6),
                 "%d reports, and %d failed requests", survivor->failures, failed);
 
     tagged_receive(survivor, victim->index, 3, LARGE, sim_random(STYLES));

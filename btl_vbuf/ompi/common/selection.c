@@ -72,7 +72,7 @@ int btl_vbuf_register_enabled(void)
     return enabled_index;
 }
 
-static bool is_at_default(int index)
+bool btl_vbuf_is_at_default(int index)
 {
     mca_base_var_source_t source;
     return mca_base_var_get_value(index, NULL, &source, NULL) == OPAL_SUCCESS &&
@@ -105,7 +105,7 @@ static bool has_block_of_format_1(const char *folder, const char *name, const ch
 /* Format 1 sets no parameter that would outlast the job's own `btl`. */
 static bool is_enabled(void)
 {
-    if (!is_at_default(enabled_index))
+    if (!btl_vbuf_is_at_default(enabled_index))
         return enabled;
     return has_block_of_format_1(opal_install_dirs.sysconfdir, "openmpi-mca-params.conf",
                                  "OPAL_SYS_PARAMS_GIVEN") ||
@@ -152,7 +152,8 @@ bool btl_vbuf_job_asks_for_tcp(void)
 static void set_for_shared_memory(const char *parameter, uint32_t value)
 {
     int index = mca_base_var_find(NULL, "btl", SHARED_MEMORY, parameter);
-    if (!is_at_default(index) || !is_at_default(mca_base_var_find(NULL, "btl", "vbuf", parameter)))
+    if (!btl_vbuf_is_at_default(index) ||
+        !btl_vbuf_is_at_default(mca_base_var_find(NULL, "btl", "vbuf", parameter)))
         return;
     mca_base_var_set_flag(index, MCA_BASE_VAR_FLAG_SETTABLE, true);
     mca_base_var_set_value(index, &value, sizeof value, MCA_BASE_VAR_SOURCE_SET, NULL);

@@ -10,6 +10,8 @@
 bool btl_vbuf_names(const char *text, const char *component);
 /* Registers a framework's selection ahead of the framework, to see its value. Returns its index. */
 int btl_vbuf_register_selection(const char *project, const char *framework, char **text);
+/* Whether that MCA variable exists, and nobody has set it. */
+bool btl_vbuf_is_at_default(int index);
 /* Whether `btl` asks for a component by name. */
 bool btl_vbuf_is_named(const char *component);
 /* Whether `btl` lets it take part: it is named, is not excluded, or there is no list. */

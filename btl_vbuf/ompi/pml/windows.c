@@ -27,10 +27,8 @@ static int query(ompi_win_t *window, void **base, size_t size, int unit, ompi_co
 
 static bool user_has_ranked_osc_rdma(void)
 {
-    mca_base_var_source_t source = MCA_BASE_VAR_SOURCE_DEFAULT;
-    mca_base_var_get_value(mca_base_var_find("ompi", "osc", "rdma", "priority"), NULL, &source,
-                           NULL);
-    return source != MCA_BASE_VAR_SOURCE_DEFAULT;
+    int index = mca_base_var_find("ompi", "osc", "rdma", "priority");
+    return index >= 0 && !btl_vbuf_is_at_default(index);
 }
 
 void pml_vbuf_prefer_osc_sm(void)

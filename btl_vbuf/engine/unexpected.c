@@ -1,0 +1,123 @@
+#include "engine/unexpected.h"
+#include "engine/failure.h"
+#include "engine/send.h"
+#include "util/copy.h"
+
+#include <stdlib.h>
+
+/* A sender with less than this waiting is not throttled for what others have sent. */
+enum { ALWAYS_WELCOME = 64 * 1024 };
+/* The memory of so many messages of up to this size is kept for the next. */
+enum { MOST_SPARES = 2048, SPARE_ROOM = 32 };
+
+static void throttle(struct vbuf_peer *peer, bool is_throttled)
+{
+    peer->tagged.is_throttled = is_throttled;
+    peer->context->counters->throttles += is_throttled;
+    vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_THROTTLE, &(uint64_t){is_throttled},
+              sizeof(uint64_t), NULL, 0);
+}
+
+static struct vbuf_unexpected *allocate(struct vbuf_context *context, size_t room)
+{
+    struct vbuf_list *spare = room <= SPARE_ROOM ? vbuf_list_pop(&context->spare_messages) : NULL;
+    if (!spare)
+        return malloc(sizeof(struct vbuf_unexpected) + vbuf_max(room, SPARE_ROOM));
+    context->spares--;
+    return vbuf_unexpected_of(vbuf_match_entry_at(spare));
+}
+
+static void release(struct vbuf_context *context, struct vbuf_unexpected *message)
+{
+    if (message->room > SPARE_ROOM || context->spares == MOST_SPARES) {
+        free(message);
+        return;
+    }
+    context->spares++;
+    vbuf_list_prepend(&context->spare_messages, &message->match.order);
+}
+
+void vbuf_unexpected_keep(struct vbuf_peer *peer, const struct vbuf_announcement *announcement,
+                          bool is_offer, const void *bytes, size_t size)
+{
+    struct vbuf_context *context = peer->context;
+    size_t room = is_offer ? size : announcement->length;
+    struct vbuf_unexpected *message = allocate(context, room);
+    if (!message) {
+        vbuf_out_of_memory(context);
+        return;
+    }
+    message->peer = peer;
+    message->length = announcement->length;
+    message->send = announcement->send;
+    message->room = room;
+    message->filled = size;
+    message->is_offer = is_offer;
+    message->match.envelope = announcement->envelope;
+    vbuf_copy(message->bytes, bytes, size);
+    vbuf_match_append(&context->unexpected, &message->match);
+    if (size < room)
+        peer->tagged.storing = message;
+
+    context->counters->tagged_unexpected++;
+    context->counters->unexpected_bytes += sizeof *message + room;
+    peer->tagged.unexpected_bytes += sizeof *message + room;
+    if (context->counters->unexpected_bytes > context->config.max_unexpected &&
+        peer->tagged.unexpected_bytes > ALWAYS_WELCOME && !peer->tagged.is_throttled)
+        throttle(peer, true);
+}
+
+void vbuf_unexpected_discard(struct vbuf_unexpected *message)
+{
+    struct vbuf_peer *peer = message->peer;
+    struct vbuf_context *context = peer->context;
+    context->counters->unexpected_bytes -= sizeof *message + message->room;
+    peer->tagged.unexpected_bytes -= sizeof *message + message->room;
+    release(context, message);
+    if (peer->tagged.is_throttled &&
+        (context->counters->unexpected_bytes <= context->config.max_unexpected / 2 ||
+         peer->tagged.unexpected_bytes <= ALWAYS_WELCOME / 2))
+        throttle(peer, false);
+}
+
+bool vbuf_tagged_probe(struct vbuf_context *context, struct vbuf_envelope pattern, bool take,
+                       struct vbuf_probe *found)
+{
+    vbuf_lock(&context->lock);
+    struct vbuf_match_entry *entry = vbuf_match_message(&context->unexpected, &pattern);
+    if (entry)
+        *found = (struct vbuf_probe){entry->envelope, vbuf_unexpected_of(entry)->length,
+                                     take ? vbuf_unexpected_of(entry) : NULL};
+    if (entry && take)
+        vbuf_match_remove(&context->unexpected, entry);
+    vbuf_unlock(&context->lock);
+    return entry != NULL;
+}
+
+/* One that is still arriving gets a context that no communicator has. */
+void vbuf_tagged_forget(struct vbuf_context *context, uint32_t tag_context)
+{
+    vbuf_lock(&context->lock);
+    VBUF_LIST_EACH (node, &context->unexpected.order) {
+        struct vbuf_unexpected *message = vbuf_unexpected_of(vbuf_match_entry_at(node));
+        if (message->match.envelope.context != tag_context)
+            continue;
+        vbuf_match_remove(&context->unexpected, &message->match);
+        if (message == message->peer->tagged.storing) {
+            message->match.envelope.context = UINT32_MAX;
+            vbuf_match_append(&context->unexpected, &message->match);
+        } else {
+            vbuf_unexpected_discard(message);
+        }
+    }
+    vbuf_unlock(&context->lock);
+}
+
+void vbuf_unexpected_destroy(struct vbuf_context *context)
+{
+    VBUF_LIST_EACH (node, &context->unexpected.order)
+        free(vbuf_unexpected_of(vbuf_match_entry_at(node)));
+    VBUF_LIST_EACH (node, &context->spare_messages)
+        free(vbuf_unexpected_of(vbuf_match_entry_at(node)));
+    context->counters->unexpected_bytes = 0;
+}
