@@ -41,6 +41,11 @@ VBUF_INLINE void vbuf_tagged_deliver(struct vbuf_context *context, struct vbuf_r
 {
     vbuf_match_remove(&context->posted, &receive->match);
     vbuf_tagged_fill(receive, envelope, bytes, length);
+    if (receive->done && receive->try_done && !context->serving) {
+        vbuf_request_enter(receive, VBUF_FINISHED);
+        if (receive->try_done(receive))
+            return;
+    }
     vbuf_request_finish(context, receive);
 }
 

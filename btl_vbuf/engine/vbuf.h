@@ -226,6 +226,11 @@ struct vbuf_request {
     size_t (*convert)(struct vbuf_request *request, void *bytes, size_t size);
     /* Runs outside the engine, and may make progress. If NULL, ask vbuf_request_is_finished. */
     void (*done)(struct vbuf_request *request);
+    /*
+     * Optional: a quick `done`, under the lock and on a thread of the program, so it may not call
+     * the engine. If it returns false, `done` follows.
+     */
+    bool (*try_done)(struct vbuf_request *request);
     bool synchronous;
     bool is_awaited; /* the caller makes progress until it is over */
 

@@ -94,6 +94,16 @@ static void on_done(struct vbuf_request *request)
     nested--;
 }
 
+static bool try_done(struct vbuf_request *request)
+{
+    struct errand *errand = VBUF_OWNER(request, struct errand, request);
+    SIM_REQUIRE(!errand->rank->context->serving, "the service thread has called back");
+    if (sim_chance(50))
+        return false;
+    finish(errand);
+    return true;
+}
+
 static struct errand *create(struct rank *rank, struct rank *to, struct vbuf_envelope envelope,
                              const char *bytes, size_t size, unsigned style)
 {
@@ -112,6 +122,7 @@ static struct errand *create(struct rank *rank, struct rank *to, struct vbuf_env
     request->size = size;
     request->convert = !(style & CONVERTED) ? NULL : to ? pack : unpack;
     request->done = style & CALLED_BACK ? on_done : NULL;
+    request->try_done = sim_chance(50) ? try_done : NULL;
     request->synchronous = to && style & SYNCHRONOUS;
     request->is_awaited = style & AWAITED;
     request->match.envelope = envelope;

@@ -115,30 +115,43 @@ static __attribute__((noinline)) void complete_any(struct vbuf_request *finished
     complete(request);
 }
 
-/* The common case, a receive with no callback, takes one atomic operation less than Open MPI 4's.
- */
+/* For a receive with no callback. It takes one atomic operation less than Open MPI 4's own way. */
+VBUF_INLINE void complete_receive(struct pml_vbuf_request *request, bool has_threads)
+{
+    ompi_request_t *base = &request->base;
+    int error = base->req_status.MPI_ERROR =
+        pml_vbuf_receive_status(&request->engine, &base->req_status);
+    void *waiter = (void *)base->req_complete;
+    if (has_threads)
+        waiter =
+            (void *)__atomic_exchange_n(&base->req_complete, REQUEST_COMPLETED, __ATOMIC_ACQ_REL);
+    else
+        base->req_complete = REQUEST_COMPLETED;
+    if (waiter != REQUEST_PENDING)
+        wait_sync_update(waiter, 1, error);
+}
+
+/* The common case: a receive that the program's one thread still holds. */
+static bool try_done(struct vbuf_request *finished)
+{
+    struct pml_vbuf_request *request = request_of(finished);
+    if (VBUF_UNLIKELY(request->base.req_complete_cb || request->holders != 2 ||
+                      opal_using_threads()))
+        return false;
+    request->holders = 1;
+    complete_receive(request, false);
+    return true;
+}
+
 void pml_vbuf_request_done(struct vbuf_request *finished)
 {
     struct pml_vbuf_request *request = request_of(finished);
-    ompi_request_t *base = &request->base;
-    if (request->peer || base->req_complete_cb) {
+    if (request->peer || request->base.req_complete_cb) {
         complete_any(finished);
         return;
     }
-    int error = base->req_status.MPI_ERROR = pml_vbuf_receive_status(finished, &base->req_status);
-    void *waiter = (void *)base->req_complete;
-    bool is_alone = !opal_using_threads();
-    if (is_alone)
-        base->req_complete = REQUEST_COMPLETED;
-    else
-        waiter =
-            (void *)__atomic_exchange_n(&base->req_complete, REQUEST_COMPLETED, __ATOMIC_ACQ_REL);
-    if (waiter != REQUEST_PENDING)
-        wait_sync_update(waiter, 1, error);
-    if (VBUF_LIKELY(is_alone && request->holders == 2))
-        request->holders = 1;
-    else
-        release(request);
+    complete_receive(request, opal_using_threads());
+    release(request);
 }
 
 /* Sends, and receives that have been matched, run to their end. */
@@ -202,6 +215,7 @@ static void construct(struct pml_vbuf_request *request)
     request->holds_bsend_buffer = false;
     request->engine.convert = NULL;
     request->engine.done = pml_vbuf_request_done;
+    request->engine.try_done = try_done;
     OBJ_CONSTRUCT(&request->convertor, opal_convertor_t);
 }
 
