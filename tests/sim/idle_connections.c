@@ -73,6 +73,21 @@ void scenario_queue_pairs_taken(uint64_t seed)
     job_finish();
 }
 
+void scenario_memlock_taken(uint64_t seed)
+{
+    job_start_alike(2, seed % SIM_PROFILES);
+    struct rank *a = &job.ranks[0], *b = &job.ranks[1];
+    static char cached[64 * KIB];
+    greet(a, b, 1);
+    vbuf_deregister(a->context,
+                    vbuf_register(rank_enter(a), NULL, cached, sizeof cached, VBUF_ACCESS_ALL));
+    a->node->memlock_limit = a->node->registered_bytes + a->node->queue_bytes - 1;
+    sim_break_queue_pair(a->node);
+    greet(a, b, 1);
+    SIM_REQUIRE(a->counters.cache_evictions, "there was room for a queue pair");
+    job_finish();
+}
+
 static struct rank *start_limited_hub(uint64_t seed)
 {
     job_place_alike(20, seed % SIM_PROFILES);

@@ -214,8 +214,11 @@ static void suffer_one_fault(enum vbuf_medium medium, uint64_t *allowance_ms)
 static void run_random_job(enum vbuf_medium medium, bool faults)
 {
     start_random_job(medium);
-    /* Somebody else in the process may have locked memory that the budget counts on. */
-    if (!faults && sim_chance(30))
+    /*
+     * Somebody else in the process may have locked memory that the budget counts on. Buffers in use
+     * can then leave none for a connection that opens late, which is a documented limit.
+     */
+    if (!faults && !closes_connections && job.size <= 4 && sim_chance(50))
         any_rank()->node->memlock_limit = job.ranks->node->port_count * MIB;
     uint64_t allowance_ms = OUTAGE_ALLOWANCE_MS;
     for (uint64_t phases = 1 + sim_random(6); phases > 0; phases--) {

@@ -72,6 +72,7 @@
     X(few_queue_pairs, 9, "an all-to-all has more peers than the device has queue pairs")        \
     X(low_budget_crowd, 9, "or than the memlock limit has room for")                             \
     X(queue_pairs_taken, 9, "or another program has taken the queue pairs")                      \
+    X(memlock_taken, 9, "cached registrations give way to a queue pair")                         \
     X(waiting_offers, 9, "sends that wait for their receives hold no connection")                \
     X(left_while_closed, 9, "a rank may leave while its connection is closed")                   \
     X(busy_stay_open, 9, "idle connections close first, and give their rings back")              \

@@ -91,7 +91,7 @@ static bool create_qp(struct verbs_qp *qp, struct verbs_rail *rail)
     }
 }
 
-bool verbs_qp_create_queues(struct verbs_qp *qp)
+static bool create_queues(struct verbs_qp *qp)
 {
     struct verbs_link *verbs = qp->peer->verbs;
     struct verbs_rail *rail = &verbs->rails[qp->rail];
@@ -109,6 +109,17 @@ bool verbs_qp_create_queues(struct verbs_qp *qp)
     return qp->role != VERBS_MESSAGES ||
            verbs_post_receives(
                qp, 0, qp->peer->more_receives.base ? VERBS_RECEIVES : VERBS_FIRST_RECEIVES);
+}
+
+/* Another library may have used up the memlock limit. The next attempt gets what we had cached. */
+bool verbs_qp_create_queues(struct verbs_qp *qp)
+{
+    if (create_queues(qp))
+        return true;
+    while (need_of(qp) == VBUF_ESSENTIAL && !qp->lacks_room &&
+           vbuf_budget_reclaim(&qp->peer->verbs->link.budget))
+        continue;
+    return false;
 }
 
 static void destroy_queue_pair_and_id(struct verbs_link *verbs, struct verbs_qp *qp)
