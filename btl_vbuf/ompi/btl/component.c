@@ -1,5 +1,6 @@
 /* The BTL's component and module. Open MPI starts and stops the engine through them. */
 #include "ompi/btl/btl.h"
+#include "ompi/enabling.h"
 
 #include "opal/mca/btl/base/base.h"
 #include "opal/runtime/opal_progress.h"
@@ -65,11 +66,16 @@ mca_btl_base_module_t btl_vbuf_module = {
     .btl_register_error = register_error,
 };
 
+static int decline(const char *difference, bool wanted)
+{
+    return btl_vbuf_decline(difference, wanted && vbuf_speaks_for_node());
+}
+
 static int register_component(void)
 {
     btl_vbuf_register_enabled();
     if (btl_vbuf_mismatch())
-        return btl_vbuf_decline(btl_vbuf_mismatch(), btl_vbuf_is_wanted());
+        return decline(btl_vbuf_mismatch(), btl_vbuf_is_wanted());
 
     btl_vbuf_module.btl_flags = MCA_BTL_FLAGS_SEND;
     btl_vbuf_offer_rdma(&btl_vbuf_module);
@@ -77,7 +83,7 @@ static int register_component(void)
     /* GPUDirect support moves fields of the module, and shows in this parameter. */
     const char *gpu_direct = OPAL_MAJOR_VERSION >= 5 ? "accelerator_rdma_limit" : "cuda_rdma_limit";
     if ((mca_base_var_find(NULL, "btl", "vbuf", gpu_direct) >= 0) != OPAL_CUDA_GDR_SUPPORT)
-        return btl_vbuf_decline(" configured otherwise (GPUDirect support)", btl_vbuf_is_wanted());
+        return decline(" configured otherwise (GPUDirect support)", btl_vbuf_is_wanted());
     btl_vbuf_register_counters();
     return result;
 }
@@ -88,7 +94,7 @@ static int query(mca_base_module_t **module, int *priority)
     *module = NULL;
     *priority = 0;
     if (btl_vbuf_mismatch())
-        return btl_vbuf_decline(btl_vbuf_mismatch(), true);
+        return decline(btl_vbuf_mismatch(), true);
     btl_vbuf_enable_for_user();
     return OPAL_SUCCESS;
 }

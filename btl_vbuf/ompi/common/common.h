@@ -46,7 +46,7 @@ VBUF_INLINE void btl_vbuf_follow_thread_level(struct vbuf_context *context)
 /* NULL, or how the running Open MPI differs from ours. Its loader checks none of this. */
 const char *btl_vbuf_mismatch(void);
 /* Returns what a component's registration should. */
-int btl_vbuf_decline(const char *difference, bool wanted);
+int btl_vbuf_decline(const char *difference, bool says_why);
 /* Opens the engine if it can, and publishes our address in any case. */
 void btl_vbuf_start(struct vbuf_callbacks callbacks, bool wanted, bool threads);
 void btl_vbuf_stop(void);

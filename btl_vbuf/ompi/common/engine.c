@@ -24,9 +24,9 @@ const char *btl_vbuf_mismatch(void)
     return NULL;
 }
 
-int btl_vbuf_decline(const char *difference, bool wanted)
+int btl_vbuf_decline(const char *difference, bool says_why)
 {
-    if (wanted && vbuf_speaks_for_node())
+    if (says_why)
         btl_vbuf_say(
             "this component was built for Open MPI %d.%d.%d, but is loaded into %s%s. It is not "
             "used. Build it again, with --with-ompi naming this installation.",

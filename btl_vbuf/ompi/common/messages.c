@@ -27,11 +27,9 @@ void btl_vbuf_say(const char *format, ...)
 static bool is_first_on_node(const char *topic)
 {
     char path[PATH_MAX];
-    uint64_t hash = OPAL_PROC_MY_NAME.jobid;
+    uint64_t hash = vbuf_mix(vbuf_hash_text(topic), OPAL_PROC_MY_NAME.jobid);
     if (!opal_process_info.job_session_dir)
         return true;
-    for (; *topic; topic++)
-        hash = vbuf_mix(hash, (unsigned char)*topic);
     snprintf(path, sizeof path, "%s/vbuf-said-%016" PRIx64, opal_process_info.job_session_dir,
              hash);
     /* Unlike open, this works when the news is that no descriptor is left. */

@@ -54,7 +54,7 @@ static int load_ob1(void)
 static int register_component(void)
 {
     is_named = btl_vbuf_names(selection(), "vbuf");
-    if (mismatch())
+    if (mismatch()) /* every rank says why, since the first to end the job kills the others */
         return btl_vbuf_decline(mismatch(), is_named);
     btl_vbuf_note_pml(is_named);
     return is_named && opal_list_get_size(&ompi_pml_base_framework.framework_components) == 1
