@@ -115,12 +115,17 @@ struct start_cost {
     uint64_t calls;
 };
 
-static struct start_cost start_in_job_of(struct rank *rank, uint32_t job_size)
+static void place_in_job_of(struct rank *rank, uint32_t job_size)
 {
     struct sim_port_spec port = plain_port(SIM_MLX5_IB, 1, 100);
     rank_place(rank, &port, 1);
     rank->config.job_size = job_size;
     rank->config.cache = VBUF_CACHE_OFF;
+}
+
+static struct start_cost start_in_job_of(struct rank *rank, uint32_t job_size)
+{
+    place_in_job_of(rank, job_size);
     size_t heap = heap_in_use();
     rank_open(rank);
     return (struct start_cost){heap_in_use() - heap, rank->node->peak_locked_bytes,
@@ -151,8 +156,10 @@ void scenario_large_job(uint64_t peers)
     for (struct rank *first = hub + RANKS_PER_HOST; first < end; first += WAVE) {
         struct rank *last = first + vbuf_min(WAVE, end - first);
         job.unborn = (int)(end - last);
-        for (struct rank *rank = first; rank < last; rank++)
-            start_in_job_of(rank, JOB_SIZE);
+        for (struct rank *rank = first; rank < last; rank++) {
+            place_in_job_of(rank, JOB_SIZE);
+            rank_open(rank);
+        }
         meet(first->index, (int)(last - hub));
         for (; hub[1 + job.skipped].node->queue_pairs == 0; job.skipped++)
             rank_close(&hub[1 + job.skipped]);

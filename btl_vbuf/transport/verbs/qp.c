@@ -80,13 +80,14 @@ static bool create_qp(struct verbs_qp *qp, struct verbs_rail *rail)
         link->host->events->relock(link);
         if (made) {
             rail->inline_size = asked;
+            rail->knows_inline_size = true;
             qp->inline_size = vbuf_min(asked, attributes.cap.max_inline_data);
             qp->native = qp->id->qp;
             qp->counters->queue_pairs++;
             qp->peer->verbs->stripes += qp->role == VERBS_STRIPE;
             return true;
         }
-        if (!asked)
+        if (!asked || rail->knows_inline_size)
             return false;
     }
 }

@@ -79,7 +79,8 @@ struct verbs_rail {
     struct ibv_comp_channel *comp_channel;
     struct rdma_cm_id *ids[2 * VBUF_PORT_ADDRESSES]; /* listeners, and targets of host probes */
     uint32_t inline_size, read_depth, max_cqe;
-    uint32_t cq_entries; /* in all its queues */
+    bool knows_inline_size; /* so a later failure is for want of something else */
+    uint32_t cq_entries;    /* in all its queues */
     struct verbs_manager manager;
 };
 
