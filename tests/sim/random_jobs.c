@@ -36,6 +36,12 @@ static int any_profile(enum sim_medium medium)
     }
 }
 
+/* Each queue pair takes a whole page, and a further rail needs room for twice that. */
+static size_t room_for_large_pages(void)
+{
+    return 2 * job.size * ((size_t)sysconf(_SC_PAGESIZE) - 4 * KIB);
+}
+
 static void choose_parameters(struct rank *rank, size_t largest_message, int rails)
 {
     struct vbuf_config *config = &rank->config;
@@ -46,8 +52,7 @@ static void choose_parameters(struct rank *rank, size_t largest_message, int rai
     config->ack_timeout = ONE_OF(12, 16, 16, 19);
     config->max_unexpected = ONE_OF(0, 100 * KIB, 64 * MIB);
     config->max_pinned = rails * ONE_OF(512 * KIB, 896 * KIB, 7 * MIB, 1024 * MIB);
-    /* Each queue pair takes a whole page, and a further rail needs room for twice that. */
-    config->max_pinned += 2 * job.size * ((size_t)sysconf(_SC_PAGESIZE) - 4 * KIB);
+    config->max_pinned += room_for_large_pages();
 }
 
 static void choose_shared_memory(struct rank *rank)
@@ -219,7 +224,8 @@ static void run_random_job(enum vbuf_medium medium, bool faults)
      * can then leave none for a connection that opens late, which is a documented limit.
      */
     if (!faults && !closes_connections && job.size <= 4 && sim_chance(50))
-        any_rank()->node->memlock_limit = job.ranks->node->port_count * MIB;
+        any_rank()->node->memlock_limit =
+            job.ranks->node->port_count * MIB + room_for_large_pages();
     uint64_t allowance_ms = OUTAGE_ALLOWANCE_MS;
     for (uint64_t phases = 1 + sim_random(6); phases > 0; phases--) {
         interleave((int)ONE_OF(30, 200, 600), 0);
