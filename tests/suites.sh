@@ -9,7 +9,8 @@ verbs_core='messages queues one_sided first_contact threads remap'
 verbs_more='remap_can_fail mixed_links memlock_1024 memlock_too_low budget'
 verbs_rest='window_unpinnable pinned_footprint netpipe remap_with_ucx remap_unwatched
     finalize_unconnected all_to_all_first memlock_8192 advice_on_memory log hpcc no_rings
-    one_sided_edges memlock_of_sender memlock_of_receiver hooks_instead_of_watching'
+    one_sided_edges memlock_of_sender memlock_of_receiver hooks_instead_of_watching
+    few_connections'
 verbs_slow='one_sided_by_messages mixed_one_sided spawn connect beside_vader beside_tcp
     rank_without_vbuf other_wire_version advice peer_killed regions_move valgrind spawn_50_times
     blacs_c blacs_fortran scalapack_lu beyond_4_gib'
@@ -20,7 +21,7 @@ fabric_faults='node_without_device ipv6 peer_stopped rail_dead_from_start no_rai
 pml_any_version='pml_tagged pml_tagged_sources pml_tagged_threads pml_tagged_without_rings
     pml_deep_queues pml_floods pml_overlap pml_alone pml_over_tcp pml_monitoring pml_first_contact
     pml_one_sided pml_allocated_windows pml_spawn pml_connect pml_other_wire_version'
-pml_verbs='pml_floods pml_overlap pml_remap pml_memlock_1024'
+pml_verbs='pml_floods pml_overlap pml_remap pml_memlock_1024 pml_few_connections'
 pml_verbs_rest='pml_tagged_threads pml_alone pml_messages pml_queues pml_mixed_links pml_budget
     pml_no_rings pml_hpcc pml_spawn'
 
@@ -30,7 +31,7 @@ rxe_default='one_sided remap pml_tagged pml_rail_lost'
 REPORT_TESTS='pml_logged_job first_contact pml_tagged one_sided remap pml_messages pml_queues
     pml_floods pml_overlap pml_tagged_threads messages queues threads pml_remap pml_no_rings
     mixed_links all_to_all_first one_sided_edges pinned_footprint memlock_8192 budget remap_unwatched
-    finalize_unconnected peer_killed'
+    finalize_unconnected pml_few_connections peer_killed'
 
 shm_routes='messages queues finalize_unconnected first_contact all_to_all_first'
 shm_any_version='one_sided threads spawn connect forks parameters_explained log linkage only_when_named
@@ -58,7 +59,9 @@ declare -A TESTS=(
     [ctl]='vbufctl'
     [bench]='commands'
     [docs]='pages'
-    [install]='conda_4 conda_5 wrong_source old_system'
+    [install]='conda_4 conda_5 built_from_source configured_source default_prefix bench wrong_source
+        misfit_at_load old_system too_old conda_recipe easybuild_recipe'
+    [release]='distcheck deb deb_upgrade rpm rpm_upgrade'
     [shm]="$shm_routes $shm_any_version pool_shrinks attach_forbidden single_copy_off
         advice advice_on_memory many_mates short_of_address_space
         short_of_descriptors no_descriptors no_thread other_user dev_shm_full regions_move

@@ -38,6 +38,15 @@ static void all_to_all_sizes(void)
     expect_carried(bytes * ranks * (ranks - 1) / 2); /* half may go by another BTL */
 }
 
+/* For a job with more peers than btl_vbuf_max_connections allows. */
+static void few_connections(void)
+{
+    enum { MOST = 4 };
+    all_to_all_sizes();
+    EXPECT(job_total(counter("idle_closes")) > 0, "no idle connection was closed");
+    EXPECT(counter("connections") <= MOST, "%lu connections", counter("connections"));
+}
+
 static void collectives(void)
 {
     enum { WORDS = 30000 };
@@ -75,7 +84,7 @@ int main(int argc, char **argv)
     static const struct check checks[] = {
         {"first_contact", first_contact, true}, {"all_to_all", all_to_all_sizes, false},
         {"collectives", collectives, false},    {"all_killed", all_killed, true},
-        {"peer_killed", peer_killed, true},
+        {"peer_killed", peer_killed, true},     {"few_connections", few_connections, true},
     };
     return run_checks(argc, argv, MPI_THREAD_SINGLE, checks, COUNT(checks));
 }

@@ -38,3 +38,8 @@ case_valgrind() {
     run_checks 2 defined all
     ! grep -E '^==.*(vbuf|shm_|verbs_|service\.c)' err || fail "Valgrind blames vbuf"
 }
+
+case_few_connections() {
+    with max_connections=4
+    healthy 6 peers few_connections collectives
+}
