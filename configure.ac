@@ -1,4 +1,4 @@
-AC_INIT([btl_vbuf], [0.2.0], [], [btl_vbuf])
+AC_INIT([btl_vbuf], [0.3.0], [], [btl_vbuf])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall])

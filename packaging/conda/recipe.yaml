@@ -1,6 +1,6 @@
 # For rattler-build, in the unpacked tarball of `make dist`: see packaging/build.
 context:
-  version: 0.2.0
+  version: 0.3.0
   series: ${{ (openmpi | split("."))[:2] | join(".") }}
 
 package:

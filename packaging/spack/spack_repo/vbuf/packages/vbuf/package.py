@@ -14,10 +14,10 @@ class Vbuf(AutotoolsPackage):  # type: ignore
     """RDMA and shared-memory transport for Open MPI. Select it with mpirun --mca pml vbuf."""
 
     # From `make dist`, in the current folder. It holds this file, which thus cannot hold its sum.
-    url = f"file://{Path.cwd()}/btl_vbuf-0.2.0.tar.gz"
+    url = f"file://{Path.cwd()}/btl_vbuf-0.3.0.tar.gz"
     manual_download = True
 
-    version("0.2.0")
+    version("0.3.0")
 
     requires("platform=linux")
     depends_on("c", type="build")
