@@ -26,8 +26,9 @@ TEST(WatchAdvice, NamesTheCureThatWorksOnThatSystem)
                    {"x86_64", "6.1.0", EMFILE, "this rank has no file descriptors left"},
                    {"s390x", "6.1.0", 0, "set btl_vbuf_cache=hooks"}};
     for (const auto &[machine, release, error, cure] : systems)
-        EXPECT_EQ(std::string(vbuf_watch_advice(machine, release, error).cure, 0, cure.size()),
-                  cure)
+        EXPECT_EQ(
+            std::string(vbuf_watch_advice(machine, release, error).cure).substr(0, cure.size()),
+            cure)
             << machine << ' ' << release;
 }
 } // namespace

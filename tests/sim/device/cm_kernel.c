@@ -51,8 +51,9 @@ static void deliver_request(struct sim_end *end, struct sim_port *port)
             rdma_get_src_port(&listener->id) == service)
             break;
     sa_family_t family = end->id.route.addr.dst_addr.sa_family;
-    if (sim_is_infiniband(end) && (end->path.dlid != htons(port->lid) ||
-                                   memcmp(&end->path.dgid, gid_of(port), sizeof end->path.dgid)))
+    if (sim_is_infiniband(end) &&
+        (end->path.dlid != htons(port->lid) ||
+         memcmp(&end->path.dgid, gid_of(port), sizeof end->path.dgid) != 0))
         return; /* it goes astray */
     if (!listener || (port->is_misaddressed && family != AF_IB)) {
         give_up(end, RDMA_CM_EVENT_REJECTED, no_listener_status(end));
