@@ -132,8 +132,7 @@ static struct start_cost start_in_job_of(struct rank *rank, uint32_t job_size)
                                rank->node->control_calls};
 }
 
-/* The peers come in waves, and are ended once they have no connection, to spare the test's memory.
- */
+/* To spare the test's memory, the peers come in waves and end once they have no connection. */
 void scenario_large_job(uint64_t peers)
 {
     enum { JOB_SIZE = 100000, RANKS_PER_HOST = 128, WAVE = 256 };
