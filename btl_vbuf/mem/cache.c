@@ -4,6 +4,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+enum {
+    FLEETING_AFTER = 8, /* wasted ranges */
+    WATCH_ONE_IN = 32,  /* new mappings from then on */
+};
+
 static struct vbuf_registration *of_range(struct vbuf_range *range)
 {
     return VBUF_OWNER(range, struct vbuf_registration, range);
@@ -51,15 +56,19 @@ static bool evict(void *owner)
 static void invalidate(void *owner, uintptr_t start, uintptr_t end)
 {
     struct vbuf_caches *caches = owner;
+    bool was_cached = false, had_hit = false;
     for (unsigned rail = 0; rail < caches->link->rails; rail++)
         for (unsigned kind = 0; kind < VBUF_ACCESS_ALL; kind++) {
             struct vbuf_range *range;
             while ((range = vbuf_ranges_furthest(caches->trees[rail][kind], end - 1)) &&
                    range->end > start) {
                 caches->link->host->counters->cache_invalidations++;
+                was_cached = true;
+                had_hit |= of_range(range)->had_hit;
                 forget(caches, of_range(range));
             }
         }
+    caches->wasted += was_cached && !had_hit;
 }
 
 void vbuf_caches_refresh(struct vbuf_caches *caches)
@@ -156,6 +165,24 @@ static void open_monitor(struct vbuf_caches *caches)
                  advice.cause, advice.cure);
 }
 
+/*
+ * Watching a mapping costs more than registering it, and is lost on one that is used once. The
+ * sample is irregular, so that no loop of the program keeps a lasting buffer out of it.
+ */
+static bool is_worth_watching(const struct vbuf_caches *caches)
+{
+    return caches->wasted < FLEETING_AFTER ||
+           vbuf_mix(0, caches->link->host->counters->cache_misses) <= UINT64_MAX / WATCH_ONE_IN;
+}
+
+static struct vbuf_registration *register_once(struct vbuf_caches *caches, unsigned rail,
+                                               uintptr_t start, uintptr_t end,
+                                               enum vbuf_access access, struct vbuf_lock *lock)
+{
+    struct vbuf_registration *registration = reserve(caches, NULL, start, end);
+    return registration && pin(caches, registration, rail, access, lock) ? registration : NULL;
+}
+
 static struct vbuf_registration *miss(struct vbuf_caches *caches, unsigned rail, uintptr_t start,
                                       uintptr_t end, enum vbuf_access access,
                                       struct vbuf_lock *lock)
@@ -210,6 +237,9 @@ struct vbuf_registration *vbuf_cache_acquire(struct vbuf_caches *caches, unsigne
     if (registration) {
         if (!registration->users++)
             leave_idle(caches, registration);
+        if (!registration->had_hit)
+            caches->wasted = 0;
+        registration->had_hit = true;
         return registration;
     }
 
@@ -217,7 +247,10 @@ struct vbuf_registration *vbuf_cache_acquire(struct vbuf_caches *caches, unsigne
     size_t affordable = headroom(caches) & ~(caches->page - 1);
     if (end - start > affordable && (!partly || affordable < LEAST_PART))
         return NULL;
-    return miss(caches, rail, start, start + vbuf_min(end - start, affordable), access, lock);
+    end = start + vbuf_min(end - start, affordable);
+    return watched || is_worth_watching(caches)
+               ? miss(caches, rail, start, end, access, lock)
+               : register_once(caches, rail, start, end, access, lock);
 }
 
 void vbuf_cache_release(struct vbuf_caches *caches, struct vbuf_registration *registration)

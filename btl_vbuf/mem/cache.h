@@ -16,6 +16,7 @@ struct vbuf_registration {
     struct vbuf_list idle;
     uint32_t users;
     bool is_pending; /* in the tree only to hear of released pages */
+    bool had_hit;
     struct vbuf_mr mr;
 };
 
@@ -27,6 +28,7 @@ struct vbuf_caches {
     struct vbuf_list idle;                                     /* least recently used first */
     size_t idle_bytes;
     size_t page;
+    uint64_t wasted; /* cached ranges in a row that were released before they had a hit */
 };
 
 /* Also makes the link's budget evict from these caches. */

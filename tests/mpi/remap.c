@@ -32,11 +32,12 @@ static void replace_between_transfers(char *buffer, void (*replace)(char *))
 {
     for (int sender = 0; sender <= 1; sender++) {
         transfer_in(buffer, SIZE, sender);
+        transfer_in(buffer, SIZE, sender); /* without hits, vbuf would stop caching new mappings */
         if (rank == 0)
             replace(buffer);
         transfer_in(buffer, SIZE, sender);
     }
-    expect_zero_copy(4 * SIZE);
+    expect_zero_copy(6 * SIZE);
 }
 
 /* Defines a check of private anonymous memory; the block that follows replaces `buffer`. */

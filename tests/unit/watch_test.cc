@@ -79,4 +79,34 @@ TEST_F(Watch, DeclinesSharedMemory)
     EXPECT_FALSE(shim_watch_add(watch, shared, size));
     munmap(shared, size);
 }
+
+// Returns whether the registration stayed in the cache.
+bool send_from(shim_cache *cache, const char *buffer)
+{
+    shim_pin given{}, wanted{uintptr_t(buffer), uintptr_t(buffer + size), 0, SHIM_READ, 0};
+    shim_cache_release(cache, shim_cache_acquire(cache, wanted, false, &given));
+    return shim_cache_state(cache).pinned_bytes >= size;
+}
+
+TEST_F(Watch, SparesMappingsThatAreUsedOnceUntilOneLasts)
+{
+    shim_cache *cache = shim_cache_create(100 * size, false);
+    shim_cache_ask_the_kernel(cache);
+    char *arena =
+        static_cast<char *>(mmap(nullptr, 3 * size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    char *buffer = arena + size;
+    int cached = 0;
+    for (int i = 0; i < 400; i++)
+        cached += send_from(cache, map(buffer, size));
+    EXPECT_GT(cached, 8);
+    EXPECT_LT(cached, 40);
+
+    uint64_t misses = shim_cache_state(cache).misses;
+    for (int i = 0; i < 400; i++)
+        send_from(cache, buffer);
+    EXPECT_LT(shim_cache_state(cache).misses - misses, 100U);
+    EXPECT_TRUE(send_from(cache, map(buffer, size))) << "a hit has ended the sparing";
+    EXPECT_EQ(shim_cache_destroy(cache), 0U);
+    munmap(arena, 3 * size);
+}
 } // namespace
