@@ -24,6 +24,7 @@ EPILOG = """groups:
               fresh data by size, a job's first messages, strided types, queues, allreduce
   crowds      a pair that meets after 64 ranks have mingled, and all-to-all by size
   one_sided   put, get, accumulate and atomics, on created and on allocated windows
+  programs    HPCC and LAMMPS, by their own timings (not in the lab)
   idle        time lost by a rank that computes; loops of malloc, and of mmap and one message
   threads     message rate under MPI_THREAD_MULTIPLE
   matching    1,024 posted receives, and 1,024 unexpected messages, matched in reverse
@@ -122,7 +123,8 @@ def main() -> int:
     kind = places.kind_of(options)
     counts = "counts" in options.groups
     programs = ["mpibench", "memory", *(["instructions"] if counts else [])]
-    packages = [*(["valgrind"] if counts else []), *(["perftest"] if kind != "host" else [])]
+    packages = [*(["valgrind"] if counts else []), *(["perftest"] if kind != "host" else []),
+                *(["hpcc", "lammps"] if "programs" in options.groups and kind != "lab" else [])]
     needs_vbuf = bool(options.variant or options.pml_variant or not options.transports
                       or {transports.PML, transports.BTL} & set(options.transports))
     output = (options.output or places.SOURCE / f"build/compare-{kind}").resolve()
@@ -134,7 +136,8 @@ def main() -> int:
             groups.append(plain("Chosen figures",
                                 Job("figures", "mpibench", tuple(options.figures))))
         if not groups:
-            raise places.Failure(f"{', '.join(options.groups)} needs --lab or --hosts")
+            raise places.Failure(f"{', '.join(options.groups)} cannot run on {place.description}; "
+                                 "see --help")
         output.mkdir(parents=True, exist_ok=True)
         runner = Runner(place, options.seconds, options.timeout, output)
         tables = Tables(Results(), [transport.name for transport in chosen],

@@ -120,6 +120,17 @@ def one_sided(_: Place) -> Group:
         for name, ending in (("created", ""), ("allocated", "_alloc"))], Goal(0.8, 1), None)
 
 
+def programs(place: Place) -> Group:
+    hpcc = Job("hpcc", "whole-program",
+               ("hpl", "ptrans", "random-access", "fft", "ring-latency", "ring-bandwidth"),
+               ("hpcc",), label="HPCC", set_up_seconds=120)
+    lammps = [Job(f"lammps{cells}", "whole-program", ("loop", "communication"),
+                  ("lammps", str(cells), str(steps)), label=f"LAMMPS, {4 * cells ** 3:,} atoms",
+                  set_up_seconds=60) for cells, steps in ((5, 4000), (20, 100))]
+    jobs = [] if place.kind == "lab" else [hpcc, *lammps]
+    return Group("Whole programs, by their own timings", jobs, lambda tables: [tables.figures(jobs)])
+
+
 def idle(_: Place) -> Group:
     return plain("Beside a rank that computes, allocates or maps memory", Job(
         "idle", "mpibench", figures(interrupted=[8], malloc=[100_000, 40 * M], mapped=[100_000])))
@@ -273,5 +284,5 @@ def memory(place: Place) -> Group:
 
 
 GROUPS = {group.__name__: group for group in (
-    targets, sweep, patterns, applications, crowds, one_sided, idle, threads, matching, depth,
-    overlap, counts, neighbours, memory)}
+    targets, sweep, patterns, applications, crowds, one_sided, programs, idle, threads, matching,
+    depth, overlap, counts, neighbours, memory)}

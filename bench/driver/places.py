@@ -17,7 +17,7 @@ LAB = str(SOURCE / "tests/lab/lab")
 PROGRAMS = {"mpibench": ["mpibench.c", "patterns.c", "matching.c", "overlap.c", "counters.c",
                          "applications.c", "one_sided.c", "idle.c"],
             "memory": ["memory.c"], "instructions": ["instructions.c"]}
-SCRIPTS = ["callgrind", "perftest"]
+SCRIPTS = ["callgrind", "perftest", "whole-program"]
 
 
 class Failure(Exception):
@@ -108,6 +108,11 @@ def build_programs(folder: Path, wanted: Sequence[str]) -> None:
     newest = max(path.stat().st_mtime for path in sources.iterdir())
     mpicc = Path(str(shutil.which("mpirun"))).with_name("mpicc")
     folder.mkdir(exist_ok=True)
+    built_with = folder / "mpicc.path"
+    if not built_with.exists() or built_with.read_text() != str(mpicc):
+        for name in PROGRAMS:
+            (folder / name).unlink(missing_ok=True)
+        built_with.write_text(str(mpicc))
     for name in wanted:
         program = folder / name
         if not program.exists() or program.stat().st_mtime < newest:

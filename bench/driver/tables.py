@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 
 from measure import Job, Results
 
-HIGHER_IS_BETTER = ("MB/s", "msg/s")
 SIZED_BY_DEPTH = ("posted", "unexpected")
 Column = Callable[[Counter[str]], str]
 
@@ -86,7 +85,7 @@ class Tables:
                   if (median := self.results.median(job, figure, rival))]
         if not own or not others:
             return None
-        higher_is_better = self.results.unit(job, figure) in HIGHER_IS_BETTER
+        higher_is_better = self.results.unit(job, figure).endswith("/s")
         return own / max(others) if higher_is_better else min(others) / own
 
     def figures(self, jobs: Sequence[Job], ratios: bool = True) -> str:
