@@ -50,6 +50,8 @@ libvbuf_la_SOURCES = \
     btl_vbuf/engine/status.h \
     btl_vbuf/engine/tagged_receive.c \
     btl_vbuf/engine/tagged_receive.h \
+    btl_vbuf/engine/tagged_route.c \
+    btl_vbuf/engine/tagged_route.h \
     btl_vbuf/engine/tagged_send.c \
     btl_vbuf/engine/tagged_send.h \
     btl_vbuf/engine/transfer.c \

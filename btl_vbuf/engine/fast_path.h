@@ -122,7 +122,7 @@ VBUF_INLINE bool vbuf_tagged_try_send(struct vbuf_peer *peer, struct vbuf_envelo
     if (fits) {
         char *payload = vbuf_line_payload(peer);
         context->counters->tagged_sends++;
-        vbuf_copy(payload + sizeof envelope, bytes, size);
+        vbuf_ring_fill(&peer->conn, payload, sizeof envelope, bytes, size);
         vbuf_envelope_store((struct vbuf_envelope *)payload, envelope);
         vbuf_ring_write(&peer->conn, (struct vbuf_header *)payload - 1,
                         vbuf_fast_word(peer, VBUF_PORT_TAGGED, VBUF_TAGGED_WHOLE, record), record);

@@ -48,8 +48,10 @@ struct vbuf_tagged_peer {
     struct vbuf_request *filling;
     struct vbuf_unexpected *storing;
     size_t unexpected_bytes;
-    uint64_t needs_reading;   /* the end of our last record that must not wait for its program */
-    uint16_t heard_at_stream; /* how far its records had come when we last streamed a message */
+    uint64_t needs_reading;     /* the end of our last record that must not wait for its program */
+    uint16_t heard_at_stream;   /* how far its records had come when we last streamed a message */
+    uint16_t sends_to_distrust; /* large ones that the program may leave as soon as they start */
+    uint64_t fingerprint;       /* of our last large message */
     bool is_throttled, throttles_us;
 };
 
@@ -111,6 +113,7 @@ struct vbuf_peer {
     struct vbuf_backlog backlog;
     uint64_t needless_wake_at; /* the latest that we sent */
     uint32_t needless_wakes;   /* of late; each doubles our patience */
+    bool wake_has_halved;      /* our latest */
     uint32_t pinned_chunks;    /* under way, each holding a registration */
     bool awaits_chunk;         /* the budget has no room until one of those ends */
 

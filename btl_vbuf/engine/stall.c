@@ -2,7 +2,7 @@
 #include "engine/record.h"
 #include "util/clock.h"
 
-enum { RARE_POLL_US = 500, MOST_DOUBLINGS = 5, FORGET_MS = 1000 };
+enum { RARE_POLL_US = 500, FORGET_MS = 1000 };
 
 /* Has it look soon at `summoned` and `reminded`. */
 static void call_service_thread(struct vbuf_context *context)
@@ -90,9 +90,18 @@ static uint64_t patience_us(const struct vbuf_peer *peer)
            << (peer->context->is_alone ? 0 : doublings(peer));
 }
 
+/* A wake-up that was needed gets no answer, so each counts as such until we hear otherwise. */
+static void count_wake(struct vbuf_peer *peer)
+{
+    peer->context->counters->wakeups_sent++;
+    peer->wake_has_halved = doublings(peer) > 0;
+    peer->needless_wakes = doublings(peer) - peer->wake_has_halved;
+}
+
 void vbuf_wake_was_needless(struct vbuf_peer *peer)
 {
-    peer->needless_wakes = vbuf_min(doublings(peer) + 1, MOST_DOUBLINGS);
+    peer->needless_wakes =
+        vbuf_min(doublings(peer) + peer->wake_has_halved + 1, peer->conn.link->most_doublings);
     peer->needless_wake_at = peer->context->host.now;
 }
 
@@ -103,7 +112,8 @@ static void wait_on(struct vbuf_peer *peer, struct vbuf_wait *wait, uint64_t mar
     if (wait->has_woken || now_us - wait->since_us <= patience_us(peer))
         return;
     wait->has_woken = emit_if_room(peer, VBUF_TAG_WAKE);
-    peer->context->counters->wakeups_sent += wait->has_woken;
+    if (wait->has_woken)
+        count_wake(peer);
 }
 
 /* Other output waits for our own device. */

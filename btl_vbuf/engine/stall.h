@@ -7,7 +7,7 @@
  *   - a receiver that has given credit, and gets nothing after a record that said VBUF_MAY_STALL.
  *
  * On a slow link or a crowded node even a polling rank is quiet for long. It then says that it was
- * awake, and the other waits twice as long the next time.
+ * awake, and the other waits twice as long the next time. A wake-up that was needed halves that.
  */
 #ifndef VBUF_STALL_H
 #define VBUF_STALL_H

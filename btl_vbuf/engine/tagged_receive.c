@@ -46,9 +46,19 @@ static void take_eager(struct vbuf_request *receive, const char *bytes, size_t s
     }
 }
 
+/* Who copies the bytes of an offer, if both buffers are plain. */
+enum copier { WE_GET, SENDER_PUTS, SENDER_STREAMS };
+
 /* If our program is not known to be waiting, the sender does the copying. */
+static enum copier copier_for(enum vbuf_tagged_kind offer, bool program_waits)
+{
+    if (!program_waits)
+        return SENDER_PUTS;
+    return offer == VBUF_TAGGED_STREAM_OFFER ? SENDER_STREAMS : WE_GET;
+}
+
 static void take_offer(struct vbuf_request *receive, const struct vbuf_remote_buffer *source,
-                       bool program_waits)
+                       enum copier copier)
 {
     struct vbuf_peer *peer = receive->peer;
     receive->to_move = vbuf_min(receive->length, receive->size);
@@ -59,8 +69,9 @@ static void take_offer(struct vbuf_request *receive, const struct vbuf_remote_bu
     }
     if (!source->address) /* packing cannot stop inside an element, so we do the cutting off */
         receive->to_move = receive->length;
-    bool is_direct = source->address && !receive->convert && !peer->relayed;
-    if (is_direct && (program_waits || receive->to_move < VBUF_OVERLAP_FROM || peer->self)) {
+    bool is_direct =
+        source->address && !receive->convert && !peer->relayed && copier != SENDER_STREAMS;
+    if (is_direct && (copier == WE_GET || receive->to_move < VBUF_OVERLAP_FROM || peer->self)) {
         vbuf_request_transfer(receive, VBUF_GET, source);
         return;
     }
@@ -73,7 +84,7 @@ static void take_offer(struct vbuf_request *receive, const struct vbuf_remote_bu
 /* ---- A receive whose message has waited ---- */
 
 static bool hand_over(struct vbuf_request *receive, struct vbuf_unexpected *message,
-                      bool program_polls)
+                      bool may_get_at_once)
 {
     struct vbuf_peer *peer = message->peer;
     if (!message->send && message->filled == message->length &&
@@ -90,8 +101,11 @@ static bool hand_over(struct vbuf_request *receive, struct vbuf_unexpected *mess
          &(struct vbuf_announcement){message->match.envelope, message->send, message->length});
     if (peer->tagged.storing == message)
         peer->tagged.storing = NULL;
-    if (message->is_offer)
-        take_offer(receive, (struct vbuf_remote_buffer *)message->bytes, program_polls);
+    if (vbuf_is_offer(message->kind))
+        take_offer(receive, (struct vbuf_remote_buffer *)message->bytes,
+                   may_get_at_once && !receive->is_awaited
+                       ? WE_GET
+                       : copier_for(message->kind, receive->is_awaited));
     else
         take_eager(receive, message->bytes, message->filled);
     vbuf_unexpected_discard(message);
@@ -103,8 +117,7 @@ bool vbuf_tagged_claim(struct vbuf_request *receive, struct vbuf_match_entry *me
 {
     struct vbuf_peer *peer = vbuf_unexpected_of(message)->peer;
     vbuf_match_remove(&peer->context->unexpected, message);
-    return hand_over(receive, vbuf_unexpected_of(message),
-                     receive->is_awaited || peer->conn.link->ring_fragment);
+    return hand_over(receive, vbuf_unexpected_of(message), peer->conn.link->ring_fragment);
 }
 
 bool vbuf_tagged_receive_probed(struct vbuf_request *receive, struct vbuf_unexpected *message)
@@ -113,7 +126,7 @@ bool vbuf_tagged_receive_probed(struct vbuf_request *receive, struct vbuf_unexpe
     receive->failed = false;
     vbuf_request_enter(receive, VBUF_POSTED);
     vbuf_lock(lock);
-    bool is_over = hand_over(receive, message, receive->is_awaited);
+    bool is_over = hand_over(receive, message, false);
     vbuf_unlock(lock);
     return is_over;
 }
@@ -162,7 +175,7 @@ static bool eager_arrived(struct vbuf_peer *peer, const struct vbuf_announcement
     if (receive)
         take_eager(take_receive(receive, peer, announcement), bytes, size);
     else
-        vbuf_unexpected_keep(peer, announcement, false, bytes, size);
+        vbuf_unexpected_keep(peer, announcement, VBUF_TAGGED_FIRST, bytes, size);
     return true;
 }
 
@@ -174,7 +187,7 @@ bool vbuf_tagged_whole_arrived(struct vbuf_peer *peer, struct vbuf_envelope enve
         return false;
     struct vbuf_request *receive = match(peer, &envelope);
     if (!receive)
-        vbuf_unexpected_keep(peer, &announcement, false, bytes, size);
+        vbuf_unexpected_keep(peer, &announcement, VBUF_TAGGED_WHOLE, bytes, size);
     else if (vbuf_tagged_fits(receive, size))
         vbuf_tagged_deliver(peer->context, receive, envelope, bytes, size);
     else
@@ -189,7 +202,8 @@ static void acknowledge_step(struct vbuf_peer *peer, uint64_t size)
         vbuf_credit_promptly(&peer->conn.in, peer->conn.in.position + VBUF_LINE);
 }
 
-static bool offer_arrived(struct vbuf_peer *peer, const struct vbuf_offer *offer)
+static bool offer_arrived(struct vbuf_peer *peer, enum vbuf_tagged_kind kind,
+                          const struct vbuf_offer *offer)
 {
     if (!may_begin_message(peer, &offer->announcement.envelope) || !offer->announcement.send)
         return false;
@@ -197,9 +211,9 @@ static bool offer_arrived(struct vbuf_peer *peer, const struct vbuf_offer *offer
     struct vbuf_request *receive = match(peer, &offer->announcement.envelope);
     if (receive)
         take_offer(take_receive(receive, peer, &offer->announcement), &offer->source,
-                   receive->is_awaited || !peer->context->serving);
+                   copier_for(kind, receive->is_awaited || !peer->context->serving));
     else
-        vbuf_unexpected_keep(peer, &offer->announcement, true, &offer->source,
+        vbuf_unexpected_keep(peer, &offer->announcement, kind, &offer->source,
                              sizeof offer->source);
     return true;
 }
@@ -262,7 +276,8 @@ bool vbuf_tagged_arrived(struct vbuf_peer *peer, uint8_t kind, const char *bytes
         return take_head(announcement, sizeof *announcement, &bytes, &size) &&
                eager_arrived(peer, announcement, bytes, size);
     case VBUF_TAGGED_OFFER:
-        return take_head(&offer, sizeof offer, &bytes, &size) && offer_arrived(peer, &offer);
+    case VBUF_TAGGED_STREAM_OFFER:
+        return take_head(&offer, sizeof offer, &bytes, &size) && offer_arrived(peer, kind, &offer);
     case VBUF_TAGGED_ACCEPT:
         if (!take_head(&acceptance, sizeof acceptance, &bytes, &size))
             return false;

@@ -6,12 +6,11 @@
 #include "engine/region.h"
 #include "engine/send.h"
 #include "engine/stall.h"
+#include "engine/tagged_route.h"
 
 enum {
     SENDS_A_TURN = 256,
     FRAGMENTS_A_TURN = 8,
-    CROWD = 8, /* pool buffers in use */
-    CROWDS_ABOVE = 4096,
     RELAY_FRAGMENT = VBUF_RELAY_RECORD - sizeof(uint64_t),
 };
 
@@ -28,17 +27,17 @@ static size_t largest_record(const struct vbuf_peer *peer)
     return peer->conn.out.ring ? peer->fragment : peer->context->config.max_send_size;
 }
 
-static size_t fill(char *to, const void *head, size_t head_size, struct vbuf_request *send,
-                   size_t size)
+/* In the record that has been placed, or else in a pool buffer. */
+static size_t fill(char *to, bool is_placed, const void *head, size_t head_size,
+                   struct vbuf_request *send, size_t size)
 {
-    struct vbuf_conn *conn = &send->peer->conn;
-    memcpy(to, head, head_size);
     if (size && send->convert)
         size = send->convert(send, to + head_size, size);
-    else if (size >= VBUF_RING_FRAGMENT && conn->out.ring && conn->link->ops->fill_ring)
-        conn->link->ops->fill_ring(conn, to + head_size, send->buffer + send->moved, size);
+    else if (size && is_placed)
+        vbuf_ring_fill(&send->peer->conn, to, head_size, send->buffer + send->moved, size);
     else if (size)
         memcpy(to + head_size, send->buffer + send->moved, size);
+    memcpy(to, head, head_size);
     send->moved += size;
     return head_size + size;
 }
@@ -55,7 +54,7 @@ static bool send_record(struct vbuf_request *request, enum vbuf_tagged_kind kind
         char *payload = vbuf_record_place(peer, VBUF_PORT_TAGGED, head_size + bytes);
         if (!payload)
             return false;
-        size_t size = fill(payload, head, head_size, request, bytes);
+        size_t size = fill(payload, true, head, head_size, request, bytes);
         vbuf_record_seal(peer, VBUF_PORT_TAGGED, VBUF_WHOLE, kind, size);
         vbuf_count(peer, peer->conn.out.ring ? VBUF_ROUTE_RING : VBUF_ROUTE_SLOT, size);
         return true;
@@ -65,7 +64,7 @@ static bool send_record(struct vbuf_request *request, enum vbuf_tagged_kind kind
         vbuf_out_of_memory(peer->context);
         return false;
     }
-    buffer->size = fill(buffer->data, head, head_size, request, bytes);
+    buffer->size = fill(buffer->data, false, head, head_size, request, bytes);
     vbuf_emit_buffer(peer, VBUF_PORT_TAGGED, kind, buffer);
     return true;
 }
@@ -79,32 +78,6 @@ static bool send_data(struct vbuf_request *send, size_t fragments)
             !send_record(send, VBUF_TAGGED_DATA, &head, sizeof head, send->to_move - send->moved))
             return false;
     return outbox_is_empty(send->peer);
-}
-
-/*
- * Through a node mate's ring the two copies overlap, which for one message at a time beats a single
- * copy by the kernel. With many under way, the two ranks' shares of single copies add up to more.
- */
-static bool is_worth_streaming(const struct vbuf_peer *peer, const struct vbuf_request *send)
-{
-    bool is_alone =
-        send->is_awaited || peer->ports[VBUF_PORT_TAGGED].arrived != peer->tagged.heard_at_stream;
-    return send->size <= peer->context->config.stream_limit && is_alone &&
-           peer->conn.link->ring_fragment && peer->conn.out.ring;
-}
-
-/* In an all-to-all on a node, copies in the pool would take its memory and gain nothing. */
-static bool would_crowd_pool(const struct vbuf_peer *peer, const struct vbuf_request *send)
-{
-    return !peer->conn.out.ring && send->size > CROWDS_ABOVE && !send->is_awaited &&
-           peer->conn.link->ring_fragment && peer->context->counters->pool_buffers >= CROWD;
-}
-
-static bool is_eager(const struct vbuf_peer *peer, const struct vbuf_request *send)
-{
-    return send->size + sizeof(struct vbuf_envelope) <= peer->context->config.eager_limit
-               ? !would_crowd_pool(peer, send)
-               : is_worth_streaming(peer, send);
 }
 
 static struct vbuf_remote_buffer remote_buffer(const struct vbuf_request *request)
@@ -132,12 +105,16 @@ static bool offer(struct vbuf_request *send)
     if (!vbuf_request_name(send))
         return false;
     /* It was to go eagerly. On a node this pins nothing, so the lock is kept. */
-    if (!send->registered && send->size > CROWDS_ABOVE && send->peer->conn.link->ring_fragment)
+    if (!send->registered && send->size > VBUF_CROWDS_ABOVE && send->peer->conn.link->ring_fragment)
         expose(send);
     struct vbuf_offer offer = {{send->match.envelope, send->handle, send->size},
                                remote_buffer(send)};
-    if (!send_record(send, VBUF_TAGGED_OFFER, &offer, sizeof offer, 0))
+    bool prefers_stream = vbuf_route_prefers_stream(send);
+    if (!send_record(send, prefers_stream ? VBUF_TAGGED_STREAM_OFFER : VBUF_TAGGED_OFFER, &offer,
+                     sizeof offer, 0))
         return false;
+    if (prefers_stream)
+        vbuf_route_note_stream(send);
     send->peer->context->counters->tagged_rendezvous++;
     await_peer(send, VBUF_OFFERED);
     return true;
@@ -160,16 +137,17 @@ static bool advance_send(struct vbuf_request *send)
 {
     struct vbuf_peer *peer = send->peer;
     if (send->state == VBUF_UNSENT) {
-        if (send->registered || peer->tagged.throttles_us || !is_eager(peer, send))
+        if (send->registered || peer->tagged.throttles_us || !vbuf_route_is_eager(send))
             return offer(send);
         if (!begin_eagerly(send))
             return false;
         vbuf_request_enter(send, VBUF_EAGER);
-        if (send->size >= peer->context->config.eager_limit)
-            peer->tagged.heard_at_stream = peer->ports[VBUF_PORT_TAGGED].arrived;
+        vbuf_route_note_stream(send);
     }
     if (!send_data(send, SIZE_MAX))
         return false;
+    if (send->is_awaited && send->size > peer->fragment) /* it has time until the answer */
+        vbuf_ring_expect(&peer->conn, send->size);
     if (send->synchronous)
         vbuf_request_move(send, &peer->tagged.waiting, VBUF_OFFERED);
     else
@@ -180,6 +158,8 @@ static bool advance_send(struct vbuf_request *send)
 static bool advance_answer(struct vbuf_request *request)
 {
     if (request->state == VBUF_STREAMING) {
+        if (request->peer->context->is_alone)
+            vbuf_route_note_absence(request->peer);
         if (!send_data(request, FRAGMENTS_A_TURN))
             return false;
         vbuf_request_end(request, false);
@@ -254,7 +234,8 @@ bool vbuf_tagged_send(struct vbuf_peer *peer, struct vbuf_request *send)
 
     vbuf_lock(&context->lock);
     context->counters->tagged_sends++;
-    if (!is_eager(peer, send))
+    vbuf_route_consider(send);
+    if (!vbuf_route_is_eager(send))
         expose(send);
     vbuf_fast_path_close(&peer->conn);
     queue(send, &peer->tagged.sends);

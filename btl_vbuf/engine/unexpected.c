@@ -38,10 +38,10 @@ static void release(struct vbuf_context *context, struct vbuf_unexpected *messag
 }
 
 void vbuf_unexpected_keep(struct vbuf_peer *peer, const struct vbuf_announcement *announcement,
-                          bool is_offer, const void *bytes, size_t size)
+                          enum vbuf_tagged_kind kind, const void *bytes, size_t size)
 {
     struct vbuf_context *context = peer->context;
-    size_t room = is_offer ? size : announcement->length;
+    size_t room = vbuf_is_offer(kind) ? size : announcement->length;
     struct vbuf_unexpected *message = allocate(context, room);
     if (!message) {
         vbuf_out_of_memory(context);
@@ -52,7 +52,7 @@ void vbuf_unexpected_keep(struct vbuf_peer *peer, const struct vbuf_announcement
     message->send = announcement->send;
     message->room = room;
     message->filled = size;
-    message->is_offer = is_offer;
+    message->kind = kind;
     message->match.envelope = announcement->envelope;
     vbuf_copy(message->bytes, bytes, size);
     vbuf_match_append(&context->unexpected, &message->match);

@@ -8,8 +8,8 @@ struct vbuf_unexpected {
     struct vbuf_peer *peer;
     uint64_t length;
     uint32_t send;
-    uint32_t room, filled; /* of `bytes` */
-    bool is_offer;         /* `bytes` is then its vbuf_remote_buffer */
+    uint32_t room, filled;      /* of `bytes` */
+    enum vbuf_tagged_kind kind; /* for an offer, `bytes` is its vbuf_remote_buffer */
     struct vbuf_match_entry match;
     _Alignas(8) char bytes[];
 };
@@ -21,7 +21,7 @@ static inline struct vbuf_unexpected *vbuf_unexpected_of(struct vbuf_match_entry
 
 /* The bytes are an offer's buffer, or the first of the message. */
 void vbuf_unexpected_keep(struct vbuf_peer *peer, const struct vbuf_announcement *announcement,
-                          bool is_offer, const void *bytes, size_t size);
+                          enum vbuf_tagged_kind kind, const void *bytes, size_t size);
 /* For one that is in no queue. */
 void vbuf_unexpected_discard(struct vbuf_unexpected *message);
 void vbuf_unexpected_destroy(struct vbuf_context *context);

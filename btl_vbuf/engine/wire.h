@@ -72,13 +72,19 @@ enum vbuf_tag {
 
 /* The tags of the tagged port. */
 enum vbuf_tagged_kind {
-    VBUF_TAGGED_WHOLE,    /* vbuf_envelope and all of the bytes */
-    VBUF_TAGGED_FIRST,    /* vbuf_announcement and the first bytes; the rest follow unasked */
-    VBUF_TAGGED_OFFER,    /* vbuf_offer: ready to send */
-    VBUF_TAGGED_ACCEPT,   /* vbuf_acceptance: clear to send */
-    VBUF_TAGGED_DATA,     /* vbuf_data_head and the next bytes */
-    VBUF_TAGGED_FINISHED, /* uint32_t: a request of the peer's that is over */
+    VBUF_TAGGED_WHOLE,        /* vbuf_envelope and all of the bytes */
+    VBUF_TAGGED_FIRST,        /* vbuf_announcement and the first bytes; the rest follow unasked */
+    VBUF_TAGGED_OFFER,        /* vbuf_offer: ready to send */
+    VBUF_TAGGED_ACCEPT,       /* vbuf_acceptance: clear to send */
+    VBUF_TAGGED_DATA,         /* vbuf_data_head and the next bytes */
+    VBUF_TAGGED_FINISHED,     /* uint32_t: a request of the peer's that is over */
+    VBUF_TAGGED_STREAM_OFFER, /* an offer whose bytes come sooner as data records than by a get */
 };
+
+static inline bool vbuf_is_offer(enum vbuf_tagged_kind kind)
+{
+    return kind == VBUF_TAGGED_OFFER || kind == VBUF_TAGGED_STREAM_OFFER;
+}
 
 /* The tags of the polled port. Requests are answered in their order, unless they are withdrawn. */
 enum vbuf_polled_kind {

@@ -7,6 +7,7 @@
 #define VBUF_RING_H
 
 #include "transport/transport.h"
+#include "util/copy.h"
 
 /* Starts every record, in a slot, a ring or a pool buffer. */
 struct vbuf_header {
@@ -117,6 +118,8 @@ uint64_t vbuf_ring_easy_limit(const struct vbuf_conn *conn);
 /* Writes the record that was placed. It may wait for vbuf_ring_flush, to share a frame. */
 void vbuf_ring_append(struct vbuf_conn *conn, uint64_t word, unsigned flags);
 void vbuf_ring_flush(struct vbuf_conn *conn);
+/* After a message of several records: readies the place of another of that size. */
+void vbuf_ring_expect(struct vbuf_conn *conn, size_t size);
 /* Sends all records from that position again. False if none starts there. */
 bool vbuf_ring_replay(struct vbuf_conn *conn, uint64_t from);
 /* For vbuf_ring_write. */
@@ -148,6 +151,35 @@ VBUF_INLINE void vbuf_ring_look_ahead(const struct vbuf_header *header, uint64_t
         vbuf_prefetch_for_write(next + offset);
 }
 
+/* The same for a processor that takes a shared line only by a store, if that much is free. */
+VBUF_INLINE void vbuf_ring_clear_ahead(const struct vbuf_outgoing *out, uint64_t size)
+{
+    uint64_t from = out->position + VBUF_RING_MARGIN;
+    char *ring = out->ring;
+    uint32_t mask = out->mask;
+    if (from + size > out->acknowledged + mask)
+        return;
+#pragma GCC unroll 8
+    for (uint64_t offset = 0; offset < size; offset += VBUF_LINE)
+        atomic_store_explicit((_Atomic uint64_t *)(ring + ((from + offset) & mask)), 0,
+                              memory_order_relaxed);
+}
+
+/* The waits of stores overlap if they follow closely, so one-line records clear a run at a time. */
+VBUF_INLINE void vbuf_ring_ready_next(const struct vbuf_outgoing *out,
+                                      const struct vbuf_header *header, uint64_t span)
+{
+    enum { RUN = 8 * VBUF_LINE };
+    if (span >= VBUF_LEAST_FILL && out->avoids_caches)
+        return;
+    if (out->prefetch_takes_lines)
+        vbuf_ring_look_ahead(header, span);
+    else if (span != VBUF_LINE)
+        vbuf_ring_clear_ahead(out, span - VBUF_RING_MARGIN);
+    else if (VBUF_UNLIKELY(out->position % RUN == 0))
+        vbuf_ring_clear_ahead(out, RUN);
+}
+
 /*
  * The receiver of a mapped ring takes any word but 0 for a record, so the next header has to be
  * clear before this one is stored. Clearing a line further spares the next small record that wait.
@@ -164,8 +196,7 @@ VBUF_INLINE void vbuf_ring_publish(struct vbuf_outgoing *out, struct vbuf_header
     atomic_store_explicit(&header->word, word, memory_order_release);
     atomic_store_explicit((_Atomic uint64_t *)(ring + ((end + VBUF_LINE) & mask)), 0,
                           memory_order_relaxed);
-    if (span <= VBUF_RING_FRAGMENT || !out->avoids_caches)
-        vbuf_ring_look_ahead(header, span);
+    vbuf_ring_ready_next(out, header, span);
 }
 
 /*
@@ -204,6 +235,30 @@ VBUF_INLINE void vbuf_shadow_post_checksummed(struct vbuf_conn *conn, struct vbu
     if (conn->send_credits <= 2)
         vbuf_fast_path_close(conn);
     conn->link->ops->post_quietly(conn, (char *)header, (char *)(end + 1) - (char *)header);
+}
+
+/*
+ * Copies a program's bytes into the record that has been placed, behind a head that is written
+ * next. A node mate polls the record's first line, and takes it back whenever we wait for another.
+ * So that line comes last, even after the next header.
+ */
+VBUF_INLINE void vbuf_ring_fill(struct vbuf_conn *conn, char *payload, size_t head_size,
+                                const char *bytes, size_t size)
+{
+    char *to = payload + head_size;
+    size_t first = VBUF_LINE - VBUF_HEADER - head_size;
+    if (size <= first || !conn->mapped || !conn->out.ring) {
+        vbuf_copy(to, bytes, size);
+        return;
+    }
+    if (size >= VBUF_LEAST_FILL)
+        conn->link->ops->fill_ring(conn, to + first, bytes + first, size - first);
+    else
+        memcpy(to + first, bytes + first, size - first);
+    uint64_t end = conn->out.position + vbuf_ring_span(conn, head_size + size);
+    atomic_store_explicit(&vbuf_ring_header(&conn->out, end)->word, 0, memory_order_relaxed);
+    atomic_signal_fence(memory_order_seq_cst);
+    memcpy(to, bytes, first);
 }
 
 /* Sends a record that vbuf_ring_fits. */

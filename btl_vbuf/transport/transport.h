@@ -19,6 +19,7 @@ enum {
     VBUF_CONTROL_SLOTS = 4, /* the rest, likewise */
     VBUF_SLOTS = VBUF_DATA_SLOTS + VBUF_CONTROL_SLOTS,
     VBUF_RING_FRAGMENT = 8192,
+    VBUF_LEAST_FILL = 2048,
     VBUF_MAX_NOTIFICATIONS = 32,
     VBUF_LINK_ADDRESS_SIZE = 472,
     VBUF_GRACE_MS = 3000, /* before a dead peer is reported: the launcher may know better why */
@@ -88,6 +89,7 @@ struct vbuf_outgoing {
     uint64_t posted;          /* shadow ring records from here on have not been given to the link */
     uint64_t ring_origin;     /* the data just before this position went through slots */
     uint64_t in_former_rings; /* positions that took no slot */
+    bool prefetch_takes_lines; /* on this processor, from a cache that shares them */
     bool avoids_caches; /* set by fill_ring: the next fragment's lines are not to be fetched */
     unsigned unposted_flags;
     uint32_t notification_window, notifications;
@@ -250,8 +252,10 @@ struct vbuf_link_ops {
     char *(*map_ring)(struct vbuf_conn *conn, uint64_t address, size_t size);
     void (*unmap_ring)(struct vbuf_conn *conn);
     char *(*map_buffer)(struct vbuf_conn *conn, uint64_t address, size_t size);
-    /* Optional. A memcpy into the peer's ring, of about VBUF_RING_FRAGMENT bytes. */
+    /* A memcpy into the peer's ring, of about VBUF_LEAST_FILL bytes or more. */
     void (*fill_ring)(struct vbuf_conn *conn, char *to, const char *from, size_t size);
+    /* Whether fresh bytes reach the peer much sooner by fill_ring than by a transfer. */
+    bool (*is_distant)(struct vbuf_conn *conn);
     /*
      * Optional. Each direction numbers some requests, and exactly one side gets each: the target if
      * it claims it, or the origin by withdrawing all before `end`. That returns the first it got.
@@ -285,6 +289,7 @@ struct vbuf_link {
     bool has_more;        /* polling again at once would get something done */
     bool is_crowded;      /* more ranks than cores, so a silent peer is likely waiting for one */
     unsigned patience_us; /* a peer that is inside MPI answers well within this */
+    unsigned most_doublings; /* of that, for one that does not */
     size_t
         ring_fragment; /* if not 0: in parts this size, a ring's writer and reader work at once */
     unsigned rails;    /* protection domains that memory has to be registered with */

@@ -31,8 +31,9 @@ const struct vbuf_parameter vbuf_parameters[] = {
      "Memory of one rank for messages of the PML that arrive ahead of their receive. Beyond it, "
      "senders wait for their receives"},
     {FIELD(stream_limit, SIZE), "192k", 0, VBUF_MAX_MESSAGE, NULL,
-     "Largest message that the PML copies through a node mate's ring when it sends one at a "
-     "time. In a stream of messages, eager_limit applies"},
+     "Largest message that the PML sends unasked through a node mate's ring when it sends one at a "
+     "time. In a stream of messages, eager_limit applies. With 0, no larger message takes the "
+     "ring"},
     {FIELD(ring_size, SIZE), "256k", 4 * VBUF_KIB, VBUF_MAX_RING, NULL,
      "Size of the ring that a busy peer is granted; raised to a power of two that holds two of "
      "the largest fragments"},

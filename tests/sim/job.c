@@ -110,6 +110,7 @@ bool rank_try_open(struct rank *rank)
         return false;
     if (rank->config.cache == VBUF_CACHE_HOOKS)
         vbuf_trust_hooks(rank->context);
+    mate_follow_job(rank);
     if (!rank->config.service_thread)
         rank_service(rank);
     return true;

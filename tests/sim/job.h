@@ -43,8 +43,9 @@ struct job {
     bool has_default_routes; /* through their first interface, to nowhere */
     bool read_only_sources;  /* for one transfer at a time */
     bool has_tagged_traffic;
-    bool is_relayed; /* its tagged messages take no link */
-    bool sweeps;     /* ranks receive whatever tagged message they find */
+    bool is_relayed;                         /* its tagged messages take no link */
+    bool sweeps;                             /* ranks receive whatever tagged message they find */
+    enum { NEAR, DISTANT, MOVING } distance; /* of node mates' cores */
 };
 extern struct job job;
 
@@ -101,6 +102,8 @@ void buffers_reset(void);
 
 /* ---- node_mates.c: for ranks on the shared-memory link; others are left alone ---- */
 
+/* Replaces what the link would learn from this machine's processor, so that a seed repeats. */
+void mate_follow_job(const struct rank *rank);
 /* Whether its service thread would wake for one of its sockets. */
 bool mate_is_called(const struct rank *rank);
 /* Lets go of the mutex by which its mates know that it lives. */

@@ -2,7 +2,7 @@
 #include "job.h"
 
 #include "engine/context.h"
-#include "transport/shm/types.h"
+#include "transport/shm/view.h"
 
 #include <poll.h>
 
@@ -12,6 +12,30 @@ static struct shm_link *link_of(const struct rank *rank)
     if (!rank->context || rank->config.service_thread || !rank->context->media[VBUF_SHM].link)
         return NULL;
     return shm_link_of(rank->context->media[VBUF_SHM].link);
+}
+
+static bool is_distant(struct vbuf_conn *conn)
+{
+    (void)conn;
+    return job.distance == MOVING ? sim_chance(70) : job.distance == DISTANT;
+}
+
+static char *map_ring(struct vbuf_conn *conn, uint64_t address, size_t size)
+{
+    conn->out.prefetch_takes_lines = sim_chance(30);
+    return shm_map_ring(conn, address, size);
+}
+
+void mate_follow_job(const struct rank *rank)
+{
+    static struct vbuf_link_ops ops;
+    struct shm_link *shm = link_of(rank);
+    if (!shm)
+        return;
+    ops = *shm->link.ops;
+    ops.is_distant = is_distant;
+    ops.map_ring = map_ring;
+    shm->link.ops = &ops;
 }
 
 bool mate_is_called(const struct rank *rank)

@@ -70,6 +70,7 @@ static void start_random_job(enum vbuf_medium medium)
     job.largest_transfer = ONE_OF(4 * KIB, 80 * KIB, 80 * KIB, 640 * KIB);
     tagged_percent = ONE_OF(0, 30, 60, 100);
     moves_rings = sim_chance(40);
+    job.distance = MOVING;
     int rails = (int)ONE_OF(1, 1, 2, 2, 3);
     enum sim_medium media[] = {sim_random(3), sim_random(3), sim_random(3)};
     size_t largest_message = ONE_OF(256, 1000, 4096, 4096, 32896, 32896);

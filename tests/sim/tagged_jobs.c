@@ -2,7 +2,7 @@
 #include "scenarios.h"
 #include "tagged.h"
 
-#include "engine/peer.h"
+#include "engine/stall.h"
 
 #include <inttypes.h>
 
@@ -124,6 +124,27 @@ void scenario_tagged_overlap(uint64_t seed)
     EACH_RANK (computer)
         for (int way = 0; way < 4; way++)
             overlap(computer, way % 2, way / 2 ? CONVERTED : 0);
+    job_finish();
+}
+
+void scenario_tagged_patience(uint64_t seed)
+{
+    enum { NEEDLESS = 3, SETTLING_MS = 210 };
+    start_connected(2, seed);
+    struct rank *sender = &job.ranks[0], *receiver = &job.ranks[1];
+    struct vbuf_peer *peer = peer_of(sender, receiver);
+    for (int i = 0; i < NEEDLESS; i++)
+        vbuf_wake_was_needless(peer);
+    receiver->computes_until = UINT64_MAX;
+    for (int i = 0; i < NEEDLESS; i++) {
+        tagged_receive(receiver, sender->index, 0, LARGE, 0);
+        tagged_send(sender, receiver, 0, LARGE, AWAITED);
+        require_prompt(sender, 3 * PROMPT_MS);
+        job_run_for(SETTLING_MS);
+    }
+    SIM_REQUIRE(!peer->needless_wakes, "the patience is still doubled %u times",
+                peer->needless_wakes);
+    receiver->computes_until = 0;
     job_finish();
 }
 

@@ -6,8 +6,11 @@
 #include <x86intrin.h>
 
 enum {
-    TIMED_EVERY = 128, /* fragments: two of them go each way, and are timed */
-    LEAST_GAIN = 3,    /* since the reader then has to fetch from memory */
+    TIMED_EVERY = 256, /* copies: two of them go each way, and are timed */
+    LEAST_GAIN = 500,  /* cycles for a KiB, which is what the reader then loses to memory */
+    VERDICT_LASTS = 3, /* timings, since a ring that has been idle seems near */
+    RETRY_EVERY = 128, /* large messages to a near peer */
+    RETRIES = 2,       /* in a row, since the first may find the ring idle */
 };
 
 static void copy_past_caches(char *to, const char *from, size_t size)
@@ -29,28 +32,71 @@ static void copy(bool past_caches, char *to, const char *from, size_t size)
         memcpy(to, from, size);
 }
 
+/* The fences keep earlier stores out of the time, and our own in it. */
+static uint64_t cycles_a_kib(bool past_caches, char *to, const char *from, size_t size)
+{
+    _mm_mfence();
+    uint64_t start = __rdtsc();
+    copy(past_caches, to, from, size);
+    _mm_mfence();
+    return (__rdtsc() - start) * 1024 / size;
+}
+
+/* AMD's prefetchw does not take a line from a cache that shares it. */
+bool shm_prefetch_takes_lines(void)
+{
+    return !__builtin_cpu_is("amd");
+}
+
+/* The lesser of two, since either may have met an interrupt or a page fault. */
+static void judge(struct shm_fill *fill)
+{
+    uint64_t cached = vbuf_min(fill->cycles[0], fill->cycles[2]);
+    uint64_t past_caches = vbuf_min(fill->cycles[1], fill->cycles[3]);
+    if (cached > past_caches + LEAST_GAIN)
+        fill->distant = VERDICT_LASTS;
+    else if (fill->distant)
+        fill->distant--;
+}
+
 void shm_fill_ring(struct vbuf_conn *conn, char *to, const char *from, size_t size)
 {
     struct shm_fill *fill = &((struct shm_peer *)conn->state)->fill;
-    unsigned turn = fill->fragments++ % TIMED_EVERY;
+    unsigned turn = fill->copies++ % TIMED_EVERY;
     conn->out.avoids_caches =
-        fill->past_caches || fill->fragments % TIMED_EVERY < VBUF_COUNT(fill->cycles);
+        fill->distant || fill->copies % TIMED_EVERY < VBUF_COUNT(fill->cycles);
     if (turn >= VBUF_COUNT(fill->cycles)) {
-        copy(fill->past_caches, to, from, size);
+        copy(fill->distant, to, from, size);
         return;
     }
-    uint64_t start = __rdtsc();
-    copy(turn % 2, to, from, size);
-    fill->cycles[turn] = __rdtsc() - start;
-    /* The lesser of two, since either may have met an interrupt or a page fault. */
+    fill->cycles[turn] = cycles_a_kib(turn % 2, to, from, size);
     if (turn == VBUF_COUNT(fill->cycles) - 1)
-        fill->past_caches = vbuf_min(fill->cycles[0], fill->cycles[2]) >
-                            LEAST_GAIN * vbuf_min(fill->cycles[1], fill->cycles[3]);
+        judge(fill);
+}
+
+bool shm_is_distant(struct vbuf_conn *conn)
+{
+    struct shm_fill *fill = &((struct shm_peer *)conn->state)->fill;
+    if (fill->distant || fill->questions++ % RETRY_EVERY >= RETRIES)
+        return fill->distant;
+    fill->copies = 0;
+    return true;
 }
 #else
+bool shm_prefetch_takes_lines(void)
+{
+    return true;
+}
+
 void shm_fill_ring(struct vbuf_conn *conn, char *to, const char *from, size_t size)
 {
     (void)conn;
     memcpy(to, from, size);
+}
+
+bool shm_is_distant(struct vbuf_conn *conn)
+{
+    (void)conn;
+    return false;
 }
 #endif

@@ -9,5 +9,8 @@
 #include "transport/shm/types.h"
 
 void shm_fill_ring(struct vbuf_conn *conn, char *to, const char *from, size_t size);
+/* Now and then it says so of a near peer too, so that the next copies are timed. */
+bool shm_is_distant(struct vbuf_conn *conn);
+bool shm_prefetch_takes_lines(void);
 
 #endif

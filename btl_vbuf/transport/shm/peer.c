@@ -1,5 +1,6 @@
 #include "transport/shm/peer.h"
 #include "transport/shm/cma.h"
+#include "transport/shm/fill.h"
 #include "transport/shm/segment.h"
 #include "transport/shm/socket.h"
 #include "transport/shm/view.h"
@@ -35,6 +36,7 @@ struct shm_peer *shm_peer_create(struct shm_link *shm, struct vbuf_conn *conn, u
     vbuf_list_init(&peer->copying);
     vbuf_list_init(&peer->waiting);
     vbuf_list_append(&shm->peer_list, &peer->node);
+    conn->out.prefetch_takes_lines = shm_prefetch_takes_lines();
     conn->mailbox = &peer->inbox->mailbox;
     return conn->state = shm->peers[index] = peer;
 }

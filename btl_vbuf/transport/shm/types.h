@@ -24,8 +24,8 @@ struct shm_own_job {
 /* See transport/shm/fill.h. */
 struct shm_fill {
     uint64_t cycles[4];
-    unsigned fragments;
-    bool past_caches;
+    unsigned copies, questions;
+    unsigned distant; /* for so many more timings */
 };
 
 struct shm_peer {

@@ -170,7 +170,8 @@ static struct verbs_link *create(struct vbuf_link_host *host)
                                      .ops = &ops,
                                      .host = host,
                                      .medium = VBUF_VERBS,
-                                     .patience_us = 500,
+                                     .patience_us = 100,
+                                     .most_doublings = 7,
                                      .budget = {.level = &host->counters->pinned_bytes,
                                                 .peak = &host->counters->pinned_peak_bytes}};
     vbuf_list_init(&verbs->peers);

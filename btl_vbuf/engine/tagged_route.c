@@ -1,0 +1,92 @@
+#include "engine/tagged_route.h"
+
+#include <string.h>
+
+enum {
+    CROWD = 8, /* pool buffers in use */
+    SAMPLES = 4,
+    LARGEST_STREAM = 8 * 1024 * 1024, /* more than this has left the cache, and is near nobody */
+    SENDS_AFTER_ABSENCE = 64,
+};
+
+static bool has_mapped_ring(const struct vbuf_peer *peer)
+{
+    return peer->conn.link->ring_fragment && peer->conn.out.ring;
+}
+
+/* Only speed depends on it, so a few words will do. */
+static uint64_t fingerprint(const struct vbuf_request *send)
+{
+    uint64_t hash = vbuf_mix((uintptr_t)send->buffer, send->size), word;
+    for (size_t i = 1; i <= SAMPLES; i++) {
+        memcpy(&word, send->buffer + send->size / (SAMPLES + 1) * i, sizeof word);
+        hash = vbuf_mix(hash, word);
+    }
+    return hash;
+}
+
+static bool fits_eager_limit(const struct vbuf_request *send)
+{
+    return send->size + sizeof(struct vbuf_envelope) <= send->peer->context->config.eager_limit;
+}
+
+/* Valgrind would object to a choice by bytes that are not set. */
+void vbuf_route_consider(struct vbuf_request *send)
+{
+    struct vbuf_peer *peer = send->peer;
+    send->is_repeat = false;
+    if (fits_eager_limit(send) || !has_mapped_ring(peer) || send->convert ||
+        peer->context->host.under_valgrind)
+        return;
+    uint64_t before = peer->tagged.fingerprint;
+    peer->tagged.fingerprint = fingerprint(send);
+    send->is_repeat = peer->tagged.fingerprint == before;
+    peer->tagged.sends_to_distrust -= peer->tagged.sends_to_distrust > 0;
+}
+
+/*
+ * Through a node mate's ring the two copies overlap, which for one message at a time beats a single
+ * copy by the kernel. With many under way, the two ranks' shares of single copies add up to more.
+ * And a single copy of bytes that were sent before finds them in the copier's cache.
+ */
+static bool could_gain_by_stream(const struct vbuf_request *send)
+{
+    const struct vbuf_peer *peer = send->peer;
+    bool is_alone =
+        send->is_awaited || peer->ports[VBUF_PORT_TAGGED].arrived != peer->tagged.heard_at_stream;
+    return is_alone && !send->is_repeat && has_mapped_ring(peer);
+}
+
+/* In an all-to-all on a node, copies in the pool would take its memory and gain nothing. */
+static bool would_crowd_pool(const struct vbuf_request *send)
+{
+    const struct vbuf_peer *peer = send->peer;
+    return !peer->conn.out.ring && send->size > VBUF_CROWDS_ABOVE && !send->is_awaited &&
+           peer->conn.link->ring_fragment && peer->context->counters->pool_buffers >= CROWD;
+}
+
+bool vbuf_route_is_eager(const struct vbuf_request *send)
+{
+    if (fits_eager_limit(send))
+        return !would_crowd_pool(send);
+    return send->size <= send->peer->context->config.stream_limit && could_gain_by_stream(send);
+}
+
+bool vbuf_route_prefers_stream(const struct vbuf_request *send)
+{
+    struct vbuf_peer *peer = send->peer;
+    return send->registered && send->size <= LARGEST_STREAM && peer->context->config.stream_limit &&
+           could_gain_by_stream(send) && (send->is_awaited || !peer->tagged.sends_to_distrust) &&
+           !peer->conn.link->is_crowded && peer->conn.link->ops->is_distant(&peer->conn);
+}
+
+void vbuf_route_note_stream(const struct vbuf_request *send)
+{
+    if (!fits_eager_limit(send))
+        send->peer->tagged.heard_at_stream = send->peer->ports[VBUF_PORT_TAGGED].arrived;
+}
+
+void vbuf_route_note_absence(struct vbuf_peer *peer)
+{
+    peer->tagged.sends_to_distrust = SENDS_AFTER_ABSENCE;
+}

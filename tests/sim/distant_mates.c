@@ -1,0 +1,76 @@
+/* Which way a large message takes between node mates, by their distance and by its bytes. */
+#include "scenarios.h"
+#include "tagged.h"
+
+#include "engine/fast_path.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { MEDIUM = 100 * KIB, LARGE = 512 * KIB, HUGE = 9 * MIB, PROMPT_MS = 30 };
+enum way { STREAMED, COPIED_ONCE };
+enum sender { WAITS, POLLS, COMPUTES };
+
+static char out[HUGE], in[HUGE];
+
+static uint64_t copied_once(void)
+{
+    const struct vbuf_traffic *at_sender = job.ranks[0].counters.traffic[VBUF_SHM];
+    const struct vbuf_traffic *at_receiver = job.ranks[1].counters.traffic[VBUF_SHM];
+    return at_sender[VBUF_ROUTE_PUT].bytes + at_receiver[VBUF_ROUTE_GET].bytes;
+}
+
+static void rewrite(void)
+{
+    memset(out, out[0] + 1, sizeof out);
+}
+
+static void require_way(enum way way, size_t size, enum sender sender, const char *which)
+{
+    struct rank *from = &job.ranks[0], *to = &job.ranks[1];
+    struct vbuf_request send = {.buffer = out, .size = size, .is_awaited = sender == WAITS};
+    struct vbuf_request receive = {.buffer = in, .size = size, .is_awaited = true};
+    tagged_send(to, from, 1, 8, 0); /* an answer, since a run of sends is another matter */
+    tagged_receive(from, to->index, 1, 8, 0);
+    job_complete(SECONDS);
+
+    uint64_t before = copied_once();
+    memset(in, 0, size);
+    vbuf_tagged_send(peer_of(from, to), &send);
+    from->computes_until = sender == COMPUTES ? UINT64_MAX : 0;
+    job_run_for(sim_random(2));
+    vbuf_tagged_receive(rank_enter(to), &receive);
+    for (int ms = 0; ms < PROMPT_MS; ms++)
+        job_run_for(1);
+    SIM_REQUIRE(vbuf_request_is_finished(&receive) && !memcmp(in, out, size), "%s has not arrived",
+                which);
+    from->computes_until = 0;
+    job_run_for(PROMPT_MS);
+    SIM_REQUIRE(vbuf_request_is_finished(&send), "the send of %s has not ended", which);
+    SIM_REQUIRE(copied_once() - before == (way == COPIED_ONCE ? size : 0),
+                "%" PRIu64 " bytes of %s were copied once", copied_once() - before, which);
+}
+
+void scenario_distant_mates(uint64_t seed)
+{
+    (void)seed;
+    job_start_alike(2, ON_SHM);
+    greet(&job.ranks[0], &job.ranks[1], 40);
+    rewrite();
+    require_way(STREAMED, MEDIUM, WAITS, "a fresh medium message");
+    require_way(COPIED_ONCE, MEDIUM, WAITS, "the same again");
+    require_way(COPIED_ONCE, LARGE, WAITS, "a large message to a near rank");
+
+    job.distance = DISTANT;
+    for (enum sender sender = WAITS; sender <= COMPUTES; sender++) {
+        rewrite();
+        require_way(STREAMED, LARGE, sender, "a fresh large message to a distant rank");
+        require_way(COPIED_ONCE, LARGE, sender, "the same large one again");
+    }
+    rewrite();
+    require_way(COPIED_ONCE, LARGE, COMPUTES, "a message of a rank that is known to compute");
+    rewrite();
+    require_way(STREAMED, LARGE, WAITS, "a blocking send of that rank");
+    require_way(COPIED_ONCE, HUGE, WAITS, "a message that no cache holds");
+    job_finish();
+}
