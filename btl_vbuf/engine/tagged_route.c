@@ -30,18 +30,26 @@ static bool fits_eager_limit(const struct vbuf_request *send)
     return send->size + sizeof(struct vbuf_envelope) <= send->peer->context->config.eager_limit;
 }
 
-/* Valgrind would object to a choice by bytes that are not set. */
-void vbuf_route_consider(struct vbuf_request *send)
+static void compare_with_last(struct vbuf_request *send)
 {
     struct vbuf_peer *peer = send->peer;
-    send->is_repeat = false;
-    if (fits_eager_limit(send) || !has_mapped_ring(peer) || send->convert ||
-        peer->context->host.under_valgrind)
-        return;
     uint64_t before = peer->tagged.fingerprint;
     peer->tagged.fingerprint = fingerprint(send);
     send->is_repeat = peer->tagged.fingerprint == before;
     peer->tagged.sends_to_distrust -= peer->tagged.sends_to_distrust > 0;
+}
+
+void vbuf_route_consider(struct vbuf_request *send)
+{
+    struct vbuf_peer *peer = send->peer;
+    send->is_repeat = send->is_fleeting = false;
+    if (fits_eager_limit(send) || !peer->conn.out.ring || send->convert)
+        return;
+    if (!peer->conn.mapped)
+        send->is_fleeting = send->size < VBUF_OVERLAP_FROM &&
+                            vbuf_cache_declines(&peer->context->caches, send->buffer, send->size);
+    else if (!peer->context->host.under_valgrind) /* it would object to a choice by unset bytes */
+        compare_with_last(send);
 }
 
 /*
@@ -69,7 +77,8 @@ bool vbuf_route_is_eager(const struct vbuf_request *send)
 {
     if (fits_eager_limit(send))
         return !would_crowd_pool(send);
-    return send->size <= send->peer->context->config.stream_limit && could_gain_by_stream(send);
+    return send->is_fleeting ||
+           (send->size <= send->peer->context->config.stream_limit && could_gain_by_stream(send));
 }
 
 bool vbuf_route_prefers_stream(const struct vbuf_request *send)

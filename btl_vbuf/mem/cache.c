@@ -172,7 +172,17 @@ static void open_monitor(struct vbuf_caches *caches)
 static bool is_worth_watching(const struct vbuf_caches *caches)
 {
     return caches->wasted < FLEETING_AFTER ||
-           vbuf_mix(0, caches->link->host->counters->cache_misses) <= UINT64_MAX / WATCH_ONE_IN;
+           vbuf_mix(0, caches->new_mappings) <= UINT64_MAX / WATCH_ONE_IN;
+}
+
+bool vbuf_cache_declines(struct vbuf_caches *caches, const void *base, size_t size)
+{
+    if (is_worth_watching(caches) ||
+        vbuf_monitor_covers(caches->monitor, (uintptr_t)base & ~(caches->page - 1),
+                            vbuf_round_up((uintptr_t)base + size, caches->page)))
+        return false;
+    caches->new_mappings++;
+    return true;
 }
 
 static struct vbuf_registration *register_once(struct vbuf_caches *caches, unsigned rail,
@@ -248,9 +258,10 @@ struct vbuf_registration *vbuf_cache_acquire(struct vbuf_caches *caches, unsigne
     if (end - start > affordable && (!partly || affordable < LEAST_PART))
         return NULL;
     end = start + vbuf_min(end - start, affordable);
-    return watched || is_worth_watching(caches)
-               ? miss(caches, rail, start, end, access, lock)
-               : register_once(caches, rail, start, end, access, lock);
+    bool caches_it = watched || is_worth_watching(caches);
+    caches->new_mappings += !watched;
+    return caches_it ? miss(caches, rail, start, end, access, lock)
+                     : register_once(caches, rail, start, end, access, lock);
 }
 
 void vbuf_cache_release(struct vbuf_caches *caches, struct vbuf_registration *registration)

@@ -28,7 +28,8 @@ struct vbuf_caches {
     struct vbuf_list idle;                                     /* least recently used first */
     size_t idle_bytes;
     size_t page;
-    uint64_t wasted; /* cached ranges in a row that were released before they had a hit */
+    uint64_t wasted;       /* cached ranges in a row that were released before they had a hit */
+    uint64_t new_mappings; /* lookups of memory that was not watched */
 };
 
 /* Also makes the link's budget evict from these caches. */
@@ -45,6 +46,8 @@ void vbuf_caches_refresh(struct vbuf_caches *caches);
 struct vbuf_registration *vbuf_cache_acquire(struct vbuf_caches *caches, unsigned rail,
                                              const void *base, size_t size, enum vbuf_access access,
                                              bool partly, struct vbuf_lock *lock);
+/* Whether the memory would not be cached, since the program keeps using its mappings only once. */
+bool vbuf_cache_declines(struct vbuf_caches *caches, const void *base, size_t size);
 void vbuf_cache_release(struct vbuf_caches *caches, struct vbuf_registration *registration);
 
 #endif

@@ -277,6 +277,25 @@ static void cache_hits(void)
            operations);
 }
 
+/* The PML copies these. Once a buffer lasts, it has to be cached again. */
+static void used_once(void)
+{
+    enum { BYTES = 40 * KIB, MAPPINGS = 60, REUSES = 200 };
+    for (int i = 0; i < MAPPINGS; i++) {
+        char *pages = map_pages(BYTES);
+        transfer_in(pages, BYTES, 0);
+        munmap(pages, BYTES);
+    }
+    uint64_t copied = MAPPINGS - zero_copied("messages");
+    EXPECT(pml_is("ob1") || copied > MAPPINGS / 3, "only %lu messages were copied", copied);
+    char *pages = map_pages(BYTES);
+    for (int i = 0; i < REUSES; i++)
+        transfer_in(pages, BYTES, 0);
+    uint64_t hits = counter("cache_operations") - counter("cache_misses");
+    EXPECT(hits > REUSES / 3, "only %lu hits", hits);
+    munmap(pages, BYTES);
+}
+
 static void nothing_cached(void)
 {
     enum { PIECES = 10 };
@@ -315,6 +334,7 @@ int main(int argc, char **argv)
         {"forks", forks, true},
         {"resize", resize, true},
         {"cache_hits", cache_hits, true},
+        {"used_once", used_once, true},
         {"nothing_cached", nothing_cached, true},
         {"ucx_is_loaded", ucx_is_loaded, true},
     };

@@ -2,7 +2,7 @@
 # The registration cache, and the budgets for pinned and shared memory.
 
 case_remap() {
-    healthy 2 remap cache_hits all read_only forks resize
+    healthy 2 remap cache_hits all read_only forks resize used_once
 }
 
 # Shared memory has no registrations to go stale, so only these checks of `remap` can fail there.
