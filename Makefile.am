@@ -10,7 +10,7 @@ include btl_vbuf/Makefile.inc
 
 component_LTLIBRARIES = mca_btl_vbuf.la
 mca_btl_vbuf_la_CPPFLAGS = $(AM_CPPFLAGS) $(OPAL_CFLAGS)
-mca_btl_vbuf_la_LIBADD = libvbuf.la $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS) -lmpi
+mca_btl_vbuf_la_LIBADD = libvbuf.la $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS) $(MPI_LIBS)
 # It stays loaded between MPI sessions, since it has to count them.
 mca_btl_vbuf_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -Wl,-z,nodelete,-z,defs \
     -export-symbols-regex '^mca_(btl|pml)_vbuf_component$$'
@@ -61,7 +61,7 @@ mca_allocator_vbuf_la_LDFLAGS = -module -avoid-version -Wc,-nodefaultlibs
 EXTRA_LTLIBRARIES = newer/mca_btl_vbuf.la
 newer_mca_btl_vbuf_la_SOURCES = $(libvbuf_la_SOURCES) $(mca_btl_vbuf_la_SOURCES)
 newer_mca_btl_vbuf_la_CPPFLAGS = $(mca_btl_vbuf_la_CPPFLAGS) -DVBUF_WIRE_VERSION=999
-newer_mca_btl_vbuf_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS) -lmpi
+newer_mca_btl_vbuf_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS) $(MPI_LIBS)
 newer_mca_btl_vbuf_la_LDFLAGS = $(mca_btl_vbuf_la_LDFLAGS) -rpath $(componentdir)
 CLEANFILES = $(EXTRA_LTLIBRARIES)
 

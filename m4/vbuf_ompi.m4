@@ -44,8 +44,6 @@ OPAL_LIBS="$MPI_LIBS -lopen-pal"
 for library in `"$MPICC" --showme:libs`; do
   MPI_LIBS="$MPI_LIBS -l$library"
 done
-# From version 6, libmpi holds only the MPI calls. What a PML uses is in a library of its own.
-AS_CASE([$OMPI_VERSION], [4.* | 5.*], [], [MPI_LIBS="$MPI_LIBS -lopen_mpi"])
 AS_IF([test -n "$with_ompi_source"], [VBUF_OMPI_SOURCE])
 OPAL_CFLAGS="$OPAL_CFLAGS $MPI_CFLAGS"
 ompi_headers=`ompi_path pkgincludedir`
