@@ -2,6 +2,7 @@
 # MPI's point-to-point rules, what vbuf's PML adds to them, and the jobs that it leaves to ob1.
 
 case_tagged() {
+    SETTINGS=(--mca pml_base_warn_dep_cancel_send never) # the ob1 of Open MPI 6 would warn
     healthy 2 tagged_messages all
 }
 
