@@ -128,7 +128,8 @@ def programs(place: Place) -> Group:
                   ("lammps", str(cells), str(steps)), label=f"LAMMPS, {4 * cells ** 3:,} atoms",
                   set_up_seconds=60) for cells, steps in ((5, 4000), (20, 100))]
     jobs = [] if place.kind == "lab" else [hpcc, *lammps]
-    return Group("Whole programs, by their own timings", jobs, lambda tables: [tables.figures(jobs)])
+    return Group("Whole programs, by their own timings", jobs,
+                 lambda tables: [tables.figures(jobs)])
 
 
 def idle(_: Place) -> Group:
