@@ -51,7 +51,8 @@ struct vbuf_tagged_peer {
     uint64_t needs_reading;     /* the end of our last record that must not wait for its program */
     uint16_t heard_at_stream;   /* how far its records had come when we last streamed a message */
     uint16_t sends_to_distrust; /* large ones that the program may leave as soon as they start */
-    uint64_t fingerprint;       /* of our last large message */
+    uint16_t fresh_sends;
+    uint64_t fingerprints[4]; /* of the latest of those */
     bool is_throttled, throttles_us;
 };
 

@@ -30,13 +30,15 @@ static bool fits_eager_limit(const struct vbuf_request *send)
     return send->size + sizeof(struct vbuf_envelope) <= send->peer->context->config.eager_limit;
 }
 
-static void compare_with_last(struct vbuf_request *send)
+static void compare_with_recent(struct vbuf_request *send)
 {
-    struct vbuf_peer *peer = send->peer;
-    uint64_t before = peer->tagged.fingerprint;
-    peer->tagged.fingerprint = fingerprint(send);
-    send->is_repeat = peer->tagged.fingerprint == before;
-    peer->tagged.sends_to_distrust -= peer->tagged.sends_to_distrust > 0;
+    struct vbuf_tagged_peer *tagged = &send->peer->tagged;
+    uint64_t own = fingerprint(send);
+    for (size_t i = 0; i < VBUF_COUNT(tagged->fingerprints); i++)
+        send->is_repeat |= tagged->fingerprints[i] == own;
+    if (!send->is_repeat)
+        tagged->fingerprints[tagged->fresh_sends++ % VBUF_COUNT(tagged->fingerprints)] = own;
+    tagged->sends_to_distrust -= tagged->sends_to_distrust > 0;
 }
 
 void vbuf_route_consider(struct vbuf_request *send)
@@ -49,7 +51,7 @@ void vbuf_route_consider(struct vbuf_request *send)
         send->is_fleeting = send->size < VBUF_OVERLAP_FROM &&
                             vbuf_cache_declines(&peer->context->caches, send->buffer, send->size);
     else if (!peer->context->host.under_valgrind) /* it would object to a choice by unset bytes */
-        compare_with_last(send);
+        compare_with_recent(send);
 }
 
 /*

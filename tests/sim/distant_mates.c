@@ -60,6 +60,7 @@ void scenario_distant_mates(uint64_t seed)
     require_way(STREAMED, MEDIUM, WAITS, "a fresh medium message");
     require_way(COPIED_ONCE, MEDIUM, WAITS, "the same again");
     require_way(COPIED_ONCE, LARGE, WAITS, "a large message to a near rank");
+    require_way(COPIED_ONCE, MEDIUM, WAITS, "the one before that again");
 
     job.distance = DISTANT;
     for (enum sender sender = WAITS; sender <= COMPUTES; sender++) {

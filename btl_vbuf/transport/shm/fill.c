@@ -10,7 +10,9 @@ enum {
     LEAST_GAIN = 500,  /* cycles for a KiB, which is what the reader then loses to memory */
     VERDICT_LASTS = 3, /* timings, since a ring that has been idle seems near */
     RETRY_EVERY = 128, /* large messages to a near peer */
-    RETRIES = 2,       /* in a row, since the first may find the ring idle */
+    WARM_UP = 36,      /* copies before those are timed: a lap of the usual ring */
+    RETRIES = 2,       /* in a row, since one may be shorter than that */
+    FIRST_RETRY = 16,  /* a program with fewer such messages would not earn it back */
 };
 
 static void copy_past_caches(char *to, const char *from, size_t size)
@@ -77,10 +79,12 @@ void shm_fill_ring(struct vbuf_conn *conn, char *to, const char *from, size_t si
 bool shm_is_distant(struct vbuf_conn *conn)
 {
     struct shm_fill *fill = &((struct shm_peer *)conn->state)->fill;
-    if (fill->distant || fill->questions++ % RETRY_EVERY >= RETRIES)
-        return fill->distant;
-    fill->copies = 0;
-    return true;
+    if (fill->distant)
+        return true;
+    unsigned turn = (fill->questions++ - FIRST_RETRY) % RETRY_EVERY;
+    if (turn == 0)
+        fill->copies = TIMED_EVERY - WARM_UP;
+    return turn < RETRIES;
 }
 #else
 bool shm_prefetch_takes_lines(void)
