@@ -114,9 +114,9 @@ struct vbuf_peer {
     struct vbuf_backlog backlog;
     uint64_t needless_wake_at; /* the latest that we sent */
     uint32_t needless_wakes;   /* of late; each doubles our patience */
-    bool wake_has_halved;      /* our latest */
-    uint32_t pinned_chunks;    /* under way, each holding a registration */
-    bool awaits_chunk;         /* the budget has no room until one of those ends */
+    bool wake_has_halved;   /* our latest wake-up took a doubling off, until it proves needless */
+    uint32_t pinned_chunks; /* under way, each holding a registration */
+    bool awaits_chunk;      /* the budget has no room until one of those ends */
 
     struct vbuf_link_address *link_address; /* valid once conn.address is set */
     uint32_t address_bytes;                 /* received so far */

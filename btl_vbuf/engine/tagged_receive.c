@@ -117,7 +117,7 @@ bool vbuf_tagged_claim(struct vbuf_request *receive, struct vbuf_match_entry *me
 {
     struct vbuf_peer *peer = vbuf_unexpected_of(message)->peer;
     vbuf_match_remove(&peer->context->unexpected, message);
-    return hand_over(receive, vbuf_unexpected_of(message), peer->conn.link->ring_fragment);
+    return hand_over(receive, vbuf_unexpected_of(message), peer->conn.mapped);
 }
 
 bool vbuf_tagged_receive_probed(struct vbuf_request *receive, struct vbuf_unexpected *message)

@@ -11,7 +11,7 @@ enum {
 
 static bool has_mapped_ring(const struct vbuf_peer *peer)
 {
-    return peer->conn.link->ring_fragment && peer->conn.out.ring;
+    return peer->conn.mapped && peer->conn.out.ring;
 }
 
 /* Only speed depends on it, so a few words will do. */
@@ -38,13 +38,12 @@ static void compare_with_recent(struct vbuf_request *send)
         send->is_repeat |= tagged->fingerprints[i] == own;
     if (!send->is_repeat)
         tagged->fingerprints[tagged->fresh_sends++ % VBUF_COUNT(tagged->fingerprints)] = own;
-    tagged->sends_to_distrust -= tagged->sends_to_distrust > 0;
 }
 
 void vbuf_route_consider(struct vbuf_request *send)
 {
     struct vbuf_peer *peer = send->peer;
-    send->is_repeat = send->is_fleeting = false;
+    send->is_repeat = send->is_fleeting = send->prefers_stream = false;
     if (fits_eager_limit(send) || !peer->conn.out.ring || send->convert)
         return;
     if (!peer->conn.mapped)
@@ -52,6 +51,7 @@ void vbuf_route_consider(struct vbuf_request *send)
                             vbuf_cache_declines(&peer->context->caches, send->buffer, send->size);
     else if (!peer->context->host.under_valgrind) /* it would object to a choice by unset bytes */
         compare_with_recent(send);
+    peer->tagged.sends_to_distrust -= peer->tagged.sends_to_distrust > 0;
 }
 
 /*
@@ -72,7 +72,7 @@ static bool would_crowd_pool(const struct vbuf_request *send)
 {
     const struct vbuf_peer *peer = send->peer;
     return !peer->conn.out.ring && send->size > VBUF_CROWDS_ABOVE && !send->is_awaited &&
-           peer->conn.link->ring_fragment && peer->context->counters->pool_buffers >= CROWD;
+           peer->conn.mapped && peer->context->counters->pool_buffers >= CROWD;
 }
 
 bool vbuf_route_is_eager(const struct vbuf_request *send)
@@ -83,7 +83,7 @@ bool vbuf_route_is_eager(const struct vbuf_request *send)
            (send->size <= send->peer->context->config.stream_limit && could_gain_by_stream(send));
 }
 
-bool vbuf_route_prefers_stream(const struct vbuf_request *send)
+static bool prefers_stream(const struct vbuf_request *send)
 {
     struct vbuf_peer *peer = send->peer;
     return send->registered && send->size <= LARGEST_STREAM && peer->context->config.stream_limit &&
@@ -95,6 +95,13 @@ void vbuf_route_note_stream(const struct vbuf_request *send)
 {
     if (!fits_eager_limit(send))
         send->peer->tagged.heard_at_stream = send->peer->ports[VBUF_PORT_TAGGED].arrived;
+}
+
+void vbuf_route_consider_offer(struct vbuf_request *send)
+{
+    send->prefers_stream = prefers_stream(send);
+    if (send->prefers_stream)
+        vbuf_route_note_stream(send);
 }
 
 void vbuf_route_note_absence(struct vbuf_peer *peer)

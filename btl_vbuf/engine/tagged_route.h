@@ -10,8 +10,8 @@ enum { VBUF_CROWDS_ABOVE = 4096 };
 /* Once for each send, before the other calls. */
 void vbuf_route_consider(struct vbuf_request *send);
 bool vbuf_route_is_eager(const struct vbuf_request *send);
-/* For a send that is offered: whether a receiver that waits should ask for a stream. */
-bool vbuf_route_prefers_stream(const struct vbuf_request *send);
+/* Once for a send that is not, when its buffer has been exposed. */
+void vbuf_route_consider_offer(struct vbuf_request *send);
 /* Bytes of the send go, or will go, through the ring. */
 void vbuf_route_note_stream(const struct vbuf_request *send);
 /* The service thread has had to stream for a program that computes. */

@@ -105,16 +105,13 @@ static bool offer(struct vbuf_request *send)
     if (!vbuf_request_name(send))
         return false;
     /* It was to go eagerly. On a node this pins nothing, so the lock is kept. */
-    if (!send->registered && send->size > VBUF_CROWDS_ABOVE && send->peer->conn.link->ring_fragment)
+    if (!send->registered && send->size > VBUF_CROWDS_ABOVE && send->peer->conn.mapped)
         expose(send);
     struct vbuf_offer offer = {{send->match.envelope, send->handle, send->size},
                                remote_buffer(send)};
-    bool prefers_stream = vbuf_route_prefers_stream(send);
-    if (!send_record(send, prefers_stream ? VBUF_TAGGED_STREAM_OFFER : VBUF_TAGGED_OFFER, &offer,
-                     sizeof offer, 0))
+    if (!send_record(send, send->prefers_stream ? VBUF_TAGGED_STREAM_OFFER : VBUF_TAGGED_OFFER,
+                     &offer, sizeof offer, 0))
         return false;
-    if (prefers_stream)
-        vbuf_route_note_stream(send);
     send->peer->context->counters->tagged_rendezvous++;
     await_peer(send, VBUF_OFFERED);
     return true;
@@ -235,8 +232,10 @@ bool vbuf_tagged_send(struct vbuf_peer *peer, struct vbuf_request *send)
     vbuf_lock(&context->lock);
     context->counters->tagged_sends++;
     vbuf_route_consider(send);
-    if (!vbuf_route_is_eager(send))
+    if (!vbuf_route_is_eager(send)) {
         expose(send);
+        vbuf_route_consider_offer(send);
+    }
     vbuf_fast_path_close(&peer->conn);
     queue(send, &peer->tagged.sends);
     vbuf_fast_path_open(peer);

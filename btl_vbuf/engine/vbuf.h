@@ -240,8 +240,9 @@ struct vbuf_request {
     /* The caller sets `envelope`. That of a receive becomes its message's. `order` is our node. */
     struct vbuf_match_entry match;
 
-    bool is_repeat;   /* a large send of the same bytes as a recent one to that peer */
-    bool is_fleeting; /* a send that is cheaper to copy than to register for this once */
+    bool is_repeat;      /* a large send of the same bytes as a recent one to that peer */
+    bool is_fleeting;    /* a send that is cheaper to copy than to register for this once */
+    bool prefers_stream; /* an offer whose bytes come sooner through the ring than by a get */
     struct vbuf_peer *peer;
     size_t moved, to_move;
     uint32_t handle, peer_handle;

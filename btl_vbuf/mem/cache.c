@@ -175,36 +175,40 @@ static bool is_worth_watching(const struct vbuf_caches *caches)
            vbuf_mix(0, caches->new_mappings) <= UINT64_MAX / WATCH_ONE_IN;
 }
 
+static struct vbuf_range pages_of(const struct vbuf_caches *caches, const void *base, size_t size)
+{
+    return (struct vbuf_range){.start = (uintptr_t)base & ~(caches->page - 1),
+                               .end = vbuf_round_up((uintptr_t)base + size, caches->page)};
+}
+
 bool vbuf_cache_declines(struct vbuf_caches *caches, const void *base, size_t size)
 {
-    if (is_worth_watching(caches) ||
-        vbuf_monitor_covers(caches->monitor, (uintptr_t)base & ~(caches->page - 1),
-                            vbuf_round_up((uintptr_t)base + size, caches->page)))
+    struct vbuf_range pages = pages_of(caches, base, size);
+    if (is_worth_watching(caches) || vbuf_monitor_covers(caches->monitor, pages.start, pages.end))
         return false;
     caches->new_mappings++;
     return true;
 }
 
-static struct vbuf_registration *register_once(struct vbuf_caches *caches, unsigned rail,
-                                               uintptr_t start, uintptr_t end,
-                                               enum vbuf_access access, struct vbuf_lock *lock)
-{
-    struct vbuf_registration *registration = reserve(caches, NULL, start, end);
-    return registration && pin(caches, registration, rail, access, lock) ? registration : NULL;
-}
-
-static struct vbuf_registration *miss(struct vbuf_caches *caches, unsigned rail, uintptr_t start,
-                                      uintptr_t end, enum vbuf_access access,
-                                      struct vbuf_lock *lock)
+/* Before pinning, so that no release can fall between the two. */
+static bool watch(struct vbuf_caches *caches, uintptr_t start, uintptr_t end,
+                  struct vbuf_lock *lock)
 {
     if (caches->wants_monitor)
         open_monitor(caches);
-    /* Watch before pinning, so that no release can fall between the two. */
     struct vbuf_monitor *monitor = caches->monitor;
     bool suspended = lock && vbuf_lock_suspend(lock);
     bool watched = monitor && vbuf_monitor_add(monitor, start, end);
     vbuf_lock_resume(lock, suspended);
     vbuf_caches_refresh(caches);
+    return watched;
+}
+
+static struct vbuf_registration *miss(struct vbuf_caches *caches, unsigned rail, uintptr_t start,
+                                      uintptr_t end, enum vbuf_access access, bool wants_watch,
+                                      struct vbuf_lock *lock)
+{
+    bool watched = wants_watch && watch(caches, start, end, lock);
     /*
      * What is cached for one rail will be wanted on the others. Pages beyond the caller's may be
      * going just now, so there must be no refresh from here until the new entry can hear of it.
@@ -223,7 +227,7 @@ static struct vbuf_registration *miss(struct vbuf_caches *caches, unsigned rail,
     struct vbuf_registration *registration = reserve(caches, watched ? tree : NULL, start, end);
     if (!registration || !pin(caches, registration, rail, access, lock))
         return NULL;
-    caches->link->host->counters->cache_unwatched += !watched;
+    caches->link->host->counters->cache_unwatched += wants_watch && !watched;
     return registration;
 }
 
@@ -232,8 +236,8 @@ struct vbuf_registration *vbuf_cache_acquire(struct vbuf_caches *caches, unsigne
                                              bool partly, struct vbuf_lock *lock)
 {
     enum { LEAST_PART = 64 * 1024 };
-    uintptr_t start = (uintptr_t)base & ~(caches->page - 1);
-    uintptr_t end = vbuf_round_up((uintptr_t)base + size, caches->page);
+    struct vbuf_range pages = pages_of(caches, base, size);
+    uintptr_t start = pages.start, end = pages.end;
     struct vbuf_counters *counters = caches->link->host->counters;
     counters->cache_operations++;
 
@@ -258,10 +262,9 @@ struct vbuf_registration *vbuf_cache_acquire(struct vbuf_caches *caches, unsigne
     if (end - start > affordable && (!partly || affordable < LEAST_PART))
         return NULL;
     end = start + vbuf_min(end - start, affordable);
-    bool caches_it = watched || is_worth_watching(caches);
+    bool wants_watch = watched || is_worth_watching(caches);
     caches->new_mappings += !watched;
-    return caches_it ? miss(caches, rail, start, end, access, lock)
-                     : register_once(caches, rail, start, end, access, lock);
+    return miss(caches, rail, start, end, access, wants_watch, lock);
 }
 
 void vbuf_cache_release(struct vbuf_caches *caches, struct vbuf_registration *registration)

@@ -9,7 +9,7 @@ tests_sim_sim_SOURCES = \
 	tests/sim/distant_mates.c \
 	tests/sim/faults.c tests/sim/job.c tests/sim/job.h tests/sim/ledger.c tests/sim/main.c \
 	tests/sim/networks.c tests/sim/node_mates.c tests/sim/queues.c tests/sim/relays.c \
-	tests/sim/polled.c tests/sim/rings.c \
+	tests/sim/polled.c tests/sim/rings.c tests/sim/routes.c \
 	tests/sim/random_jobs.c tests/sim/scale.c tests/sim/scenarios.h tests/sim/slow_calls.c \
 	tests/sim/tagged.c tests/sim/tagged.h tests/sim/tagged_jobs.c tests/sim/threads.c \
 	tests/sim/traffic.c tests/sim/trials.c tests/sim/windows.c
