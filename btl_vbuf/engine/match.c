@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { FIRST_BUCKETS = 64 };
+enum { FIRST_BUCKETS = 64, BUCKETS_A_LINE = VBUF_LINE / sizeof(void *) };
 
 void vbuf_match_init(struct vbuf_match_queue *queue)
 {
@@ -45,11 +45,15 @@ static struct vbuf_match_entry *entry_of(struct vbuf_match_link *link, unsigned 
 VBUF_INLINE struct vbuf_match_link **bucket_of(const struct vbuf_match_table *table,
                                                const struct vbuf_envelope *envelope, unsigned shape)
 {
-    /* With the golden ratio and the roots of 2 and 3, runs of tags or ranks hardly collide. */
+    /*
+     * With the golden ratio and the roots of 2 and 3, runs of tags or ranks hardly collide. Tags
+     * that follow each other share a cache line of buckets.
+     */
     uint64_t key = key_of(envelope, shape);
-    uint32_t hash = (uint32_t)(key >> 32) * 0x9E3779B9U + (uint32_t)key * 0x6A09E667U +
+    uint32_t tag = key >> 32;
+    uint32_t hash = tag / BUCKETS_A_LINE * 0x9E3779B9U + (uint32_t)key * 0x6A09E667U +
                     envelope->context * 0xBB67AE85U;
-    return &table->buckets[hash * (table->mask + 1) >> 32];
+    return &table->buckets[((hash * (table->mask + 1) >> 32) ^ tag % BUCKETS_A_LINE) & table->mask];
 }
 
 VBUF_INLINE struct vbuf_match_entry *find_in(struct vbuf_match_link *link,

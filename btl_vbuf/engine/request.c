@@ -5,6 +5,14 @@
 #include "engine/stall.h"
 #include "engine/transfer.h"
 
+#include <stdlib.h>
+
+/* Not a part of the request, since a long queue of small requests misses the cache less. */
+struct request_transfer {
+    struct vbuf_transfer transfer;
+    struct vbuf_request *request;
+};
+
 bool vbuf_request_name(struct vbuf_request *request)
 {
     struct vbuf_context *context = request->peer->context;
@@ -42,18 +50,26 @@ void vbuf_request_end_both(struct vbuf_request *request)
 
 static void transferred(struct vbuf_transfer *transfer)
 {
-    struct vbuf_request *request = VBUF_OWNER(transfer, struct vbuf_request, transfer);
+    struct request_transfer *own = VBUF_OWNER(transfer, struct request_transfer, transfer);
     if (transfer->failed)
-        vbuf_request_end(request, true);
+        vbuf_request_end(own->request, true);
     else
-        vbuf_request_end_both(request);
+        vbuf_request_end_both(own->request);
+    free(own);
 }
 
 void vbuf_request_transfer(struct vbuf_request *request, enum vbuf_opcode opcode,
                            const struct vbuf_remote_buffer *remote)
 {
     struct vbuf_peer *peer = request->peer;
-    struct vbuf_transfer *transfer = &request->transfer;
+    struct request_transfer *own = malloc(sizeof *own);
+    if (!own) {
+        vbuf_out_of_memory(peer->context);
+        vbuf_request_end(request, true);
+        return;
+    }
+    own->request = request;
+    struct vbuf_transfer *transfer = &own->transfer;
     bool may_be_left = !request->is_awaited && request->to_move >= VBUF_OVERLAP_FROM && !peer->self;
     vbuf_list_remove(&request->match.order);
     vbuf_request_enter(request, VBUF_MOVING);

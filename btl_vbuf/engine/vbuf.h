@@ -247,7 +247,6 @@ struct vbuf_request {
     size_t moved, to_move;
     uint32_t handle, peer_handle;
     struct vbuf_remote_key *registered;
-    struct vbuf_transfer transfer;
 };
 
 /* A message that has arrived ahead of its receive. */

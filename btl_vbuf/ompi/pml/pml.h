@@ -26,18 +26,22 @@ typedef opal_atomic_int32_t pml_vbuf_count_t;
 typedef int32_t pml_vbuf_count_t;
 #endif
 
+/* For a datatype with gaps. One of the two is in use. */
+struct pml_vbuf_packing {
+    struct pml_vbuf_strided strided;
+    opal_convertor_t convertor;
+};
+
 struct pml_vbuf_request {
     ompi_request_t base;
     struct vbuf_envelope envelope; /* for each start */
-    pml_vbuf_count_t holders; /* the user until it is freed, and the engine during each start */
-    struct vbuf_peer *peer;   /* NULL for a receive */
-    ompi_datatype_t
-        *datatype; /* NULL for a plain buffer; otherwise one of the last two is in use */
+    pml_vbuf_count_t holders;  /* the user until it is freed, and the engine during each start */
+    struct vbuf_peer *peer;    /* NULL for a receive */
+    ompi_datatype_t *datatype; /* NULL for a plain buffer */
     mca_pml_base_send_mode_t mode;
     bool holds_bsend_buffer;
     struct vbuf_request engine;
-    struct pml_vbuf_strided strided;
-    opal_convertor_t convertor;
+    struct pml_vbuf_packing *packing; /* made when first needed, and kept for later uses */
 };
 
 enum { PML_VBUF_CONTEXTS = UINT16_MAX + 1 };

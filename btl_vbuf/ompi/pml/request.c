@@ -1,5 +1,7 @@
 #include "ompi/pml/request.h"
 
+#include <stdlib.h>
+
 enum { REQUESTS_AT_A_TIME = 64 };
 
 opal_free_list_t pml_vbuf_requests;
@@ -14,37 +16,20 @@ static size_t convert(struct vbuf_request *engine, void *bytes, size_t size)
 {
     struct pml_vbuf_request *request = request_of(engine);
     (request->peer ? opal_convertor_pack : opal_convertor_unpack)(
-        &request->convertor, &(struct iovec){bytes, size}, &(uint32_t){1}, &size);
+        &request->packing->convertor, &(struct iovec){bytes, size}, &(uint32_t){1}, &size);
     return size;
 }
 
 static size_t convert_strided(struct vbuf_request *engine, void *bytes, size_t size)
 {
     struct pml_vbuf_request *request = request_of(engine);
-    pml_vbuf_strided_copy(&request->strided, bytes, size, request->peer != NULL);
+    pml_vbuf_strided_copy(&request->packing->strided, bytes, size, request->peer != NULL);
     return size;
-}
-
-void pml_vbuf_request_convert(struct pml_vbuf_request *request, const void *buffer, size_t count,
-                              ompi_datatype_t *datatype)
-{
-    OMPI_DATATYPE_RETAIN(datatype);
-    request->datatype = datatype;
-    request->engine.convert = convert_strided;
-    if (pml_vbuf_strided_init(&request->strided, buffer, count, &datatype->super))
-        return;
-    request->engine.convert = convert;
-    if (request->peer)
-        opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &datatype->super, count,
-                                                 buffer, 0, &request->convertor);
-    else
-        opal_convertor_copy_and_prepare_for_recv(ompi_mpi_local_convertor, &datatype->super, count,
-                                                 buffer, 0, &request->convertor);
 }
 
 static __attribute__((noinline)) void stop_converting(struct pml_vbuf_request *request)
 {
-    opal_convertor_cleanup(&request->convertor);
+    opal_convertor_cleanup(&request->packing->convertor);
     OMPI_DATATYPE_RELEASE(request->datatype);
     request->datatype = NULL;
     request->engine.convert = NULL;
@@ -68,6 +53,31 @@ VBUF_INLINE void recycle(struct pml_vbuf_request *request)
 static __attribute__((noinline)) void recycle_seldom(struct pml_vbuf_request *request)
 {
     recycle(request);
+}
+
+bool pml_vbuf_request_convert(struct pml_vbuf_request *request, const void *buffer, size_t count,
+                              ompi_datatype_t *datatype)
+{
+    if (!request->packing && (request->packing = malloc(sizeof *request->packing)))
+        OBJ_CONSTRUCT(&request->packing->convertor, opal_convertor_t);
+    struct pml_vbuf_packing *packing = request->packing;
+    if (!packing) {
+        recycle_seldom(request);
+        return false;
+    }
+    OMPI_DATATYPE_RETAIN(datatype);
+    request->datatype = datatype;
+    request->engine.convert = convert_strided;
+    if (pml_vbuf_strided_init(&packing->strided, buffer, count, &datatype->super))
+        return true;
+    request->engine.convert = convert;
+    if (request->peer)
+        opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &datatype->super, count,
+                                                 buffer, 0, &packing->convertor);
+    else
+        opal_convertor_copy_and_prepare_for_recv(ompi_mpi_local_convertor, &datatype->super, count,
+                                                 buffer, 0, &packing->convertor);
+    return true;
 }
 
 /* A sole holder needs no atomic operation. */
@@ -171,9 +181,10 @@ static int cancel(ompi_request_t *request, int flag)
 static int restart(struct pml_vbuf_request *request)
 {
     request->engine.match.envelope = request->envelope;
-    request->strided.done = 0;
-    if (request->engine.convert == convert)
-        opal_convertor_set_position(&request->convertor, &(size_t){0});
+    if (request->engine.convert == convert_strided)
+        request->packing->strided.done = 0;
+    else if (request->engine.convert == convert)
+        opal_convertor_set_position(&request->packing->convertor, &(size_t){0});
     pml_vbuf_request_activate(request, false);
     if (request->peer)
         return pml_vbuf_start_send(request);
@@ -216,12 +227,14 @@ static void construct(struct pml_vbuf_request *request)
     request->engine.convert = NULL;
     request->engine.done = pml_vbuf_request_done;
     request->engine.try_done = try_done;
-    OBJ_CONSTRUCT(&request->convertor, opal_convertor_t);
+    request->packing = NULL;
 }
 
 static void destruct(struct pml_vbuf_request *request)
 {
-    OBJ_DESTRUCT(&request->convertor);
+    if (request->packing)
+        OBJ_DESTRUCT(&request->packing->convertor);
+    free(request->packing);
 }
 
 typedef struct pml_vbuf_request pml_vbuf_request_t;

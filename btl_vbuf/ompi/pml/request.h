@@ -13,7 +13,8 @@ int pml_vbuf_requests_start(void);
 void pml_vbuf_requests_stop(void);
 /* The module's pml_start. */
 int pml_vbuf_start(size_t count, ompi_request_t **requests);
-void pml_vbuf_request_convert(struct pml_vbuf_request *request, const void *buffer, size_t count,
+/* Frees the request if the heap is exhausted. */
+bool pml_vbuf_request_convert(struct pml_vbuf_request *request, const void *buffer, size_t count,
                               ompi_datatype_t *datatype);
 /* The engine's callback, and also for a start that was over at once. */
 void pml_vbuf_request_done(struct vbuf_request *finished);
@@ -53,9 +54,10 @@ pml_vbuf_request_make(const void *buffer, size_t count, ompi_datatype_t *datatyp
     request->engine.buffer = pml_vbuf_first_byte(buffer, datatype);
     request->engine.size = count * datatype->super.size;
     request->engine.is_awaited = false;
-    if (!pml_vbuf_is_plain(datatype, count))
-        pml_vbuf_request_convert(request, buffer, count, datatype);
-    return request;
+    return pml_vbuf_is_plain(datatype, count) ||
+                   pml_vbuf_request_convert(request, buffer, count, datatype)
+               ? request
+               : NULL;
 }
 
 /* Before each start. A new request is nobody else's yet. */
