@@ -54,6 +54,7 @@ struct vbuf_tagged_peer {
     uint16_t fresh_sends;
     uint64_t fingerprints[4]; /* of the latest of those */
     bool is_throttled, throttles_us;
+    bool overlaps; /* its program left the receive for our last large send, and will again */
 };
 
 /* See engine/polled.h. */

@@ -2,7 +2,7 @@
 #include "engine/record.h"
 #include "util/clock.h"
 
-enum { RARE_POLL_US = 500, FORGET_MS = 1000 };
+enum { RARE_POLL_US = 500, FORGET_MS = 1000, OVERLAP_HASTE = 8 };
 
 /* Has it look soon at `summoned` and `reminded`. */
 static void call_service_thread(struct vbuf_context *context)
@@ -86,6 +86,8 @@ static uint32_t doublings(const struct vbuf_peer *peer)
 /* A program that polls between tasks relies on the two service threads to be prompt. */
 static uint64_t patience_us(const struct vbuf_peer *peer)
 {
+    if (peer->tagged.overlaps && vbuf_peer_has_not_read(peer))
+        return peer->conn.link->patience_us / OVERLAP_HASTE;
     return (uint64_t)peer->conn.link->patience_us
            << (peer->context->is_alone ? 0 : doublings(peer));
 }
@@ -103,6 +105,7 @@ void vbuf_wake_was_needless(struct vbuf_peer *peer)
     peer->needless_wakes =
         vbuf_min(doublings(peer) + peer->wake_has_halved + 1, peer->conn.link->most_doublings);
     peer->needless_wake_at = peer->context->host.now;
+    peer->tagged.overlaps = false;
 }
 
 static void wait_on(struct vbuf_peer *peer, struct vbuf_wait *wait, uint64_t mark, uint64_t now_us)

@@ -259,6 +259,7 @@ bool vbuf_tagged_accepted(struct vbuf_peer *peer, const struct vbuf_acceptance *
         return false;
     send->peer_handle = acceptance->receive;
     send->to_move = acceptance->size;
+    peer->tagged.overlaps = acceptance->target.address != 0;
     if (acceptance->target.address) {
         vbuf_request_transfer(send, VBUF_PUT, &acceptance->target);
     } else {

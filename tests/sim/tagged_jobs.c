@@ -148,6 +148,38 @@ void scenario_tagged_patience(uint64_t seed)
     job_finish();
 }
 
+/* The sender has learnt to be patient, so that the time is whole milliseconds. */
+static uint64_t ms_until_wake(struct rank *sender, struct rank *receiver)
+{
+    struct vbuf_peer *peer = peer_of(sender, receiver);
+    uint64_t start = sim.now_ms, wakeups = sender->counters.wakeups_sent;
+    peer->needless_wakes = peer->conn.link->most_doublings;
+    peer->needless_wake_at = peer->context->host.now;
+    receiver->computes_until = UINT64_MAX;
+    tagged_receive(receiver, sender->index, 0, LARGE, 0);
+    tagged_send(sender, receiver, 0, LARGE, AWAITED);
+    for (job_settle(); sender->counters.wakeups_sent == wakeups && sim.now_ms - start < SECONDS;)
+        job_run_for(1);
+    uint64_t waited = sim.now_ms - start;
+    require_prompt(sender, 3 * PROMPT_MS);
+    receiver->computes_until = 0;
+    job_run_for(210);
+    return waited;
+}
+
+void scenario_tagged_habit(uint64_t seed)
+{
+    start_connected(2, seed);
+    struct rank *sender = &job.ranks[0], *receiver = &job.ranks[1];
+    SIM_REQUIRE(ms_until_wake(sender, receiver) > 1, "a receiver was woken with no patience");
+    SIM_REQUIRE(ms_until_wake(sender, receiver) <= 1, "one that computes again was waited for");
+    tagged_receive(receiver, sender->index, 0, LARGE, AWAITED);
+    tagged_send(sender, receiver, 0, LARGE, AWAITED);
+    job_complete(SECONDS);
+    SIM_REQUIRE(ms_until_wake(sender, receiver) > 1, "its habit outlasted a receive that waited");
+    job_finish();
+}
+
 void scenario_tagged_no_wakeups(uint64_t seed)
 {
     start_connected(2, seed);
