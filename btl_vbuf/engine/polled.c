@@ -27,6 +27,26 @@ static struct vbuf_transfer *transfer_at(struct vbuf_list *node)
     return VBUF_OWNER(node, struct vbuf_transfer, node);
 }
 
+/* Unless it would have to wait. The body is the program's bytes. */
+VBUF_INLINE bool try_send(struct vbuf_peer *peer, enum vbuf_polled_kind kind, const void *head,
+                          size_t head_size, const void *body, size_t body_size)
+{
+    struct vbuf_conn *conn = &peer->conn;
+    struct vbuf_port *port = &peer->ports[VBUF_PORT_POLLED];
+    size_t size = head_size + body_size;
+    if (VBUF_UNLIKELY(!vbuf_ring_fits(conn, size) || !vbuf_list_empty(&port->outbox))) {
+        bool is_sent =
+            vbuf_record_try(peer, VBUF_PORT_POLLED, kind, head, head_size, body, body_size);
+        vbuf_fast_path_open(peer);
+        return is_sent;
+    }
+    struct vbuf_header *record = vbuf_ring_header(&conn->out, conn->out.position);
+    vbuf_ring_fill(conn, (char *)(record + 1), head_size, body, body_size);
+    vbuf_record_fill((char *)(record + 1), head, head_size, NULL, 0);
+    vbuf_ring_write(conn, record, vbuf_word(VBUF_WHOLE, port->id, port->sent++, kind, size), size);
+    return true;
+}
+
 /* ---- The origin ---- */
 
 static bool send_request(struct vbuf_transfer *transfer)
@@ -35,9 +55,8 @@ static bool send_request(struct vbuf_transfer *transfer)
                                           transfer->opcode, transfer->size};
     const uint64_t operands[] = {transfer->operand, transfer->compare};
     bool is_put = transfer->opcode == VBUF_PUT;
-    return vbuf_record_try(transfer->peer, VBUF_PORT_POLLED, VBUF_POLLED_REQUEST, &request,
-                           sizeof request, is_put ? transfer->local : operands,
-                           is_put ? transfer->size : sizeof operands);
+    return try_send(transfer->peer, VBUF_POLLED_REQUEST, &request, sizeof request,
+                    is_put ? transfer->local : operands, is_put ? transfer->size : sizeof operands);
 }
 
 /* A request too large for a slot is also what makes a peer worth a ring. */
@@ -138,7 +157,8 @@ static bool answer_arrived(struct vbuf_peer *peer, const char *bytes, size_t siz
 
 static bool answer(struct vbuf_peer *peer, const void *bytes, size_t size)
 {
-    vbuf_emit(peer, VBUF_PORT_POLLED, VBUF_POLLED_ANSWER, NULL, 0, bytes, size);
+    if (!try_send(peer, VBUF_POLLED_ANSWER, NULL, 0, bytes, size))
+        vbuf_emit(peer, VBUF_PORT_POLLED, VBUF_POLLED_ANSWER, NULL, 0, bytes, size);
     vbuf_ring_ask(peer);
     return true;
 }
