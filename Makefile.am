@@ -43,6 +43,8 @@ mca_btl_vbuf_la_SOURCES = \
     btl_vbuf/ompi/pml/send.c \
     btl_vbuf/ompi/pml/strided.c \
     btl_vbuf/ompi/pml/strided.h \
+    btl_vbuf/ompi/pml/wait.c \
+    btl_vbuf/ompi/pml/wait.h \
     btl_vbuf/ompi/pml/windows.c
 
 # One library holds both components, so that they share one engine. Open MPI finds each by its name.

@@ -140,6 +140,23 @@ VBUF_INLINE int vbuf_tagged_progress(struct vbuf_context *context)
     return events;
 }
 
+/* Whether no message waits and the lock is had quickly. After true comes vbuf_tagged_post. */
+VBUF_INLINE bool vbuf_tagged_post_begin(struct vbuf_context *context)
+{
+    if (vbuf_lock_quickly(&context->lock) && vbuf_list_empty(&context->unexpected.order))
+        return true;
+    vbuf_unlock_quickly(&context->lock);
+    return false;
+}
+
+VBUF_INLINE void vbuf_tagged_post(struct vbuf_context *context, struct vbuf_request *receive)
+{
+    receive->failed = false;
+    vbuf_request_enter(receive, VBUF_POSTED);
+    vbuf_match_append(&context->posted, &receive->match);
+    vbuf_unlock_quickly(&context->lock);
+}
+
 /* Returns true if the receive is over, and `done` is then not called. It may make progress. */
 VBUF_INLINE bool vbuf_tagged_receive(struct vbuf_context *context, struct vbuf_request *receive)
 {
@@ -153,7 +170,7 @@ VBUF_INLINE bool vbuf_tagged_receive(struct vbuf_context *context, struct vbuf_r
         vbuf_unlock(&context->lock);
         return false;
     }
-    bool is_over = vbuf_tagged_claim(receive, message);
+    bool is_over = vbuf_tagged_claim(context, receive, message);
     bool copies_now = receive->state == VBUF_MOVING && !receive->is_awaited &&
                       receive->to_move >= VBUF_OVERLAP_FROM;
     vbuf_unlock(&context->lock);

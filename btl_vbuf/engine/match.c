@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+/* The shape without wildcards is the common one, and gets code of its own by being a constant. */
+enum { EXACT = 0 };
 enum { FIRST_BUCKETS = 64, BUCKETS_A_LINE = VBUF_LINE / sizeof(void *) };
 
 void vbuf_match_init(struct vbuf_match_queue *queue)
@@ -77,7 +79,7 @@ static void chain(struct vbuf_match_link **place, struct vbuf_match_link *link)
 }
 
 /* Without memory for that, the chains only get longer. */
-static void grow(struct vbuf_match_table *table, unsigned shape)
+static __attribute__((noinline)) void grow(struct vbuf_match_table *table, unsigned shape)
 {
     struct vbuf_match_link **old = table->buckets;
     size_t old_count = table->mask + 1, count = vbuf_max(4 * old_count, FIRST_BUCKETS);
@@ -95,7 +97,8 @@ static void grow(struct vbuf_match_table *table, unsigned shape)
         free(old);
 }
 
-static void hash(struct vbuf_match_queue *queue, struct vbuf_match_entry *entry, unsigned shape)
+VBUF_INLINE void hash(struct vbuf_match_queue *queue, struct vbuf_match_entry *entry,
+                      unsigned shape)
 {
     struct vbuf_match_table *table = &queue->tables[shape];
     struct vbuf_match_link *link = &entry->links[shape];
@@ -113,23 +116,38 @@ static void hash(struct vbuf_match_queue *queue, struct vbuf_match_entry *entry,
     }
 }
 
+VBUF_INLINE void unhash(struct vbuf_match_table *table, struct vbuf_match_link *link)
+{
+    bool has_twins = vbuf_list_linked(&link->same_key);
+    if (link->previous) {
+        *link->previous = link->next;
+        if (link->next)
+            link->next->previous = link->previous;
+        if (has_twins)
+            chain(link->previous,
+                  VBUF_OWNER(link->same_key.next, struct vbuf_match_link, same_key));
+        else
+            table->keys--;
+    }
+    if (has_twins)
+        vbuf_list_remove(&link->same_key);
+}
+
 void vbuf_match_unhash(struct vbuf_match_queue *queue, struct vbuf_match_entry *entry)
 {
-    for (unsigned shapes = entry->hashed; shapes; shapes &= shapes - 1) {
-        unsigned shape = __builtin_ctz(shapes);
-        struct vbuf_match_link *link = &entry->links[shape];
-        if (link->previous) {
-            *link->previous = link->next;
-            if (link->next)
-                link->next->previous = link->previous;
-            if (vbuf_list_linked(&link->same_key))
-                chain(link->previous,
-                      VBUF_OWNER(link->same_key.next, struct vbuf_match_link, same_key));
-            else
-                queue->tables[shape].keys--;
-        }
-        vbuf_list_remove(&link->same_key);
+    if (entry->hashed == 1U << EXACT) {
+        unhash(&queue->tables[EXACT], &entry->links[EXACT]);
+        return;
     }
+    for (unsigned shape = 0; shape < VBUF_SHAPES; shape++)
+        if (entry->hashed >> shape & 1)
+            unhash(&queue->tables[shape], &entry->links[shape]);
+}
+
+VBUF_INLINE struct vbuf_match_entry *find(const struct vbuf_match_queue *queue,
+                                          const struct vbuf_envelope *envelope, unsigned shape)
+{
+    return find_in(*bucket_of(&queue->tables[shape], envelope, shape), envelope, shape);
 }
 
 /* Entries are hashed in order, so those that are not lie at the end. The queue is not empty. */
@@ -143,49 +161,84 @@ static struct vbuf_list *first_unhashed(struct vbuf_match_queue *queue, unsigned
     return node->next;
 }
 
-/* A receive is hashed under its own shape, and a message looks under all that are in use. */
-struct vbuf_match_entry *vbuf_match_search_receives(struct vbuf_match_queue *posted,
-                                                    const struct vbuf_envelope *envelope)
+VBUF_INLINE bool is_all_hashed(const struct vbuf_match_queue *queue, unsigned shapes)
 {
-    if (posted->order.next == posted->order.prev)
-        return NULL;
+    return vbuf_match_entry_at(queue->order.prev)->hashed & shapes;
+}
+
+/* ---- A receive is hashed under its own shape, and a message looks under all that are in use ----
+ */
+
+static void hash_receives(struct vbuf_match_queue *posted)
+{
     for (struct vbuf_list *node = first_unhashed(posted, ~0U); node != &posted->order;
          node = node->next) {
         struct vbuf_match_entry *entry = vbuf_match_entry_at(node);
+        unsigned shape = shape_of(&entry->envelope);
         entry->sequence = posted->sequence++;
-        entry->hashed = 1U << shape_of(&entry->envelope);
-        hash(posted, entry, shape_of(&entry->envelope));
+        entry->hashed = 1U << shape;
+        if (shape == EXACT)
+            hash(posted, entry, EXACT);
+        else
+            hash(posted, entry, shape);
     }
+}
+
+static __attribute__((noinline)) struct vbuf_match_entry *
+search_all_shapes(struct vbuf_match_queue *posted, const struct vbuf_envelope *envelope)
+{
     struct vbuf_match_entry *oldest = NULL;
+    hash_receives(posted);
     for (unsigned shape = 0; shape < VBUF_SHAPES; shape++) {
-        const struct vbuf_match_table *table = &posted->tables[shape];
-        if (!table->keys || !can_fit(envelope, shape))
+        if (!posted->tables[shape].keys || !can_fit(envelope, shape))
             continue;
-        struct vbuf_match_entry *entry =
-            find_in(*bucket_of(table, envelope, shape), envelope, shape);
+        struct vbuf_match_entry *entry = find(posted, envelope, shape);
         if (entry && (!oldest || entry->sequence < oldest->sequence))
             oldest = entry;
     }
     return oldest;
 }
 
-/* A message is hashed under each shape that a receive has looked for. */
-struct vbuf_match_entry *vbuf_match_search_messages(struct vbuf_match_queue *unexpected,
-                                                    const struct vbuf_envelope *pattern)
+struct vbuf_match_entry *vbuf_match_search_receives(struct vbuf_match_queue *posted,
+                                                    const struct vbuf_envelope *envelope)
+{
+    size_t wildcards = 0;
+    if (posted->order.next == posted->order.prev)
+        return NULL;
+    for (unsigned shape = EXACT + 1; shape < VBUF_SHAPES; shape++)
+        wildcards |= posted->tables[shape].keys;
+    return !wildcards && is_all_hashed(posted, ~0U) ? find(posted, envelope, EXACT)
+                                                    : search_all_shapes(posted, envelope);
+}
+
+/* ---- A message is hashed under each shape that a receive has looked for ---- */
+
+static __attribute__((noinline)) struct vbuf_match_entry *
+search_any_shape(struct vbuf_match_queue *unexpected, const struct vbuf_envelope *pattern)
 {
     unsigned shape = shape_of(pattern);
-    if (unexpected->order.next == unexpected->order.prev)
-        return NULL;
     for (struct vbuf_list *node = first_unhashed(unexpected, 1U << shape);
          node != &unexpected->order; node = node->next) {
         struct vbuf_match_entry *entry = vbuf_match_entry_at(node);
         entry->hashed |= 1U << shape;
-        if (can_fit(&entry->envelope, shape)) {
+        if (shape == EXACT) {
+            hash(unexpected, entry, EXACT);
+        } else if (can_fit(&entry->envelope, shape)) {
             hash(unexpected, entry, shape);
         } else {
             entry->links[shape].previous = NULL;
             vbuf_list_init(&entry->links[shape].same_key);
         }
     }
-    return find_in(*bucket_of(&unexpected->tables[shape], pattern, shape), pattern, shape);
+    return find(unexpected, pattern, shape);
+}
+
+struct vbuf_match_entry *vbuf_match_search_messages(struct vbuf_match_queue *unexpected,
+                                                    const struct vbuf_envelope *pattern)
+{
+    if (unexpected->order.next == unexpected->order.prev)
+        return NULL;
+    return shape_of(pattern) == EXACT && is_all_hashed(unexpected, 1U << EXACT)
+               ? find(unexpected, pattern, EXACT)
+               : search_any_shape(unexpected, pattern);
 }

@@ -9,6 +9,8 @@
 
 #include "util/list.h"
 
+#include <string.h>
+
 enum { VBUF_ANY = -1 };
 
 /* A receive's source and tag may be VBUF_ANY, which matches no negative tag. */
@@ -17,11 +19,11 @@ struct vbuf_envelope {
     uint32_t context;
 };
 
-/* Field by field: gcc would store them on the stack, and stall on loading two at once. */
+/* The source and the tag in one store: a load of both, as for a hash, would stall behind two. */
 VBUF_INLINE void vbuf_envelope_store(struct vbuf_envelope *to, struct vbuf_envelope envelope)
 {
-    to->source = envelope.source;
-    to->tag = envelope.tag;
+    typedef int32_t pair __attribute__((vector_size(8)));
+    memcpy(to, &(pair){envelope.source, envelope.tag}, sizeof(pair));
     to->context = envelope.context;
 }
 

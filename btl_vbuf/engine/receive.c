@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DELIVERY_TURN = 64, RING_BATCH = 32, READ_AHEAD = 4 * VBUF_LINE };
+enum { DELIVERY_TURN = 64, RING_BATCH = 32 };
 
 static bool may_deliver(const struct vbuf_peer *peer, const struct vbuf_port *port)
 {
@@ -196,7 +196,7 @@ VBUF_INLINE uint64_t peek_usual(struct vbuf_peer *peer, enum vbuf_port_id port,
     if (!vbuf_ring_is_usual(peer, port, word))
         return 0;
     if (peer->conn.in.is_busy) /* in a stream the sender is well ahead */
-        __builtin_prefetch((char *)*header + READ_AHEAD);
+        __builtin_prefetch((char *)*header + VBUF_READ_AHEAD);
     return word;
 }
 
@@ -226,7 +226,7 @@ static int take_tagged(struct vbuf_peer *peer, int most, bool had_receives)
 {
     struct vbuf_context *context = peer->context;
     struct vbuf_header *header;
-    int taken = 0;
+    int taken = peer->conn.mapped && peer->conn.in.is_busy ? vbuf_tagged_take_lines(peer, most) : 0;
     for (uint64_t word;
          taken < most && !(vbuf_list_empty(&context->posted.order) && had_receives) &&
          (word = peek_usual(peer, VBUF_PORT_TAGGED, &header));

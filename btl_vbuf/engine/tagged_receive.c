@@ -83,17 +83,10 @@ static void take_offer(struct vbuf_request *receive, const struct vbuf_remote_bu
 
 /* ---- A receive whose message has waited ---- */
 
-static bool hand_over(struct vbuf_request *receive, struct vbuf_unexpected *message,
-                      bool may_get_at_once)
+static __attribute__((noinline)) bool
+hand_over_any(struct vbuf_request *receive, struct vbuf_unexpected *message, bool may_get_at_once)
 {
     struct vbuf_peer *peer = message->peer;
-    if (!message->send && message->filled == message->length &&
-        vbuf_tagged_fits(receive, message->length)) {
-        vbuf_tagged_fill(receive, message->match.envelope, message->bytes, message->length);
-        vbuf_request_enter(receive, VBUF_FINISHED);
-        vbuf_unexpected_discard(message);
-        return true;
-    }
     /* No other thread may run the callback while the lock is suspended, and before we return. */
     void (*done)(struct vbuf_request *) = receive->done;
     receive->done = NULL;
@@ -108,26 +101,38 @@ static bool hand_over(struct vbuf_request *receive, struct vbuf_unexpected *mess
                        : copier_for(message->kind, receive->is_awaited));
     else
         take_eager(receive, message->bytes, message->filled);
-    vbuf_unexpected_discard(message);
+    vbuf_unexpected_discard(peer->context, message);
     receive->done = done;
     return vbuf_request_is_finished(receive);
 }
 
-bool vbuf_tagged_claim(struct vbuf_request *receive, struct vbuf_match_entry *message)
+VBUF_INLINE bool hand_over(struct vbuf_context *context, struct vbuf_request *receive,
+                           struct vbuf_unexpected *message, bool will_progress)
 {
-    struct vbuf_peer *peer = vbuf_unexpected_of(message)->peer;
-    vbuf_match_remove(&peer->context->unexpected, message);
-    return hand_over(receive, vbuf_unexpected_of(message), peer->conn.mapped);
+    if (message->send || message->filled != message->length ||
+        !vbuf_tagged_fits(receive, message->length))
+        return hand_over_any(receive, message, will_progress && message->peer->conn.mapped);
+    vbuf_tagged_fill(receive, message->match.envelope, message->bytes, message->length);
+    vbuf_request_enter(receive, VBUF_FINISHED);
+    vbuf_unexpected_discard(context, message);
+    return true;
+}
+
+bool vbuf_tagged_claim(struct vbuf_context *context, struct vbuf_request *receive,
+                       struct vbuf_match_entry *message)
+{
+    vbuf_match_remove(&context->unexpected, message);
+    return hand_over(context, receive, vbuf_unexpected_of(message), true);
 }
 
 bool vbuf_tagged_receive_probed(struct vbuf_request *receive, struct vbuf_unexpected *message)
 {
-    struct vbuf_lock *lock = &message->peer->context->lock;
+    struct vbuf_context *context = message->peer->context;
     receive->failed = false;
     vbuf_request_enter(receive, VBUF_POSTED);
-    vbuf_lock(lock);
-    bool is_over = hand_over(receive, message, false);
-    vbuf_unlock(lock);
+    vbuf_lock(&context->lock);
+    bool is_over = hand_over(context, receive, message, false);
+    vbuf_unlock(&context->lock);
     return is_over;
 }
 
@@ -195,6 +200,60 @@ bool vbuf_tagged_whole_arrived(struct vbuf_peer *peer, struct vbuf_envelope enve
     return true;
 }
 
+/* For vbuf_tagged_take_lines. False leaves the record to the general path. */
+static __attribute__((noinline)) bool take_line(struct vbuf_peer *peer, const char *payload,
+                                                size_t length)
+{
+    struct vbuf_envelope envelope;
+    memcpy(&envelope, payload, sizeof envelope);
+    struct vbuf_request *receive = match(peer, &envelope);
+    if (!may_begin_message(peer, &envelope) || (receive && !vbuf_tagged_fits(receive, length)))
+        return false;
+    if (receive)
+        vbuf_tagged_deliver(peer->context, receive, envelope, payload + sizeof envelope, length);
+    else
+        vbuf_unexpected_keep(peer, &(struct vbuf_announcement){envelope, 0, length},
+                             VBUF_TAGGED_WHOLE, payload + sizeof envelope, length);
+    return true;
+}
+
+/* The ring's state stays in registers. A position that lags behind only delays credit. */
+int vbuf_tagged_take_lines(struct vbuf_peer *peer, int most)
+{
+    enum { ENVELOPE = sizeof(struct vbuf_envelope), LARGEST = 32 /* for vbuf_copy_small */ };
+    struct vbuf_context *context = peer->context;
+    struct vbuf_incoming *in = &peer->conn.in;
+    size_t offset = in->position & in->mask;
+    const char *first = in->ring + offset, *line = first;
+    const char *end = first + vbuf_min(most * VBUF_LINE, in->mask + 1 - offset);
+    uint64_t empty = vbuf_word(VBUF_WHOLE, VBUF_PORT_TAGGED, peer->ports[VBUF_PORT_TAGGED].arrived,
+                               VBUF_TAGGED_WHOLE, ENVELOPE);
+    for (; line < end && !vbuf_list_empty(&context->posted.order);
+         line += VBUF_LINE, empty += VBUF_WORD_SEQUENCE_STEP) {
+        const struct vbuf_header *header = (const struct vbuf_header *)line;
+        const char *payload = line + VBUF_HEADER;
+        struct vbuf_request *oldest = vbuf_request_at(context->posted.order.next);
+        /* Any other difference from the word of an empty message is far above LARGEST. */
+        uint64_t length = atomic_load_explicit(&header->word, memory_order_acquire) - empty;
+        if (length - 1 >= LARGEST)
+            break;
+        __builtin_prefetch(line + VBUF_READ_AHEAD);
+        if (VBUF_LIKELY(!memcmp(&oldest->match.envelope, payload, ENVELOPE) &&
+                        vbuf_tagged_fits(oldest, length))) {
+            vbuf_match_remove(&context->posted, &oldest->match);
+            oldest->length = length;
+            vbuf_copy_small(oldest->buffer, payload + ENVELOPE, length);
+            vbuf_tagged_finish(context, oldest, false);
+        } else if (!take_line(peer, payload, length)) {
+            break;
+        }
+    }
+    int taken = (int)((line - first) / VBUF_LINE);
+    peer->ports[VBUF_PORT_TAGGED].arrived += taken;
+    in->position += line - first;
+    return taken;
+}
+
 /* The peer wakes our service thread unless it soon sees that we have read this record. */
 static void acknowledge_step(struct vbuf_peer *peer, uint64_t size)
 {
@@ -246,6 +305,8 @@ static bool finished_arrived(struct vbuf_peer *peer, uint32_t handle)
     if (!request || !(request->state == VBUF_OFFERED || request->state == VBUF_EXPOSED ||
                       (request->state == VBUF_EAGER && request->moved == request->to_move)))
         return false;
+    if (request->state == VBUF_OFFERED && request->size >= VBUF_OVERLAP_FROM)
+        peer->tagged.overlaps = false;
     vbuf_request_end(request, false);
     return true;
 }

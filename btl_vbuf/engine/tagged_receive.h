@@ -14,12 +14,16 @@ bool vbuf_tagged_arrived(struct vbuf_peer *peer, uint8_t kind, const char *bytes
 /* The same for VBUF_TAGGED_WHOLE, once the envelope has been copied. */
 bool vbuf_tagged_whole_arrived(struct vbuf_peer *peer, struct vbuf_envelope envelope,
                                const char *bytes, size_t size);
+/* Takes records of one line from a node mate's ring, until no receive is left. Returns how many. It
+ * is not for the service thread. */
+int vbuf_tagged_take_lines(struct vbuf_peer *peer, int most);
 /*
  * Gives a receive its message, which is in the queue. Returns whether the receive is over. If it
  * is left VBUF_MOVING, a progress call is to follow: a node mate's bytes are then copied at once,
  * which costs less than waking a sender that computes.
  */
-bool vbuf_tagged_claim(struct vbuf_request *receive, struct vbuf_match_entry *message);
+bool vbuf_tagged_claim(struct vbuf_context *context, struct vbuf_request *receive,
+                       struct vbuf_match_entry *message);
 
 VBUF_INLINE bool vbuf_tagged_fits(const struct vbuf_request *receive, size_t length)
 {
@@ -34,6 +38,17 @@ VBUF_INLINE void vbuf_tagged_fill(struct vbuf_request *receive, struct vbuf_enve
     vbuf_copy(receive->buffer, bytes, length);
 }
 
+VBUF_INLINE void vbuf_tagged_finish(struct vbuf_context *context, struct vbuf_request *receive,
+                                    bool is_serving)
+{
+    if (receive->done && receive->try_done && !is_serving) {
+        vbuf_request_enter(receive, VBUF_FINISHED);
+        if (VBUF_LIKELY(receive->try_done(receive)))
+            return;
+    }
+    vbuf_request_finish(context, receive);
+}
+
 /* Ends a posted receive with a whole message that fits. */
 VBUF_INLINE void vbuf_tagged_deliver(struct vbuf_context *context, struct vbuf_request *receive,
                                      struct vbuf_envelope envelope, const char *bytes,
@@ -41,12 +56,7 @@ VBUF_INLINE void vbuf_tagged_deliver(struct vbuf_context *context, struct vbuf_r
 {
     vbuf_match_remove(&context->posted, &receive->match);
     vbuf_tagged_fill(receive, envelope, bytes, length);
-    if (receive->done && receive->try_done && !context->serving) {
-        vbuf_request_enter(receive, VBUF_FINISHED);
-        if (receive->try_done(receive))
-            return;
-    }
-    vbuf_request_finish(context, receive);
+    vbuf_tagged_finish(context, receive, context->serving);
 }
 
 /* The common case of vbuf_tagged_arrived: a whole message for the oldest receive. */

@@ -67,12 +67,12 @@ void vbuf_unexpected_keep(struct vbuf_peer *peer, const struct vbuf_announcement
         throttle(peer, true);
 }
 
-void vbuf_unexpected_discard(struct vbuf_unexpected *message)
+void vbuf_unexpected_discard(struct vbuf_context *context, struct vbuf_unexpected *message)
 {
     struct vbuf_peer *peer = message->peer;
-    struct vbuf_context *context = peer->context;
-    context->counters->unexpected_bytes -= sizeof *message + message->room;
-    peer->tagged.unexpected_bytes -= sizeof *message + message->room;
+    size_t bytes = sizeof *message + message->room;
+    context->counters->unexpected_bytes -= bytes;
+    peer->tagged.unexpected_bytes -= bytes;
     release(context, message);
     if (peer->tagged.is_throttled &&
         (context->counters->unexpected_bytes <= context->config.max_unexpected / 2 ||
@@ -107,7 +107,7 @@ void vbuf_tagged_forget(struct vbuf_context *context, uint32_t tag_context)
             message->match.envelope.context = UINT32_MAX;
             vbuf_match_append(&context->unexpected, &message->match);
         } else {
-            vbuf_unexpected_discard(message);
+            vbuf_unexpected_discard(context, message);
         }
     }
     vbuf_unlock(&context->lock);

@@ -23,7 +23,7 @@ static inline struct vbuf_unexpected *vbuf_unexpected_of(struct vbuf_match_entry
 void vbuf_unexpected_keep(struct vbuf_peer *peer, const struct vbuf_announcement *announcement,
                           enum vbuf_tagged_kind kind, const void *bytes, size_t size);
 /* For one that is in no queue. */
-void vbuf_unexpected_discard(struct vbuf_unexpected *message);
+void vbuf_unexpected_discard(struct vbuf_context *context, struct vbuf_unexpected *message);
 void vbuf_unexpected_destroy(struct vbuf_context *context);
 
 #endif

@@ -227,8 +227,9 @@ struct vbuf_request {
     /* Runs outside the engine, and may make progress. If NULL, ask vbuf_request_is_finished. */
     void (*done)(struct vbuf_request *request);
     /*
-     * Optional: a quick `done`, under the lock and on a thread of the program, so it may not call
-     * the engine. If it returns false, `done` follows.
+     * Optional: a quick `done` for a receive that has all of its message. It runs under the lock
+     * and on a thread of the program, so it may not call the engine. If it returns false, `done`
+     * follows.
      */
     bool (*try_done)(struct vbuf_request *request);
     bool synchronous;

@@ -32,6 +32,8 @@ static inline unsigned vbuf_word_port(uint64_t word)
     return word >> 44 & 15;
 }
 
+#define VBUF_WORD_SEQUENCE_STEP (UINT64_C(1) << 48)
+
 static inline uint16_t vbuf_word_sequence(uint64_t word)
 {
     return word >> 48;

@@ -24,6 +24,7 @@ enum {
     VBUF_TINY_PAYLOAD = 128 - VBUF_HEADER - VBUF_CHECKSUM, /* the most that carries one */
     VBUF_LEAST_CHECKSUMMED = 24,                           /* a shorter payload is padded to this */
     VBUF_RING_MARGIN = 2 * VBUF_LINE, /* kept free, so that coming headers can be cleared */
+    VBUF_READ_AHEAD = 8 * VBUF_LINE,  /* in a stream of records */
 };
 
 /* In a data record's word: the sender may have no credit or room for another. */

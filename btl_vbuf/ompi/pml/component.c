@@ -4,7 +4,7 @@
  * have ours still agree with those that do.
  */
 #include "ompi/enabling.h"
-#include "ompi/pml/request.h"
+#include "ompi/pml/wait.h"
 
 #include "ompi/mca/pml/base/base.h"
 #include "ompi/runtime/params.h"
@@ -112,6 +112,7 @@ static const char *obstacle(void)
 
 static void stop(void)
 {
+    pml_vbuf_waits_stop();
     pml_vbuf_peers_stop();
     pml_vbuf_requests_stop();
 }
@@ -121,6 +122,7 @@ static void take_over(void)
     btl_vbuf.progress = pml_vbuf_progress;
     btl_vbuf.stop_pml = stop;
     pml_vbuf_peers_start();
+    pml_vbuf_waits_start();
     pml_vbuf_offer_sends(&mca_pml);
     pml_vbuf_offer_receives(&mca_pml);
     mca_pml.pml_start = pml_vbuf_start;

@@ -35,7 +35,8 @@ struct pml_vbuf_packing {
 struct pml_vbuf_request {
     ompi_request_t base;
     struct vbuf_envelope envelope; /* for each start */
-    pml_vbuf_count_t holders;  /* the user until it is freed, and the engine during each start */
+    pml_vbuf_count_t holders; /* the user until it is freed, and the engine during each start */
+    struct pml_vbuf_request *next_spare;
     struct vbuf_peer *peer;    /* NULL for a receive */
     ompi_datatype_t *datatype; /* NULL for a plain buffer */
     mca_pml_base_send_mode_t mode;
@@ -101,9 +102,6 @@ struct vbuf_peer *pml_vbuf_find_peer(ompi_proc_t *proc);
 int pml_vbuf_relay_records(void);
 
 /* receive.c */
-int pml_vbuf_progress(void);
-/* For a program with one thread in MPI. */
-void pml_vbuf_wait(const struct vbuf_request *request);
 void pml_vbuf_start_receive(struct pml_vbuf_request *request);
 void pml_vbuf_offer_receives(mca_pml_base_module_t *module);
 

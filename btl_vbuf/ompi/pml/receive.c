@@ -1,34 +1,7 @@
-/* Progress, receives and probes. */
-#include "ompi/pml/request.h"
+/* Receives and probes. */
+#include "ompi/pml/wait.h"
 
 #include "ompi/message/message.h"
-
-/* A wait polls the engine itself, and lets the rest of Open MPI have one turn in this many. */
-enum { POLLS_A_TURN = 64 };
-
-int pml_vbuf_progress(void)
-{
-    int events = vbuf_tagged_progress(pml_vbuf_engine());
-    if (VBUF_UNLIKELY(atomic_load_explicit(&pml_vbuf_has_relays, memory_order_relaxed)))
-        events += pml_vbuf_relay_records();
-    return events;
-}
-
-/* The count runs on from wait to wait, so that many short ones starve nothing. */
-VBUF_INLINE void wait_for(struct vbuf_context *context, const struct vbuf_request *request)
-{
-    static unsigned polls;
-    do {
-        if (VBUF_UNLIKELY(++polls % POLLS_A_TURN == 0) ||
-            (!vbuf_tagged_progress(context) && opal_progress_yield_when_idle))
-            opal_progress();
-    } while (!vbuf_request_is_finished(request));
-}
-
-void pml_vbuf_wait(const struct vbuf_request *request)
-{
-    wait_for(btl_vbuf.context, request);
-}
 
 VBUF_INLINE struct vbuf_envelope pattern_of(const ompi_communicator_t *comm, int rank, int tag)
 {
@@ -56,10 +29,11 @@ static int irecv_init(void *buffer, size_t count, ompi_datatype_t *datatype, int
     return *request ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
 }
 
-static int irecv(void *buffer, size_t count, ompi_datatype_t *datatype, int rank, int tag,
-                 ompi_communicator_t *comm, ompi_request_t **request)
+static __attribute__((noinline)) int irecv_any(void *buffer, size_t count,
+                                               ompi_datatype_t *datatype, int rank, int tag,
+                                               ompi_communicator_t *comm, ompi_request_t **request)
 {
-    if (VBUF_UNLIKELY(!pml_vbuf_has(comm)))
+    if (!pml_vbuf_has(comm))
         return pml_vbuf_ob1.pml_irecv(buffer, count, datatype, rank, tag, comm, request);
     struct pml_vbuf_request *made = pml_vbuf_request_make(buffer, count, datatype, NULL,
                                                           pattern_of(comm, rank, tag), comm, false);
@@ -68,6 +42,25 @@ static int irecv(void *buffer, size_t count, ompi_datatype_t *datatype, int rank
     *request = &made->base;
     pml_vbuf_request_activate(made, true);
     start(made);
+    return OMPI_SUCCESS;
+}
+
+/* The common case needs no call: one thread, a plain buffer, and no message ahead of it. */
+static int irecv(void *buffer, size_t count, ompi_datatype_t *datatype, int rank, int tag,
+                 ompi_communicator_t *comm, ompi_request_t **request)
+{
+    struct vbuf_context *context = btl_vbuf.context;
+    struct pml_vbuf_request *made;
+    if (VBUF_UNLIKELY(opal_using_threads() || !pml_vbuf_has(comm) ||
+                      !(datatype->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) ||
+                      !(made = pml_vbuf_spare_requests) || !vbuf_tagged_post_begin(context)))
+        return irecv_any(buffer, count, datatype, rank, tag, comm, request);
+    pml_vbuf_spare_requests = made->next_spare;
+    pml_vbuf_request_init(made, buffer, count, datatype, NULL, pattern_of(comm, rank, tag), comm,
+                          false);
+    pml_vbuf_request_activate(made, true);
+    *request = &made->base;
+    vbuf_tagged_post(context, &made->engine);
     return OMPI_SUCCESS;
 }
 
@@ -104,7 +97,9 @@ static int blocking_receive(void *buffer, size_t count, ompi_datatype_t *datatyp
     receive.is_awaited = true;
     vbuf_envelope_store(&receive.match.envelope, pattern_of(comm, rank, tag));
     if (!vbuf_tagged_receive(context, &receive))
-        wait_for(context, &receive);
+        do
+            pml_vbuf_poll(context);
+        while (!vbuf_request_is_finished(&receive));
     return pml_vbuf_receive_status(&receive, status);
 }
 

@@ -5,6 +5,7 @@
 enum { REQUESTS_AT_A_TIME = 64 };
 
 opal_free_list_t pml_vbuf_requests;
+struct pml_vbuf_request *pml_vbuf_spare_requests;
 struct vbuf_lock pml_vbuf_requests_lock;
 
 static struct pml_vbuf_request *request_of(struct vbuf_request *engine)
@@ -27,7 +28,7 @@ static size_t convert_strided(struct vbuf_request *engine, void *bytes, size_t s
     return size;
 }
 
-static __attribute__((noinline)) void stop_converting(struct pml_vbuf_request *request)
+static void stop_converting(struct pml_vbuf_request *request)
 {
     opal_convertor_cleanup(&request->packing->convertor);
     OMPI_DATATYPE_RELEASE(request->datatype);
@@ -35,7 +36,7 @@ static __attribute__((noinline)) void stop_converting(struct pml_vbuf_request *r
     request->engine.convert = NULL;
 }
 
-VBUF_INLINE void recycle(struct pml_vbuf_request *request)
+static __attribute__((noinline)) void recycle(struct pml_vbuf_request *request)
 {
     ompi_communicator_t *comm = request->base.req_mpi_object.comm;
     if (VBUF_UNLIKELY(request->datatype))
@@ -44,15 +45,10 @@ VBUF_INLINE void recycle(struct pml_vbuf_request *request)
     bool has_threads = opal_using_threads();
     if (has_threads)
         vbuf_lock_by_exchange(&pml_vbuf_requests_lock);
-    opal_free_list_return_st(&pml_vbuf_requests, &request->base.super);
+    pml_vbuf_keep_spare(request);
     if (has_threads)
         vbuf_unlock_exchanged(&pml_vbuf_requests_lock);
     OBJ_RELEASE(comm);
-}
-
-static __attribute__((noinline)) void recycle_seldom(struct pml_vbuf_request *request)
-{
-    recycle(request);
 }
 
 bool pml_vbuf_request_convert(struct pml_vbuf_request *request, const void *buffer, size_t count,
@@ -62,7 +58,7 @@ bool pml_vbuf_request_convert(struct pml_vbuf_request *request, const void *buff
         OBJ_CONSTRUCT(&request->packing->convertor, opal_convertor_t);
     struct pml_vbuf_packing *packing = request->packing;
     if (!packing) {
-        recycle_seldom(request);
+        recycle(request);
         return false;
     }
     OMPI_DATATYPE_RETAIN(datatype);
@@ -87,17 +83,19 @@ VBUF_INLINE void release(struct pml_vbuf_request *request)
         opal_atomic_rmb();
     else if (OPAL_THREAD_ADD_FETCH32(&request->holders, -1))
         return;
-    recycle_seldom(request);
+    recycle(request);
+}
+
+void pml_vbuf_request_release(struct pml_vbuf_request *request)
+{
+    release(request);
 }
 
 static int free_request(ompi_request_t **request)
 {
     struct pml_vbuf_request *ours = (struct pml_vbuf_request *)*request;
     *request = MPI_REQUEST_NULL;
-    if (VBUF_LIKELY(ours->holders == 1 && !opal_using_threads()))
-        recycle(ours);
-    else
-        release(ours);
+    pml_vbuf_request_free(ours);
     return OMPI_SUCCESS;
 }
 
@@ -126,13 +124,13 @@ static __attribute__((noinline)) void complete_any(struct vbuf_request *finished
 }
 
 /* For a receive with no callback. It takes one atomic operation less than Open MPI 4's own way. */
-VBUF_INLINE void complete_receive(struct pml_vbuf_request *request, bool has_threads)
+static void complete_receive(struct pml_vbuf_request *request)
 {
     ompi_request_t *base = &request->base;
     int error = base->req_status.MPI_ERROR =
         pml_vbuf_receive_status(&request->engine, &base->req_status);
     void *waiter = (void *)base->req_complete;
-    if (has_threads)
+    if (opal_using_threads())
         waiter =
             (void *)__atomic_exchange_n(&base->req_complete, REQUEST_COMPLETED, __ATOMIC_ACQ_REL);
     else
@@ -141,16 +139,27 @@ VBUF_INLINE void complete_receive(struct pml_vbuf_request *request, bool has_thr
         wait_sync_update(waiter, 1, error);
 }
 
-/* The common case: a receive that the program's one thread still holds. */
+static __attribute__((noinline)) bool tell_waiter(void *waiter)
+{
+    wait_sync_update(waiter, 1, MPI_SUCCESS);
+    return true;
+}
+
+/* The common case: a receive that the program's one thread still holds. Its start cleared the rest.
+ */
 static bool try_done(struct vbuf_request *finished)
 {
     struct pml_vbuf_request *request = request_of(finished);
-    if (VBUF_UNLIKELY(request->base.req_complete_cb || request->holders != 2 ||
-                      opal_using_threads()))
+    ompi_request_t *base = &request->base;
+    if (VBUF_UNLIKELY(base->req_complete_cb || request->holders != 2 || opal_using_threads()))
         return false;
+    void *waiter = (void *)base->req_complete;
     request->holders = 1;
-    complete_receive(request, false);
-    return true;
+    base->req_status.MPI_SOURCE = finished->match.envelope.source;
+    base->req_status.MPI_TAG = finished->match.envelope.tag;
+    base->req_status._ucount = finished->length;
+    base->req_complete = REQUEST_COMPLETED;
+    return VBUF_LIKELY(waiter == REQUEST_PENDING) || tell_waiter(waiter);
 }
 
 void pml_vbuf_request_done(struct vbuf_request *finished)
@@ -160,7 +169,7 @@ void pml_vbuf_request_done(struct vbuf_request *finished)
         complete_any(finished);
         return;
     }
-    complete_receive(request, opal_using_threads());
+    complete_receive(request);
     release(request);
 }
 
@@ -204,18 +213,6 @@ int pml_vbuf_start(size_t count, ompi_request_t **requests)
     return result;
 }
 
-/* A request that is about to be over is not worth the set-up of a wait among threads. */
-int pml_vbuf_request_wait(struct pml_vbuf_request *request, ompi_status_public_t *status)
-{
-    ompi_request_t *handle = &request->base;
-    if (!REQUEST_COMPLETE(handle))
-        pml_vbuf_progress();
-    int error = ompi_request_wait(&handle, status);
-    if (error != MPI_SUCCESS) /* Open MPI then leaves it to us */
-        release(request);
-    return error;
-}
-
 static void construct(struct pml_vbuf_request *request)
 {
     request->base.req_type = OMPI_REQUEST_PML;
@@ -251,6 +248,8 @@ int pml_vbuf_requests_start(void)
 
 void pml_vbuf_requests_stop(void)
 {
+    for (; pml_vbuf_spare_requests; pml_vbuf_spare_requests = pml_vbuf_spare_requests->next_spare)
+        opal_free_list_return_st(&pml_vbuf_requests, &pml_vbuf_spare_requests->base.super);
     OBJ_DESTRUCT(&pml_vbuf_requests);
     vbuf_lock_destroy(&pml_vbuf_requests_lock);
 }

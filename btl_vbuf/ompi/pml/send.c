@@ -1,5 +1,5 @@
 /* Sends in every mode: at once if the ring has room, and otherwise as a request. */
-#include "ompi/pml/request.h"
+#include "ompi/pml/wait.h"
 
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 

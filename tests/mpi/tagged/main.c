@@ -28,6 +28,8 @@ int main(int argc, char **argv)
         {"cancel", cancel, false},
         {"freed_requests", freed_requests, false},
         {"completions", completions, false},
+        {"mixed_waitall", mixed_waitall, false},
+        {"failure_in_waitall", failure_in_waitall, false},
         {"get_status", get_status, false},
         {"layouts", layouts, false},
         {"columns", columns, false},

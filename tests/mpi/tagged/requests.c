@@ -208,6 +208,84 @@ void completions(void)
             complete_with(call);
 }
 
+enum oddity { NO_REQUEST, PERSISTENT, COLLECTIVE, FORTRAN_HANDLE, ODDITIES };
+
+/* One request in the middle is not a plain send or receive. */
+static void wait_around(enum oddity oddity)
+{
+    int in[3] = {0}, out[3] = {10, 11, 12};
+    MPI_Request requests[4] = {[2] = MPI_REQUEST_NULL};
+    MPI_Status statuses[4];
+    MPI_Irecv(&in[0], 1, MPI_INT, peer, 0, WORLD, &requests[0]);
+    MPI_Irecv(&in[2], 1, MPI_INT, peer, 2, WORLD, &requests[3]);
+    if (oddity == PERSISTENT) {
+        MPI_Recv_init(&in[1], 1, MPI_INT, peer, 1, WORLD, &requests[2]);
+        MPI_Start(&requests[2]);
+    } else if (oddity == FORTRAN_HANDLE) {
+        MPI_Irecv(&in[1], 1, MPI_INT, peer, 1, WORLD, &requests[2]);
+    } else if (oddity == COLLECTIVE) {
+        MPI_Ibarrier(WORLD, &requests[2]);
+    }
+    MPI_Fint handle = oddity == FORTRAN_HANDLE ? MPI_Request_c2f(requests[2]) : 0;
+    bool has_message = oddity == PERSISTENT || oddity == FORTRAN_HANDLE;
+    MPI_Barrier(WORLD);
+    MPI_Isend(&out[0], 1, MPI_INT, peer, 0, WORLD, &requests[1]);
+    if (has_message)
+        MPI_Send(&out[1], 1, MPI_INT, peer, 1, WORLD);
+    MPI_Send(&out[2], 1, MPI_INT, peer, 2, WORLD);
+    MPI_Waitall(4, requests, statuses);
+
+    EXPECT(in[0] == 10 && in[1] == (has_message ? 11 : 0) && in[2] == 12, "a message is wrong");
+    expect_status(&statuses[0], peer, 0, sizeof(int));
+    expect_status(&statuses[3], peer, 2, sizeof(int));
+    if (has_message)
+        expect_status(&statuses[2], peer, 1, sizeof(int));
+    for (int i = 0; i < 4; i++)
+        REQUIRE((requests[i] == MPI_REQUEST_NULL) == (i != 2 || oddity != PERSISTENT));
+    if (oddity == PERSISTENT)
+        MPI_Request_free(&requests[2]);
+    if (oddity == FORTRAN_HANDLE)
+        EXPECT(!MPI_Request_f2c(handle), "a freed request still has its Fortran handle");
+}
+
+void mixed_waitall(void)
+{
+    for (enum oddity oddity = 0; oddity < ODDITIES; oddity++)
+        wait_around(oddity);
+}
+
+/* Open MPI reports a failed request without waiting for those before it. */
+static void fail_in_waitall(bool is_behind_pending)
+{
+    int in[2] = {0}, out[2] = {10, 11}, error_class;
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    MPI_Irecv(&in[0], 1, MPI_INT, peer, 0, WORLD, &requests[0]);
+    MPI_Irecv(&in[1], 1, MPI_INT, peer, 1, WORLD, &requests[1]);
+    MPI_Barrier(WORLD);
+    if (!is_behind_pending)
+        MPI_Send(out, 1, MPI_INT, peer, 0, WORLD);
+    MPI_Send(out, 2, MPI_INT, peer, 1, WORLD);
+    MPI_Error_class(MPI_Waitall(2, requests, statuses), &error_class);
+    EXPECT(error_class == MPI_ERR_IN_STATUS && statuses[1].MPI_ERROR == MPI_ERR_TRUNCATE &&
+               statuses[0].MPI_ERROR == (is_behind_pending ? MPI_ERR_PENDING : MPI_SUCCESS),
+           "the errors are %d, %d and %d", error_class, statuses[0].MPI_ERROR,
+           statuses[1].MPI_ERROR);
+    MPI_Barrier(WORLD);
+    if (is_behind_pending)
+        MPI_Send(out, 1, MPI_INT, peer, 0, WORLD);
+    MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
+    EXPECT(in[0] == 10, "the message beside a failed one is wrong");
+}
+
+void failure_in_waitall(void)
+{
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    fail_in_waitall(false);
+    fail_in_waitall(true);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+}
+
 void get_status(void)
 {
     for (int i = 0; i < KINDS; i++) {

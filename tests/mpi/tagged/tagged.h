@@ -59,7 +59,8 @@ void mixed_sizes(void), wildcards(void), many_sources(void), beside_collectives(
 /* probes.c */
 void probes(void), matched_probes(void), null_process(void);
 /* requests.c */
-void cancel(void), freed_requests(void), completions(void), get_status(void);
+void cancel(void), freed_requests(void), completions(void), mixed_waitall(void),
+    failure_in_waitall(void), get_status(void);
 /* datatypes.c */
 void layouts(void), columns(void), partial_element(void), truncation(void),
     truncation_of_large(void), freed_in_use(void);

@@ -1,0 +1,98 @@
+#include "ompi/pml/wait.h"
+
+/* Then Open MPI's own wait takes over, which also sees a later request fail. */
+enum { MOST_POLLS = 16 * PML_VBUF_POLLS_A_TURN };
+
+unsigned pml_vbuf_polls;
+static ompi_request_fns_t theirs;
+
+int pml_vbuf_progress(void)
+{
+    int events = vbuf_tagged_progress(pml_vbuf_engine());
+    if (VBUF_UNLIKELY(atomic_load_explicit(&pml_vbuf_has_relays, memory_order_relaxed)))
+        events += pml_vbuf_relay_records();
+    return events;
+}
+
+void pml_vbuf_wait(const struct vbuf_request *request)
+{
+    do
+        pml_vbuf_poll(btl_vbuf.context);
+    while (!vbuf_request_is_finished(request));
+}
+
+/* A request that is about to be over is not worth the set-up of a wait among threads. */
+int pml_vbuf_request_wait(struct pml_vbuf_request *request, ompi_status_public_t *status)
+{
+    ompi_request_t *handle = &request->base;
+    if (!REQUEST_COMPLETE(handle))
+        pml_vbuf_progress();
+    int error = ompi_request_wait(&handle, status);
+    if (error != MPI_SUCCESS) /* Open MPI then leaves it to us */
+        pml_vbuf_request_release(request);
+    return error;
+}
+
+static bool is_ours(const ompi_request_t *request)
+{
+    return request->req_start == pml_vbuf_start;
+}
+
+/* Another BTL brings a relayed peer's records, so those need all of opal_progress. */
+static __attribute__((noinline)) bool completes_soon(const ompi_request_t *request)
+{
+    if (atomic_load_explicit(&pml_vbuf_has_relays, memory_order_relaxed))
+        return false;
+    struct vbuf_context *context = btl_vbuf.context;
+    for (unsigned polls = MOST_POLLS; polls && !REQUEST_COMPLETE(request); polls--)
+        pml_vbuf_poll(context);
+    return REQUEST_COMPLETE(request);
+}
+
+static int wait_one(ompi_request_t **request, ompi_status_public_t *status)
+{
+    if (!REQUEST_COMPLETE(*request) && is_ours(*request) && !opal_using_threads())
+        completes_soon(*request);
+    return theirs.req_wait(request, status);
+}
+
+/* Whether it has been freed. One that is persistent, has failed or is not ours is left as it is. */
+VBUF_INLINE bool finish(ompi_request_t **handle, ompi_status_public_t *status)
+{
+    ompi_request_t *request = *handle;
+    if (request != &ompi_request_empty &&
+        (!is_ours(request) || request->req_persistent ||
+         !(REQUEST_COMPLETE(request) || completes_soon(request)) ||
+         request->req_status.MPI_ERROR != MPI_SUCCESS))
+        return false;
+    if (status)
+        *status = request->req_status;
+    *handle = MPI_REQUEST_NULL;
+    if (request != &ompi_request_empty)
+        pml_vbuf_request_free((struct pml_vbuf_request *)request);
+    return true;
+}
+
+/* Early requests are freed while later ones are under way, and none needs a wait object. */
+static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses)
+{
+    if (opal_using_threads())
+        return theirs.req_wait_all(count, requests, statuses);
+    for (; count && finish(requests, statuses); count--, requests++)
+        if (statuses != MPI_STATUSES_IGNORE)
+            statuses++;
+    return count ? theirs.req_wait_all(count, requests, statuses) : OMPI_SUCCESS;
+}
+
+void pml_vbuf_waits_start(void)
+{
+    theirs = ompi_request_functions;
+    ompi_request_functions.req_wait = wait_one;
+    ompi_request_functions.req_wait_all = wait_all;
+}
+
+void pml_vbuf_waits_stop(void)
+{
+    ompi_request_functions.req_wait = theirs.req_wait;
+    ompi_request_functions.req_wait_all = theirs.req_wait_all;
+}

@@ -1,0 +1,33 @@
+/* Waits that poll the engine themselves, which finds a message sooner than opal_progress does. */
+#ifndef VBUF_OMPI_PML_WAIT_H
+#define VBUF_OMPI_PML_WAIT_H
+
+#include "ompi/pml/request.h"
+
+#pragma GCC visibility push(hidden)
+
+/* It runs on from wait to wait, so that many short ones starve nothing. */
+extern unsigned pml_vbuf_polls;
+
+int pml_vbuf_progress(void);
+/* For a program with one thread in MPI. */
+void pml_vbuf_wait(const struct vbuf_request *request);
+/* Waits for a request of a blocking call, and frees it. */
+int pml_vbuf_request_wait(struct pml_vbuf_request *request, ompi_status_public_t *status);
+/* Puts ours in front of Open MPI's MPI_Wait and MPI_Waitall, and takes them away again. */
+void pml_vbuf_waits_start(void);
+void pml_vbuf_waits_stop(void);
+
+#pragma GCC visibility pop
+
+/* The rest of Open MPI has one turn in this many. */
+enum { PML_VBUF_POLLS_A_TURN = 64 };
+
+VBUF_INLINE void pml_vbuf_poll(struct vbuf_context *context)
+{
+    if (VBUF_UNLIKELY(++pml_vbuf_polls % PML_VBUF_POLLS_A_TURN == 0) ||
+        (!vbuf_tagged_progress(context) && opal_progress_yield_when_idle))
+        opal_progress();
+}
+
+#endif
