@@ -166,13 +166,15 @@ def growth_with_depth(tables: Tables, jobs: Sequence[Job]) -> str:
 def depth(place: Place) -> Group:
     def deep(name: str, chosen: tuple[str, ...], ranks: int = 2) -> Job:
         return Job(name, "mpibench", chosen, ranks=ranks, deep=True, set_up_seconds=60)
-    reverse = deep("reverse", figures(posted_each=DEPTHS, unexpected_each=DEPTHS))
+    reverse = deep("reverse", figures(ordered_each=DEPTHS, posted_each=DEPTHS,
+                                      unexpected_each=DEPTHS))
     backlogs = [deep("backlog", figures(posted_tags=DEPTHS, posted_comms=DEPTHS,
                                         unexpected_tags=DEPTHS, unexpected_comms=DEPTHS)),
                 deep("sources", figures(posted_sources=DEPTHS), 4 if place.kind == "lab" else 16)]
 
     def report(tables: Tables) -> list[str]:
         return ["The time for each message of a queue that is filled, then matched in reverse. "
+                "'ordered' is matched in order, so its growth is that of memory alone. "
                 "Short queues also pay for the round trip that each filling takes:",
                 tables.pml.figures([reverse]),
                 "8-byte latency past a queue of entries that do not match:",

@@ -56,9 +56,11 @@ void run_posted(struct trial *t, long steps)
     for (; steps--; t->step++) {
         if (t->rank == 0) {
             hear_peer(t);
-            for (int i = depth - 1; i >= 0; i--)
+            for (int sent = 0; sent < depth; sent++) {
+                int i = t->variant & IN_ORDER ? sent : depth - 1 - sent;
                 MPI_Send(stamp(t->out, MESSAGE, t->step + i), MESSAGE, MPI_BYTE, 1, FIRST_TAG + i,
                          t->comm);
+            }
             continue;
         }
         for (int i = 0; i < depth; i++)

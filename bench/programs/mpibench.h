@@ -79,7 +79,7 @@ void run_one_sided(struct trial *t, long steps);
 void close_window(struct trial *t);
 
 /* matching.c */
-enum backlog { BY_TAG = 0, BY_SOURCE = 1, BY_COMM = 2, UNEXPECTED = 4 };
+enum backlog { BY_TAG = 0, BY_SOURCE = 1, BY_COMM = 2, UNEXPECTED = 4, IN_ORDER = 8 };
 void open_reversed(struct trial *t);
 void run_posted(struct trial *t, long steps);
 void run_unexpected(struct trial *t, long steps);

@@ -348,6 +348,8 @@ const struct pattern patterns[] = {
      .open = open_reversed, .run = run_unexpected, .close = close_queue},
     {"posted-each", "posted, for each message", MESSAGE_NS, .open = open_reversed,
      .run = run_posted, .close = close_queue},
+    {"ordered-each", "the same, matched in order, which needs no search", MESSAGE_NS,
+     .variant = IN_ORDER, .open = open_reversed, .run = run_posted, .close = close_queue},
     {"unexpected-each", "unexpected, for each message", MESSAGE_NS, .open = open_reversed,
      .run = run_unexpected, .close = close_queue},
     {"posted-tags", "8-byte latency, as the last of SIZE posted receives with other tags",
