@@ -1,6 +1,7 @@
 #include "ompi/pml/wait.h"
 
-/* Then Open MPI's own wait takes over, which also sees a later request fail. */
+/* For one request of several. Then Open MPI's own wait takes over, which also sees a later request
+ * fail. */
 enum { MOST_POLLS = 16 * PML_VBUF_POLLS_A_TURN };
 
 unsigned pml_vbuf_polls;
@@ -39,12 +40,16 @@ static bool is_ours(const ompi_request_t *request)
 }
 
 /* Another BTL brings a relayed peer's records, so those need all of opal_progress. */
-static __attribute__((noinline)) bool completes_soon(const ompi_request_t *request)
+static bool may_poll(void)
 {
-    if (atomic_load_explicit(&pml_vbuf_has_relays, memory_order_relaxed))
-        return false;
+    return !atomic_load_explicit(&pml_vbuf_has_relays, memory_order_relaxed);
+}
+
+static __attribute__((noinline)) bool poll_until_complete(const ompi_request_t *request,
+                                                          uint64_t most_polls)
+{
     struct vbuf_context *context = btl_vbuf.context;
-    for (unsigned polls = MOST_POLLS; polls && !REQUEST_COMPLETE(request); polls--)
+    for (; most_polls && !REQUEST_COMPLETE(request) && may_poll(); most_polls--)
         pml_vbuf_poll(context);
     return REQUEST_COMPLETE(request);
 }
@@ -52,7 +57,7 @@ static __attribute__((noinline)) bool completes_soon(const ompi_request_t *reque
 static int wait_one(ompi_request_t **request, ompi_status_public_t *status)
 {
     if (!REQUEST_COMPLETE(*request) && is_ours(*request) && !opal_using_threads())
-        completes_soon(*request);
+        poll_until_complete(*request, UINT64_MAX);
     return theirs.req_wait(request, status);
 }
 
@@ -62,7 +67,7 @@ VBUF_INLINE bool finish(ompi_request_t **handle, ompi_status_public_t *status)
     ompi_request_t *request = *handle;
     if (request != &ompi_request_empty &&
         (!is_ours(request) || request->req_persistent ||
-         !(REQUEST_COMPLETE(request) || completes_soon(request)) ||
+         !(REQUEST_COMPLETE(request) || poll_until_complete(request, MOST_POLLS)) ||
          request->req_status.MPI_ERROR != MPI_SUCCESS))
         return false;
     if (status)
