@@ -26,6 +26,7 @@ struct vbuf_context {
     bool serving;             /* the service thread is at work: no callbacks */
     bool leaving;
     uint8_t busy_calls;
+    uint8_t calls_until_work;  /* if not 0, `ready` has a port that can wait for so many */
     bool output_moved;         /* in this round */
     bool has_pending_work;     /* something may be on one of the next four lists */
     struct vbuf_list ready;    /* ports with work, in order of arrival */

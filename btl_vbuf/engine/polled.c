@@ -11,6 +11,7 @@
 enum {
     LARGEST = 8192,
     PATIENCE_US = 10,
+    USUAL_CALLS = 16, /* of progress, until the answer */
     TURNS_A_LOOK = 8, /* at the clock */
     /* A miss makes so many operations go the other way. That doubles, and each hit lowers it. */
     LEAST_PENALTY = 16,
@@ -66,6 +67,16 @@ static void earn_ring(struct vbuf_peer *peer)
         peer->ask_at -= vbuf_min(peer->ask_at, VBUF_LINE);
 }
 
+/* A progress call that serves no port finds the answer sooner. */
+static void watch_soon(struct vbuf_peer *peer)
+{
+    struct vbuf_list *node = &peer->ports[VBUF_PORT_COPY].ready;
+    if (vbuf_list_linked(node))
+        return;
+    vbuf_list_append(&peer->context->ready, node);
+    peer->context->calls_until_work = USUAL_CALLS;
+}
+
 bool vbuf_polled_try(struct vbuf_transfer *transfer)
 {
     struct vbuf_peer *peer = transfer->peer;
@@ -83,7 +94,7 @@ bool vbuf_polled_try(struct vbuf_transfer *transfer)
         polled->issued++;
         polled->atomics += is_atomic(transfer->opcode);
         vbuf_list_append(&polled->unanswered, &transfer->node);
-        vbuf_schedule(peer, VBUF_PORT_COPY);
+        watch_soon(peer);
     } else {
         earn_ring(peer);
     }

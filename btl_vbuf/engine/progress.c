@@ -193,7 +193,7 @@ int vbuf_progress_slowly(struct vbuf_context *context)
         context->progress_thread = pthread_self();
         context->was_polled = true;
         events = poll_arrivals(context);
-        if (context->has_pending_work)
+        if (vbuf_work_is_due(context))
             events += vbuf_do_pending_work(context);
         atomic_store_explicit(&context->progressing, false, memory_order_relaxed);
     }

@@ -15,6 +15,12 @@ int vbuf_progress_slowly(struct vbuf_context *context);
 int vbuf_progress_quietly(struct vbuf_context *context);
 int vbuf_do_pending_work(struct vbuf_context *context);
 
+VBUF_INLINE bool vbuf_work_is_due(struct vbuf_context *context)
+{
+    return context->has_pending_work ||
+           (VBUF_UNLIKELY(context->calls_until_work) && !--context->calls_until_work);
+}
+
 VBUF_INLINE int vbuf_link_poll(struct vbuf_context *context, enum vbuf_medium medium)
 {
     if (!atomic_load_explicit(context->doorbells[medium], memory_order_relaxed))
@@ -47,7 +53,7 @@ VBUF_INLINE int vbuf_progress_with(struct vbuf_context *context, enum vbuf_port_
     /* With a lone message delivered the program comes first, and a completion queue can wait. */
     if (events != 1 || VBUF_UNLIKELY(!(++context->busy_calls % VBUF_VERBS_TURN)))
         events += vbuf_link_poll(context, VBUF_VERBS);
-    if (VBUF_UNLIKELY(context->has_pending_work))
+    if (VBUF_UNLIKELY(vbuf_work_is_due(context)))
         events += vbuf_do_pending_work(context);
 
     atomic_store_explicit(&context->progressing, false, memory_order_release);

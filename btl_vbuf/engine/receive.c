@@ -280,6 +280,24 @@ int vbuf_ring_poll(struct vbuf_peer *peer)
     return taken;
 }
 
+int vbuf_ring_poll_other(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word)
+{
+    struct vbuf_conn *conn = &peer->conn;
+    if (!vbuf_ring_is_usual(peer, VBUF_PORT_POLLED, word) || conn->in.is_busy ||
+        peer->state == VBUF_CONN_FAILED)
+        return vbuf_ring_poll(peer);
+    peer->ports[VBUF_PORT_POLLED].arrived++;
+    if (!vbuf_polled_arrived(peer, vbuf_word_tag(word), (char *)(header + 1),
+                             vbuf_word_size(word))) {
+        vbuf_peer_garbled(peer);
+        return 0;
+    }
+    vbuf_ring_pass(conn, header, vbuf_word_size(word));
+    vbuf_credit_earn(peer, conn->in.mask / 4);
+    conn->in.is_busy = true;
+    return 1;
+}
+
 void vbuf_ring_notified(struct vbuf_conn *conn, uint32_t position)
 {
     if (vbuf_ring_announce(conn, position))

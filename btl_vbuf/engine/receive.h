@@ -9,6 +9,8 @@ void vbuf_slot_arrived(struct vbuf_conn *conn, char *bytes, size_t size);
 void vbuf_ring_notified(struct vbuf_conn *conn, uint32_t position);
 /* Takes a batch of records of any kind. */
 int vbuf_ring_poll(struct vbuf_peer *peer);
+/* The same, and quicker for a lone one-sided operation, when the next record has been peeked. */
+int vbuf_ring_poll_other(struct vbuf_peer *peer, struct vbuf_header *header, uint64_t word);
 /* Parks what is left in the ring of a peer that is about to be closed. */
 void vbuf_ring_drain(struct vbuf_peer *peer);
 int vbuf_inbox_deliver(struct vbuf_peer *peer, struct vbuf_port *port);
@@ -34,7 +36,7 @@ VBUF_INLINE int vbuf_ring_poll_once(struct vbuf_peer *peer, enum vbuf_port_id po
         return 0;
     }
     if (VBUF_UNLIKELY(!vbuf_ring_is_usual(peer, port, word)))
-        return vbuf_ring_poll(peer);
+        return vbuf_ring_poll_other(peer, header, word);
     peer->ports[port].arrived++;
     receive(user, peer, vbuf_word_tag(word), header + 1, vbuf_word_size(word));
     vbuf_ring_pass(&peer->conn, header, vbuf_word_size(word));
