@@ -48,6 +48,8 @@ libvbuf_la_SOURCES = \
     btl_vbuf/engine/stall.h \
     btl_vbuf/engine/status.c \
     btl_vbuf/engine/status.h \
+    btl_vbuf/engine/tagged_arrival.c \
+    btl_vbuf/engine/tagged_arrival.h \
     btl_vbuf/engine/tagged_receive.c \
     btl_vbuf/engine/tagged_receive.h \
     btl_vbuf/engine/tagged_route.c \

@@ -8,7 +8,7 @@
 
 #include "engine/progress.h"
 #include "engine/send.h"
-#include "engine/tagged_receive.h"
+#include "engine/tagged_arrival.h"
 #include "util/copy.h"
 
 /* From now on several threads may call in. */

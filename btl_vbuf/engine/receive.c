@@ -4,7 +4,7 @@
 #include "engine/inbox.h"
 #include "engine/polled.h"
 #include "engine/stall.h"
-#include "engine/tagged_receive.h"
+#include "engine/tagged_arrival.h"
 #include "engine/transfer.h"
 #include "util/shortage.h"
 

@@ -1,7 +1,4 @@
-/*
- * The receiving side of tagged messages: gives each record, and each message that has waited, to
- * its receive. Nothing here needs a callback, so the service thread does it too.
- */
+/* A receive from when it has its message, which has just arrived or has waited, until its end. */
 #ifndef VBUF_TAGGED_RECEIVE_H
 #define VBUF_TAGGED_RECEIVE_H
 
@@ -9,14 +6,16 @@
 #include "engine/request.h"
 #include "util/copy.h"
 
-/* Takes any record of the tagged port. False if it is garbled. */
-bool vbuf_tagged_arrived(struct vbuf_peer *peer, uint8_t kind, const char *bytes, size_t size);
-/* The same for VBUF_TAGGED_WHOLE, once the envelope has been copied. */
-bool vbuf_tagged_whole_arrived(struct vbuf_peer *peer, struct vbuf_envelope envelope,
-                               const char *bytes, size_t size);
-/* Takes records of one line from a node mate's ring, until no receive is left. Returns how many. It
- * is not for the service thread. */
-int vbuf_tagged_take_lines(struct vbuf_peer *peer, int most);
+/* For a receive that is in no queue. Then comes vbuf_receive_eager or vbuf_receive_offer. */
+void vbuf_receive_bind(struct vbuf_request *receive, struct vbuf_peer *peer,
+                       const struct vbuf_announcement *announcement);
+/* The first bytes of a message whose rest follows unasked. */
+void vbuf_receive_eager(struct vbuf_request *receive, const char *bytes, size_t size);
+/* Gets the bytes, or asks for them. It may suspend the lock. */
+void vbuf_receive_offer(struct vbuf_request *receive, const struct vbuf_remote_buffer *source,
+                        enum vbuf_tagged_kind kind, bool program_waits);
+/* Further bytes. What does not fit is dropped. Returns whether that was the last. */
+bool vbuf_receive_store(struct vbuf_request *receive, const char *bytes, size_t size);
 /*
  * Gives a receive its message, which is in the queue. Returns whether the receive is over. If it
  * is left VBUF_MOVING, a progress call is to follow: a node mate's bytes are then copied at once,
@@ -57,29 +56,6 @@ VBUF_INLINE void vbuf_tagged_deliver(struct vbuf_context *context, struct vbuf_r
     vbuf_match_remove(&context->posted, &receive->match);
     vbuf_tagged_fill(receive, envelope, bytes, length);
     vbuf_tagged_finish(context, receive, context->serving);
-}
-
-/* The common case of vbuf_tagged_arrived: a whole message for the oldest receive. */
-VBUF_INLINE void vbuf_tagged_take(void *engine, struct vbuf_peer *peer, uint8_t kind, void *bytes,
-                                  size_t size)
-{
-    struct vbuf_context *context = engine;
-    struct vbuf_request *receive = vbuf_request_at(context->posted.order.next);
-    struct vbuf_envelope envelope;
-    if (VBUF_UNLIKELY(kind != VBUF_TAGGED_WHOLE || size < sizeof envelope)) {
-        if (!vbuf_tagged_arrived(peer, kind, bytes, size))
-            vbuf_peer_garbled(peer);
-        return;
-    }
-    const char *payload = (char *)bytes + sizeof envelope;
-    size_t length = size - sizeof envelope;
-    memcpy(&envelope, bytes, sizeof envelope);
-    if (VBUF_LIKELY(!vbuf_list_empty(&context->posted.order) &&
-                    vbuf_matches(&receive->match.envelope, &envelope) &&
-                    vbuf_tagged_fits(receive, length)))
-        vbuf_tagged_deliver(context, receive, envelope, payload, length);
-    else if (!vbuf_tagged_whole_arrived(peer, envelope, payload, length))
-        vbuf_peer_garbled(peer);
 }
 
 #endif
