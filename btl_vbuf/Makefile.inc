@@ -156,6 +156,7 @@ libvbuf_la_SOURCES = \
     btl_vbuf/util/memlock.h \
     btl_vbuf/util/network.c \
     btl_vbuf/util/network.h \
+    btl_vbuf/util/race.h \
     btl_vbuf/util/shortage.c \
     btl_vbuf/util/shortage.h \
     btl_vbuf/util/thread.h \

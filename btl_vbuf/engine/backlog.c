@@ -1,4 +1,5 @@
 #include "engine/backlog.h"
+#include "util/clock.h"
 
 enum {
     PEER_SEND_BYTES = 16 * 1024 * 1024,
@@ -96,6 +97,8 @@ void vbuf_transfer_finish(struct vbuf_transfer *transfer)
         vbuf_count(peer, transfer->emulated || transfer->bounced ? VBUF_ROUTE_COPY : direct,
                    transfer->size);
     }
+    if (transfer->race)
+        vbuf_race_record(transfer->race, vbuf_clock_ns() - transfer->started_ns);
     vbuf_list_remove(&transfer->open);
     if (transfer->internal) {
         transfer->done(transfer);

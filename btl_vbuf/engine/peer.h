@@ -4,6 +4,7 @@
 
 #include "engine/context.h"
 #include "engine/wire.h"
+#include "util/race.h"
 
 enum { VBUF_PORTS = VBUF_PORT_CONTROL + 1 };
 
@@ -65,6 +66,7 @@ struct vbuf_polled {
     uint32_t skips, penalty;
     uint32_t silent_turns;
     uint64_t silent_since_us;
+    struct vbuf_race races[2][4]; /* against a system call: of gets and of puts, by size */
 };
 
 /* See engine/idle.h. */

@@ -10,6 +10,7 @@
 
 enum {
     LARGEST = 8192,
+    RACED_ABOVE = 512,
     PATIENCE_US = 10,
     USUAL_CALLS = 16, /* of progress, until the answer */
     TURNS_A_LOOK = 8, /* at the clock */
@@ -77,6 +78,24 @@ static void watch_soon(struct vbuf_peer *peer)
     peer->context->calls_until_work = USUAL_CALLS;
 }
 
+/*
+ * The ring takes two copies and a round trip. For a lone get or put of some size, one copy by the
+ * kernel is faster on some machines. In a burst the round trips overlap, and the ring leads.
+ */
+static bool loses_to_system_call(struct vbuf_transfer *transfer)
+{
+    struct vbuf_peer *peer = transfer->peer;
+    if (transfer->size <= RACED_ABOVE || peer->backlog.transfers > 1)
+        return false;
+    size_t size_class = 31 - __builtin_clz((transfer->size - 1) / RACED_ABOVE);
+    struct vbuf_race *race = &peer->polled.races[transfer->opcode == VBUF_PUT][size_class];
+    if (vbuf_race_is_on(race)) {
+        transfer->race = race;
+        transfer->started_ns = vbuf_clock_ns();
+    }
+    return vbuf_race_takes_second(race);
+}
+
 bool vbuf_polled_try(struct vbuf_transfer *transfer)
 {
     struct vbuf_peer *peer = transfer->peer;
@@ -89,6 +108,8 @@ bool vbuf_polled_try(struct vbuf_transfer *transfer)
         polled->skips--;
         return false;
     }
+    if (loses_to_system_call(transfer))
+        return false;
     bool is_sent = send_request(transfer);
     if (is_sent) {
         polled->issued++;
@@ -96,6 +117,7 @@ bool vbuf_polled_try(struct vbuf_transfer *transfer)
         vbuf_list_append(&polled->unanswered, &transfer->node);
         watch_soon(peer);
     } else {
+        transfer->race = NULL;
         earn_ring(peer);
     }
     vbuf_ring_ask(peer);

@@ -108,6 +108,16 @@ static void chunk_forget(struct vbuf_chunk *chunk)
         free(chunk);
 }
 
+/* A large tagged message, for which our program waits and has nothing else to wait for. */
+static bool is_urgent(const struct vbuf_transfer *transfer)
+{
+    const struct vbuf_context *context = transfer->peer->context;
+    return transfer->internal && !transfer->is_pull && context->config.help_from &&
+           transfer->size >= context->config.help_from && !context->serving &&
+           !transfer->peer->conn.link->is_crowded &&
+           vbuf_list_empty(&transfer->peer->tagged.waiting);
+}
+
 static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
 {
     struct vbuf_peer *peer = transfer->peer;
@@ -125,6 +135,7 @@ static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
                                      .remote = transfer->remote + transfer->issued,
                                      .key = &transfer->remote_key.key,
                                      .peer_is_busy = !vbuf_list_empty(&peer->tagged.waiting),
+                                     .is_urgent = is_urgent(transfer),
                                      .size = vbuf_min(transfer->size - transfer->issued, most)},
                             .transfer = transfer,
                             .offset = transfer->issued,
@@ -278,6 +289,7 @@ void vbuf_transfer_begin(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
     transfer->chunks = transfer->handle = 0;
     transfer->is_pull = transfer->bounced = transfer->registering = transfer->failed = false;
     transfer->own_chunk.transfer = NULL;
+    transfer->race = NULL;
     transfer->emulated = transfer->opcode > VBUF_PUT;
 
     vbuf_list_append(&peer->open, &transfer->open);

@@ -180,6 +180,8 @@ struct vbuf_transfer {
     struct vbuf_list node, open;
     struct vbuf_chunk own_chunk; /* so that most need no allocation */
     struct vbuf_peer *peer;
+    struct vbuf_race *race; /* if it is being timed */
+    uint64_t started_ns;
     size_t issued, copy_received;
     uint32_t chunks; /* with the link */
     uint32_t handle; /* while the peer is to answer */

@@ -155,6 +155,7 @@ struct vbuf_rdma {
     struct vbuf_list node;
     bool write;
     bool peer_is_busy; /* with a transfer of its own, so it is unlikely to help with this one */
+    bool is_urgent;    /* worth taking the core from a peer that computes */
     char *local;
     uint32_t lkey;
     uint64_t remote;

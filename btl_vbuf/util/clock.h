@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+uint64_t vbuf_clock_ns(void);
 uint64_t vbuf_clock_us(void);
 uint64_t vbuf_clock_ms(void);
 

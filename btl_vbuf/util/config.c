@@ -34,6 +34,9 @@ const struct vbuf_parameter vbuf_parameters[] = {
      "Largest message that the PML sends unasked through a node mate's ring when it sends one at a "
      "time. In a stream of messages, eager_limit applies. With 0, no larger message takes the "
      "ring"},
+    {FIELD(help_from, SIZE), "768k", 0, SIZE_MAX, NULL,
+     "Smallest message of the PML for which a node mate that computes is interrupted to copy half. "
+     "With 0, the rank that waits copies alone"},
     {FIELD(ring_size, SIZE), "256k", 4 * VBUF_KIB, VBUF_MAX_RING, NULL,
      "Size of the ring that a busy peer is granted; raised to a power of two that holds two of "
      "the largest fragments"},

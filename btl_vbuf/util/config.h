@@ -20,6 +20,7 @@ struct vbuf_config {
     size_t eager_limit, max_send_size;
     size_t max_pinned; /* 0: follow RLIMIT_MEMLOCK */
     size_t max_shared, max_unexpected, stream_limit;
+    size_t help_from; /* 0: never */
     size_t ring_size, max_rings;
     size_t max_connections; /* 0: as many as the device and the budget allow */
     size_t cache;           /* enum vbuf_cache_mode */

@@ -15,4 +15,5 @@ tests_sim_sim_SOURCES = \
 	tests/sim/traffic.c tests/sim/trials.c tests/sim/windows.c
 tests_sim_sim_LDADD = libvbuf.la $(HWLOC_LIBS)
 tests_sim_sim_LDFLAGS = $(AM_LDFLAGS) \
-	-Wl,--wrap=vbuf_link_wake,--wrap=vbuf_clock_us,--wrap=verbs_route_exists
+	-Wl,--wrap=vbuf_link_wake,--wrap=vbuf_clock_us,--wrap=vbuf_clock_ns \
+	-Wl,--wrap=verbs_route_exists

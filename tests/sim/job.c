@@ -56,6 +56,12 @@ uint64_t __wrap_vbuf_clock_us(void)
     return sim.threaded ? __real_vbuf_clock_us() : 1 + 1000 * sim.now_ms;
 }
 
+uint64_t __wrap_vbuf_clock_ns(void);
+uint64_t __wrap_vbuf_clock_ns(void)
+{
+    return 1000 * __wrap_vbuf_clock_us() + job.spent_ns;
+}
+
 /* This machine's routing table must not have a say. */
 bool __wrap_verbs_route_exists(const struct vbuf_port_address *from, const struct vbuf_network *to);
 bool __wrap_verbs_route_exists(const struct vbuf_port_address *from, const struct vbuf_network *to)

@@ -1,4 +1,5 @@
 #include "transport/shm/cma.h"
+#include "transport/shm/socket.h"
 
 #include <errno.h>
 #include <sys/uio.h>
@@ -8,6 +9,7 @@ enum {
     LARGEST_PART = 512 * 1024,
     LARGEST_TRANSFER = 1024 * 1024 * 1024,
     PART_UNIT = 4096,
+    HEAD_START = 32 * 1024,  /* while we copy this, a peer that polls finds its part */
     POLLS_FOR_HELPER = 2000, /* longer than a part takes, unless the helper has lost its core */
 };
 
@@ -16,8 +18,11 @@ static bool copy(struct shm_peer *peer, bool write, uint64_t here, uint64_t ther
     struct iovec local = {(void *)(uintptr_t)here, size}, remote = {(void *)(uintptr_t)there, size};
     if (!peer->pid)
         return false;
+    _Atomic bool *is_copying = &shm_link_of(peer->conn->link)->head->is_copying;
+    atomic_store_explicit(is_copying, true, memory_order_relaxed);
     ssize_t copied =
         (write ? process_vm_writev : process_vm_readv)(peer->pid, &local, 1, &remote, 1, 0);
+    atomic_store_explicit(is_copying, false, memory_order_relaxed);
     if (copied < 0 && errno != EFAULT)
         peer->pid = 0; /* forbidden since we probed */
     return (size_t)copied == size;
@@ -99,6 +104,7 @@ static void post_job(struct shm_peer *peer, unsigned index, struct vbuf_rdma *rd
     job->at_helper = rdma->remote;
     job->size = rdma->size;
     job->part_size = part_size;
+    atomic_store_explicit(&job->is_urgent, lone && rdma->is_urgent, memory_order_relaxed);
     atomic_store_explicit(&job->helped, 0, memory_order_relaxed);
     atomic_store_explicit(&job->helper_failed, false, memory_order_relaxed);
     atomic_store_explicit(&job->unclaimed, parts << 32, memory_order_release);
@@ -137,8 +143,29 @@ static int post_jobs(struct shm_link *shm, struct shm_peer *peer)
     return finished;
 }
 
+static bool lacks_helper(const struct shm_peer *peer, struct shm_job *job)
+{
+    return atomic_load_explicit(&job->is_urgent, memory_order_relaxed) && has_unclaimed(job) &&
+           !atomic_load_explicit(&peer->head->is_copying, memory_order_relaxed);
+}
+
+static bool copy_part(struct shm_link *shm, struct shm_peer *peer, unsigned index, uint32_t part)
+{
+    const struct shm_own_job *own = &peer->jobs[index];
+    struct shm_job *job = &peer->remote_inbox->jobs[index];
+    size_t offset = (size_t)part * own->part_size;
+    if (own->part_size <= HEAD_START || !lacks_helper(peer, job))
+        return copy_own(peer, own->rdma, offset, own->part_size);
+    bool is_copied = copy_own(peer, own->rdma, offset, HEAD_START);
+    if (lacks_helper(peer, job)) {
+        shm_wake(shm, peer);
+        shm->link.host->counters->wakeups_sent++;
+    }
+    return is_copied && copy_own(peer, own->rdma, offset + HEAD_START, own->part_size - HEAD_START);
+}
+
 /* Copies one part of our own jobs, in turn so that none starves. */
-static bool work(struct shm_peer *peer)
+static bool work(struct shm_link *shm, struct shm_peer *peer)
 {
     for (unsigned tried = 0; tried < SHM_JOBS; tried++) {
         unsigned index = (peer->current_job + tried) % SHM_JOBS;
@@ -148,7 +175,7 @@ static bool work(struct shm_peer *peer)
             !claim(&peer->remote_inbox->jobs[index], false, &part))
             continue;
         own->copied++;
-        if (!copy_own(peer, own->rdma, (size_t)part * own->part_size, own->part_size))
+        if (!copy_part(shm, peer, index, part))
             own->failed = true;
         peer->current_job = index + !has_unclaimed(&peer->remote_inbox->jobs[index]);
         return true;
@@ -178,12 +205,19 @@ static int finish_jobs(struct shm_peer *peer, bool *busy)
     return finished;
 }
 
-static bool help(struct shm_link *shm, struct shm_peer *peer)
+/*
+ * The service thread takes the core from a program that computes, so it helps only when asked.
+ * Under Valgrind nobody helps, since it would object to unset bytes that a program may well send.
+ */
+static bool help(struct shm_link *shm, struct shm_peer *peer, bool is_serving)
 {
+    if (shm->link.host->under_valgrind)
+        return false;
     for (unsigned index = SHM_JOBS; peer->pid && index--;) {
         struct shm_job *job = &peer->inbox->jobs[index];
         uint32_t part;
-        if (!claim(job, true, &part))
+        if ((is_serving && !atomic_load_explicit(&job->is_urgent, memory_order_relaxed)) ||
+            !claim(job, true, &part))
             continue;
         uint64_t offset = part * job->part_size;
         size_t size = vbuf_min(job->part_size, job->size - offset);
@@ -213,14 +247,15 @@ static bool keeps_waiting_for_helper(struct shm_link *shm, struct shm_peer *peer
     return waits && peer->polls_for_helper < POLLS_FOR_HELPER;
 }
 
-int shm_copy(struct shm_link *shm, bool may_help)
+int shm_copy(struct shm_link *shm, bool is_serving)
 {
     int events = 0;
     shm->link.has_more = false;
     VBUF_LIST_EACH (node, &shm->copying) {
         struct shm_peer *peer = VBUF_OWNER(node, struct shm_peer, copying);
         int finished = post_jobs(shm, peer);
-        bool copied = work(peer), helped = !copied && may_help && help(shm, peer), busy = helped;
+        bool copied = work(shm, peer), helped = !copied && help(shm, peer, is_serving);
+        bool busy = helped;
         finished += finish_jobs(peer, &busy);
         events += copied + helped + finished;
         shm->link.has_more |= (copied || finished) && (busy || !vbuf_list_empty(&peer->waiting));

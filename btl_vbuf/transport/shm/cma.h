@@ -1,6 +1,7 @@
 /*
  * Gets and puts by cross-memory attach. A large one becomes a job in the peer's inbox, so that the
- * peer copies a share if it is inside MPI. If it is not, we simply claim every part ourselves.
+ * peer copies a share if it is inside MPI. If it is not, we claim every part ourselves, or for an
+ * urgent job wake its service thread.
  */
 #ifndef VBUF_SHM_CMA_H
 #define VBUF_SHM_CMA_H
@@ -15,7 +16,7 @@ void shm_transfer(struct vbuf_conn *conn, const struct vbuf_lane *lane, struct v
 /* After a doorbell: the peer may have posted jobs for us to help with. */
 void shm_check_jobs(struct shm_link *shm, struct shm_peer *peer);
 /* Copies a part for each peer that has jobs, and returns how much got done. */
-int shm_copy(struct shm_link *shm, bool may_help);
+int shm_copy(struct shm_link *shm, bool is_serving);
 void shm_cancel_transfers(struct shm_peer *peer);
 
 #endif

@@ -107,10 +107,6 @@ static int poll_doorbells(struct shm_link *shm)
     return events;
 }
 
-/*
- * The service thread does not help to copy: that would take the core from a program that computes.
- * Nor do we under Valgrind, which would object to unset bytes that a program may well send.
- */
 static int poll_link(struct vbuf_link *link, bool all)
 {
     struct shm_link *shm = shm_link_of(link);
@@ -118,7 +114,7 @@ static int poll_link(struct vbuf_link *link, bool all)
     if (atomic_load_explicit(&shm->head->summary, memory_order_relaxed) & ~SHM_OWN_DOORBELL)
         events = poll_doorbells(shm);
     if (atomic_load_explicit(&shm->head->summary, memory_order_relaxed) & SHM_OWN_DOORBELL)
-        events += shm_copy(shm, !all && !link->host->under_valgrind);
+        events += shm_copy(shm, all);
     return events;
 }
 

@@ -20,6 +20,7 @@ struct shm_head {
     _Alignas(VBUF_LINE) _Atomic uint64_t summary;
     _Atomic uint64_t words[SHM_DOORBELL_WORDS];
     _Alignas(VBUF_LINE) _Atomic bool armed;
+    _Atomic bool is_copying; /* a hint that the owner need not be woken to help */
     /* Robust, and held by the owner's service thread, so the kernel marks it when that ends. */
     _Alignas(VBUF_LINE) pthread_mutex_t alive;
 };
@@ -30,6 +31,7 @@ struct shm_job {
     _Atomic uint32_t helped;                        /* parts that the peer has finished */
     _Atomic bool helper_failed;                     /* one of those failed */
     bool owner_writes;
+    _Atomic bool is_urgent;                        /* the peer's service thread helps too */
     uint64_t at_owner, at_helper, size, part_size; /* read only after claiming a part */
 };
 

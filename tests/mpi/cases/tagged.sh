@@ -47,6 +47,12 @@ case_pml_overlap() {
     chmod 1777 "$SIGNALS" # a guest's root is not the owner, and the ranks have no capabilities
     SETTINGS=(-x "SIGNAL_FOLDER=$SIGNALS")
     healthy 2 tagged_messages sender_computes receiver_computes
+    on_shm || return 0
+    rm "$SIGNALS"/*
+    healthy 2 tagged_messages computing_rank_helps
+    rm "$SIGNALS"/*
+    with help_from=0
+    healthy 2 tagged_messages computing_rank_is_left_alone
 }
 
 case_fortran() {

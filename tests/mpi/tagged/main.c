@@ -49,6 +49,8 @@ int main(int argc, char **argv)
         {"past_the_bound", past_the_bound, true},
         {"receiver_computes", receiver_computes, true},
         {"sender_computes", sender_computes, true},
+        {"computing_rank_helps", computing_rank_helps, true},
+        {"computing_rank_is_left_alone", computing_rank_is_left_alone, true},
         {"threads", threads, true},
     };
     int level = MPI_THREAD_SINGLE;

@@ -109,3 +109,33 @@ void sender_computes(void)
 {
     overlap(is_sender());
 }
+
+/* What the rank that computes has copied. Its thread may be late, so it gets several messages. */
+static uint64_t help_given(bool computes, int messages)
+{
+    uint64_t before = counter("shm_helped_bytes"), helped = 0;
+    for (; messages-- && !helped; trial++) {
+        if (computes)
+            compute(32 * MIB, true);
+        else
+            communicate(32 * MIB, false, true);
+        helped = job_total(computes ? counter("shm_helped_bytes") - before : 0);
+    }
+    return helped;
+}
+
+void computing_rank_helps(void)
+{
+    bool has_own_core = sysconf(_SC_NPROCESSORS_ONLN) >= ranks;
+    exchange(WORLD, peer, 8, 0);
+    EXPECT((help_given(is_sender(), 20) > 0) == has_own_core, "the sender's help was not as due");
+    EXPECT((help_given(!is_sender(), 20) > 0) == has_own_core, "the receiver's was not as due");
+}
+
+void computing_rank_is_left_alone(void)
+{
+    exchange(WORLD, peer, 8, 0);
+    EXPECT(!help_given(is_sender(), 2), "the sender was interrupted to copy");
+    EXPECT(!help_given(!is_sender(), 2), "the receiver was interrupted to copy");
+    expect_carried(128 * MIB);
+}

@@ -71,6 +71,7 @@ void separate_contexts(void), intercommunicators(void), many_communicators(void)
 void flood_of_large(void), flood_of_small(void), past_the_bound(void);
 /* overlap.c */
 void receiver_computes(void), sender_computes(void);
+void computing_rank_helps(void), computing_rank_is_left_alone(void);
 /* threads.c */
 void threads(void);
 

@@ -1,0 +1,44 @@
+/*
+ * Picks the faster of two ways to do one thing, where that depends on the machine and may change.
+ * Now and then each way gets a few timed turns, and its best time counts.
+ */
+#ifndef VBUF_RACE_H
+#define VBUF_RACE_H
+
+#include "util/common.h"
+
+enum {
+    VBUF_RACE_HEATS = 4,   /* timed turns of each way */
+    VBUF_RACE_EVERY = 256, /* turns */
+};
+
+/* All zero to begin with. */
+struct vbuf_race {
+    uint16_t best_ns[2];
+    uint16_t turn;
+};
+
+/* Whether this turn is to end with vbuf_race_record. If it does not, it is repeated. */
+static inline bool vbuf_race_is_on(const struct vbuf_race *race)
+{
+    return race->turn < 2 * VBUF_RACE_HEATS;
+}
+
+/* Whether this turn goes the second way. The first wins a tie. */
+static inline bool vbuf_race_takes_second(struct vbuf_race *race)
+{
+    if (vbuf_race_is_on(race))
+        return race->turn >= VBUF_RACE_HEATS;
+    bool second_won = race->best_ns[1] < race->best_ns[0];
+    race->turn = (race->turn + 1) % VBUF_RACE_EVERY;
+    return second_won;
+}
+
+static inline void vbuf_race_record(struct vbuf_race *race, uint64_t ns)
+{
+    uint16_t *best = &race->best_ns[race->turn >= VBUF_RACE_HEATS];
+    *best = vbuf_min(ns, race->turn % VBUF_RACE_HEATS ? *best : UINT16_MAX);
+    race->turn++;
+}
+
+#endif
