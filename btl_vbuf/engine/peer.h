@@ -66,7 +66,7 @@ struct vbuf_polled {
     uint32_t skips, penalty;
     uint32_t silent_turns;
     uint64_t silent_since_us;
-    struct vbuf_race races[2][4]; /* against a system call: of gets and of puts, by size */
+    struct vbuf_race races[2][6]; /* against a system call: of gets and of puts, by size */
 };
 
 /* See engine/idle.h. */

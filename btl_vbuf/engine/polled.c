@@ -10,7 +10,7 @@
 
 enum {
     LARGEST = 8192,
-    RACED_ABOVE = 512,
+    RACED_ABOVE = 128,
     PATIENCE_US = 10,
     USUAL_CALLS = 16, /* of progress, until the answer */
     TURNS_A_LOOK = 8, /* at the clock */
@@ -87,6 +87,8 @@ static bool loses_to_system_call(struct vbuf_transfer *transfer)
     struct vbuf_peer *peer = transfer->peer;
     if (transfer->size <= RACED_ABOVE || peer->backlog.transfers > 1)
         return false;
+    _Static_assert(RACED_ABOVE << VBUF_COUNT(peer->polled.races[0]) == LARGEST,
+                   "a race for each size");
     size_t size_class = 31 - __builtin_clz((transfer->size - 1) / RACED_ABOVE);
     struct vbuf_race *race = &peer->polled.races[transfer->opcode == VBUF_PUT][size_class];
     if (vbuf_race_is_on(race)) {

@@ -282,6 +282,28 @@ void vbuf_transfer_queue(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
         vbuf_schedule(peer, VBUF_PORT_COPY);
 }
 
+/* The queues and chunks would cost a third as much as the system call. */
+static bool is_copied_at_once(const struct vbuf_transfer *transfer)
+{
+    struct vbuf_conn *conn = &transfer->peer->conn;
+    return conn->mapped && !transfer->internal && !transfer->emulated &&
+           vbuf_peer_is_up(transfer->peer) && !transfer->peer->context->host.under_valgrind &&
+           conn->link->ops->copy_now(conn, transfer->opcode == VBUF_PUT, transfer->local,
+                                     transfer->remote, transfer->size);
+}
+
+static void go_unpolled(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
+{
+    if (is_copied_at_once(transfer)) {
+        vbuf_transfer_finish(transfer);
+        return;
+    }
+    if (transfer->emulated && peer->polled.atomics) /* atomics keep their order */
+        take_back_polled(peer);
+    vbuf_peer_contact(peer);
+    vbuf_transfer_queue(peer, transfer);
+}
+
 void vbuf_transfer_begin(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
 {
     transfer->peer = peer;
@@ -302,19 +324,38 @@ void vbuf_transfer_begin(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
         vbuf_peer_left_early(peer);
         vbuf_transfers_abort(peer);
     } else if (transfer->internal || !vbuf_polled_try(transfer)) {
-        if (transfer->emulated && peer->polled.atomics) /* atomics keep their order */
-            take_back_polled(peer);
-        vbuf_peer_contact(peer);
-        vbuf_transfer_queue(peer, transfer);
+        go_unpolled(peer, transfer);
     }
+}
+
+static void start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
+{
+    transfer->peer = peer;
+    transfer->internal = false;
+    vbuf_backlog_add_transfer(transfer);
+    vbuf_transfer_begin(peer, transfer);
 }
 
 void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
 {
-    transfer->peer = peer;
-    transfer->internal = false;
     vbuf_lock(&peer->context->lock);
-    vbuf_backlog_add_transfer(transfer);
-    vbuf_transfer_begin(peer, transfer);
+    start(peer, transfer);
     vbuf_unlock(&peer->context->lock);
+}
+
+bool vbuf_transfer_start_or_end(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
+{
+    struct vbuf_context *context = peer->context;
+    vbuf_lock(&context->lock);
+    bool had_work = context->has_pending_work;
+    bool may_end = peer->conn.mapped && vbuf_peer_is_up(peer) && vbuf_list_empty(&peer->open);
+    start(peer, transfer);
+    bool is_over = may_end && vbuf_list_empty(&peer->open) && !transfer->failed;
+    if (is_over) {
+        vbuf_list_remove(&transfer->node);
+        vbuf_backlog_remove_transfer(transfer);
+        context->has_pending_work = had_work || !vbuf_list_empty(&context->ready);
+    }
+    vbuf_unlock(&context->lock);
+    return is_over;
 }

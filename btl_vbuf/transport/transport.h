@@ -255,6 +255,8 @@ struct vbuf_link_ops {
     char *(*map_buffer)(struct vbuf_conn *conn, uint64_t address, size_t size);
     /* A memcpy into the peer's ring, of about VBUF_LEAST_FILL bytes or more. */
     void (*fill_ring)(struct vbuf_conn *conn, char *to, const char *from, size_t size);
+    /* A small get or put that is over when this returns. If false, it is still to be done. */
+    bool (*copy_now)(struct vbuf_conn *conn, bool write, void *local, uint64_t remote, size_t size);
     /* Whether fresh bytes reach the peer much sooner by fill_ring than by a transfer. */
     bool (*is_distant)(struct vbuf_conn *conn);
     /*

@@ -9,7 +9,7 @@
 
 enum {
     VBUF_RACE_HEATS = 4,   /* timed turns of each way */
-    VBUF_RACE_EVERY = 256, /* turns */
+    VBUF_RACE_EVERY = 1024, /* turns */
 };
 
 /* All zero to begin with. */

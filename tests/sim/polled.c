@@ -55,7 +55,7 @@ void scenario_polled_target(uint64_t seed)
     uint64_t started = 0;
     for (enum vbuf_opcode opcode = VBUF_GET; opcode <= VBUF_COMPARE_SWAP; opcode++)
         for (int i = 0; i < 10; i++, started++) {
-            size_t size = 1 + sim_random(seed ? 512 : 256);
+            size_t size = 1 + sim_random(VBUF_LINE << seed);
             start_transfer(origin, target, opcode, opcode > VBUF_PUT ? sizeof word : size);
             job_complete(SECONDS);
         }
@@ -64,12 +64,12 @@ void scenario_polled_target(uint64_t seed)
     finish_with_window();
 }
 
-/* How many of 300 lone operations go through the ring, if each way takes so long. */
+/* How many of 1,200 lone operations go through the ring, if each way takes so long. */
 static unsigned polled_at_cost(enum vbuf_opcode opcode, size_t size, unsigned ring_ns,
                                unsigned kernel_ns)
 {
     uint64_t before = origin->counters.polled_operations;
-    for (int i = 0; i < 300; i++) {
+    for (int i = 0; i < 1200; i++) {
         start_transfer(origin, target, opcode, size);
         job.spent_ns +=
             vbuf_list_empty(&peer_of(origin, target)->polled.unanswered) ? kernel_ns : ring_ns;
@@ -83,14 +83,14 @@ static unsigned polled_at_cost(enum vbuf_opcode opcode, size_t size, unsigned ri
 
 void scenario_faster_way(uint64_t seed)
 {
-    static const size_t sizes[] = {513, 1024, 1025, 4 * KIB, 8 * KIB};
+    static const size_t sizes[] = {129, 1024, 1025, 4 * KIB, 8 * KIB};
     enum vbuf_opcode opcode = seed % 2 ? VBUF_PUT : VBUF_GET;
     size_t size = sizes[seed / 2 % VBUF_COUNT(sizes)];
     start_with_window(true);
-    SIM_REQUIRE(polled_at_cost(opcode, size, 1000, 2000) > 280, "the faster ring was left out");
+    SIM_REQUIRE(polled_at_cost(opcode, size, 1000, 2000) > 1180, "the faster ring was left out");
     polled_at_cost(opcode, size, 3000, 2000);
     SIM_REQUIRE(polled_at_cost(opcode, size, 3000, 2000) < 20, "the slower ring was kept");
-    SIM_REQUIRE(polled_at_cost(opcode, 512, 3000, 2000) == 300, "a small one left the ring");
+    SIM_REQUIRE(polled_at_cost(opcode, 128, 3000, 2000) == 1200, "a small one left the ring");
 
     uint64_t before = origin->counters.polled_operations;
     for (int i = 0; i < 5; i++)
@@ -99,7 +99,7 @@ void scenario_faster_way(uint64_t seed)
     SIM_REQUIRE(origin->counters.polled_operations >= before + 4, "a burst left the ring");
 
     polled_at_cost(opcode, size, 1000, 100000);
-    SIM_REQUIRE(polled_at_cost(opcode, size, 1000, 66000) > 280, "the ring never came back");
+    SIM_REQUIRE(polled_at_cost(opcode, size, 1000, 66000) > 1180, "the ring never came back");
     finish_with_window();
 }
 

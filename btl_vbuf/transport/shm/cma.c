@@ -46,6 +46,11 @@ enum vbuf_lane_state shm_find_lane(struct vbuf_conn *conn, const struct vbuf_key
     return peer->pid ? VBUF_LANE_OPEN : VBUF_LANE_NONE;
 }
 
+bool shm_copy_now(struct vbuf_conn *conn, bool write, void *local, uint64_t remote, size_t size)
+{
+    return size < SHARE_FROM && copy(conn->state, write, (uintptr_t)local, remote, size);
+}
+
 static void start_copying(struct shm_link *shm, struct shm_peer *peer)
 {
     if (vbuf_list_empty(&shm->copying))

@@ -168,6 +168,7 @@ static const struct vbuf_link_ops ops = {
     .unmap_ring = shm_unmap_ring,
     .map_buffer = shm_map_buffer,
     .fill_ring = shm_fill_ring,
+    .copy_now = shm_copy_now,
     .is_distant = shm_is_distant,
     .claim = claim,
     .withdraw = withdraw,
