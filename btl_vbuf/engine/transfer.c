@@ -108,7 +108,8 @@ static void chunk_forget(struct vbuf_chunk *chunk)
         free(chunk);
 }
 
-/* A large tagged message, for which our program waits and has nothing else to wait for. */
+/* A large tagged message that holds our program inside MPI, with no other under way to that peer.
+ */
 static bool is_urgent(const struct vbuf_transfer *transfer)
 {
     const struct vbuf_context *context = transfer->peer->context;
@@ -328,34 +329,12 @@ void vbuf_transfer_begin(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
     }
 }
 
-static void start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
+void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
 {
     transfer->peer = peer;
     transfer->internal = false;
+    vbuf_lock(&peer->context->lock);
     vbuf_backlog_add_transfer(transfer);
     vbuf_transfer_begin(peer, transfer);
-}
-
-void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
-{
-    vbuf_lock(&peer->context->lock);
-    start(peer, transfer);
     vbuf_unlock(&peer->context->lock);
-}
-
-bool vbuf_transfer_start_or_end(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
-{
-    struct vbuf_context *context = peer->context;
-    vbuf_lock(&context->lock);
-    bool had_work = context->has_pending_work;
-    bool may_end = peer->conn.mapped && vbuf_peer_is_up(peer) && vbuf_list_empty(&peer->open);
-    start(peer, transfer);
-    bool is_over = may_end && vbuf_list_empty(&peer->open) && !transfer->failed;
-    if (is_over) {
-        vbuf_list_remove(&transfer->node);
-        vbuf_backlog_remove_transfer(transfer);
-        context->has_pending_work = had_work || !vbuf_list_empty(&context->ready);
-    }
-    vbuf_unlock(&context->lock);
-    return is_over;
 }

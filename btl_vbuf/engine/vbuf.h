@@ -199,9 +199,6 @@ bool vbuf_one_sided_must_wait(struct vbuf_peer *peer, enum vbuf_opcode opcode, b
 bool vbuf_has_too_many_gets(struct vbuf_context *context);
 /* Never refuses. */
 void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer);
-/* The same, but true if a lone transfer to a node mate is over already. Then no callback follows.
- */
-bool vbuf_transfer_start_or_end(struct vbuf_peer *peer, struct vbuf_transfer *transfer);
 /* Carries one out at once, on memory that we can address ourselves. There is no callback. */
 void vbuf_transfer_locally(const struct vbuf_transfer *transfer, void *target);
 

@@ -222,7 +222,8 @@ static struct vbuf_registration *miss(struct vbuf_caches *caches, unsigned rail,
         }
     }
     struct vbuf_range **tree = &caches->trees[rail][access - 1];
-    drop_covered(caches, tree, start, end);
+    if (wants_watch) /* otherwise nothing takes their place */
+        drop_covered(caches, tree, start, end);
 
     struct vbuf_registration *registration = reserve(caches, watched ? tree : NULL, start, end);
     if (!registration || !pin(caches, registration, rail, access, lock))

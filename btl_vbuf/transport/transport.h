@@ -239,7 +239,7 @@ struct vbuf_link_ops {
                                       bool stripe, struct vbuf_lane *lane);
     void (*transfer)(struct vbuf_conn *conn, const struct vbuf_lane *lane, struct vbuf_rdma *rdma);
 
-    /* Reports arrivals and completions, and returns how many. `all` looks everywhere at once. */
+    /* Reports arrivals and completions, and returns how many. The service thread asks for `all`. */
     int (*poll)(struct vbuf_link *link, bool all);
     /* Asks that the next urgent frame, or any completion, wake the service thread. Then poll. */
     void (*arm)(struct vbuf_link *link, bool any_completion);

@@ -8,7 +8,7 @@
 #include "util/common.h"
 
 enum {
-    VBUF_RACE_HEATS = 4,   /* timed turns of each way */
+    VBUF_RACE_HEATS = 4,    /* timed turns of each way */
     VBUF_RACE_EVERY = 1024, /* turns */
 };
 

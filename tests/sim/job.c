@@ -59,6 +59,8 @@ uint64_t __wrap_vbuf_clock_us(void)
 uint64_t __wrap_vbuf_clock_ns(void);
 uint64_t __wrap_vbuf_clock_ns(void)
 {
+    if (!sim.threaded)
+        job.spent_ns += job.step_ns;
     return 1000 * __wrap_vbuf_clock_us() + job.spent_ns;
 }
 

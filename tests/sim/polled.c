@@ -69,10 +69,11 @@ static unsigned polled_at_cost(enum vbuf_opcode opcode, size_t size, unsigned ri
                                unsigned kernel_ns)
 {
     uint64_t before = origin->counters.polled_operations;
+    job.step_ns = kernel_ns;
     for (int i = 0; i < 1200; i++) {
         start_transfer(origin, target, opcode, size);
-        job.spent_ns +=
-            vbuf_list_empty(&peer_of(origin, target)->polled.unanswered) ? kernel_ns : ring_ns;
+        if (!vbuf_list_empty(&peer_of(origin, target)->polled.unanswered))
+            job.spent_ns += (uint64_t)ring_ns - kernel_ns;
         while (origin->awaited) {
             rank_progress(target);
             rank_progress(origin);

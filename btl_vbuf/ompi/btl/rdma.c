@@ -103,13 +103,7 @@ static bool must_refuse(struct vbuf_peer *peer, const handle_t *local_handle,
     return vbuf_one_sided_must_wait(peer, opcode, on_gpu && staged_bytes > MOST_STAGED);
 }
 
-/* ob1 misreads an operation that is finished on return. osc/rdma knows that of vader's. */
-static bool may_end_at_once(const struct vbuf_transfer *transfer, const handle_t *local_handle)
-{
-    return transfer->opcode <= VBUF_PUT && transfer->size &&
-           local_handle != (handle_t *)&put_source && local_handle != (handle_t *)&get_landing;
-}
-
+/* Always calls back later: ob1 misreads an operation that is finished on return. */
 static int start(endpoint_t *endpoint, const handle_t *remote_handle, const struct wanted *wanted,
                  struct completion completion)
 {
@@ -155,10 +149,7 @@ static int start(endpoint_t *endpoint, const handle_t *remote_handle, const stru
         transfer->opcode = VBUF_PUT; /* an empty one, for its callback */
         transfer->size = 0;
     }
-    if (!may_end_at_once(transfer, completion.local_handle))
-        vbuf_transfer_start(btl_vbuf_peer(endpoint), transfer);
-    else if (vbuf_transfer_start_or_end(btl_vbuf_peer(endpoint), transfer))
-        done(transfer);
+    vbuf_transfer_start(btl_vbuf_peer(endpoint), transfer);
     return OPAL_SUCCESS;
 }
 

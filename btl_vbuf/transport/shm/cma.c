@@ -18,11 +18,12 @@ static bool copy(struct shm_peer *peer, bool write, uint64_t here, uint64_t ther
     struct iovec local = {(void *)(uintptr_t)here, size}, remote = {(void *)(uintptr_t)there, size};
     if (!peer->pid)
         return false;
-    _Atomic bool *is_copying = &shm_link_of(peer->conn->link)->head->is_copying;
-    atomic_store_explicit(is_copying, true, memory_order_relaxed);
+    const struct shm_link *shm = shm_link_of(peer->conn->link);
+    atomic_store_explicit(&shm->head->would_help, false, memory_order_relaxed);
     ssize_t copied =
         (write ? process_vm_writev : process_vm_readv)(peer->pid, &local, 1, &remote, 1, 0);
-    atomic_store_explicit(is_copying, false, memory_order_relaxed);
+    atomic_store_explicit(&shm->head->would_help, !shm->link.host->under_valgrind,
+                          memory_order_relaxed);
     if (copied < 0 && errno != EFAULT)
         peer->pid = 0; /* forbidden since we probed */
     return (size_t)copied == size;
@@ -151,7 +152,7 @@ static int post_jobs(struct shm_link *shm, struct shm_peer *peer)
 static bool lacks_helper(const struct shm_peer *peer, struct shm_job *job)
 {
     return atomic_load_explicit(&job->is_urgent, memory_order_relaxed) && has_unclaimed(job) &&
-           !atomic_load_explicit(&peer->head->is_copying, memory_order_relaxed);
+           atomic_load_explicit(&peer->head->would_help, memory_order_relaxed);
 }
 
 static bool copy_part(struct shm_link *shm, struct shm_peer *peer, unsigned index, uint32_t part)

@@ -20,7 +20,7 @@ struct shm_head {
     _Alignas(VBUF_LINE) _Atomic uint64_t summary;
     _Atomic uint64_t words[SHM_DOORBELL_WORDS];
     _Alignas(VBUF_LINE) _Atomic bool armed;
-    _Atomic bool is_copying; /* a hint that the owner need not be woken to help */
+    _Atomic bool would_help; /* if woken; a hint, which is false while it copies */
     /* Robust, and held by the owner's service thread, so the kernel marks it when that ends. */
     _Alignas(VBUF_LINE) pthread_mutex_t alive;
 };
