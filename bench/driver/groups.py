@@ -192,9 +192,10 @@ def overlap_verdicts(tables: Tables, job: Job) -> str:
     return lines(*verdicts)
 
 
-def overlap(_: Place) -> Group:
+def overlap(place: Place) -> Group:
+    sizes = (256 * K, M) if place.kind == "lab" else (256 * K, M, 4 * M, 16 * M)
     job = Job("overlap", "mpibench", tuple(
-        f"{call}-{kind}:{size}" for size in (256 * K, M)
+        f"{call}-{kind}:{size}" for size in sizes
         for call in ("send", "isend", "recv", "irecv") for kind in ("usual", "overlap")))
 
     def helpers(tables: Tables, name: str) -> str:
