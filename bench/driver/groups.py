@@ -182,11 +182,11 @@ def depth(place: Place) -> Group:
     return Group("Matching by depth", [reverse, *backlogs], report)
 
 
-def overlap_verdicts(tables: Tables, job: Job) -> str:
+def overlap_verdicts(tables: Tables, job: Job, baseline: str) -> str:
     verdicts = []
     for name in tables.pmls:
         for figure in (figure for figure in job.figures if "-overlap" in figure):
-            usual = tables.results.median(job, figure.replace("-overlap", "-usual"), name)
+            usual = tables.results.median(job, figure.replace("overlap", baseline), name)
             verdicts.append(replace(tables, vbufs=[name]).bound_verdicts(
                 job, figure, usual and 1.5 * usual + 200))
     return lines(*verdicts)
@@ -196,7 +196,8 @@ def overlap(place: Place) -> Group:
     sizes = (256 * K, M) if place.kind == "lab" else (256 * K, M, 4 * M, 16 * M)
     job = Job("overlap", "mpibench", tuple(
         f"{call}-{kind}:{size}" for size in sizes
-        for call in ("send", "isend", "recv", "irecv") for kind in ("usual", "overlap")))
+        for call in ("send", "isend", "recv", "irecv")
+        for kind in ("usual", "paused", "overlap")))
 
     def helpers(tables: Tables, name: str) -> str:
         shares = [sample.counters["helper_cpu_percent"] for figure in job.figures
@@ -206,7 +207,10 @@ def overlap(place: Place) -> Group:
         "The time of one rank's call while the other, having posted its side, waits ('usual') or "
         "computes ('overlap') for 2 ms or four times the usual time, whichever is longer. The "
         "target is 1.5 times the usual time plus 200 us.",
-        tables.figures([job]), overlap_verdicts(tables, job),
+        tables.figures([job]), overlap_verdicts(tables, job, "usual"),
+        "In 'paused' the other rank waits first and computes afterwards, so the caches have as "
+        "long to cool as in 'overlap'. With that as the usual time:",
+        overlap_verdicts(tables, job, "paused"),
         lines(*(helpers(tables, name) for name in tables.vbufs))])
 
 

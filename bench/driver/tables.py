@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from measure import Job, Results
 
-SIZED_BY_DEPTH = ("posted", "unexpected")
+SIZED_BY_DEPTH = ("ordered", "posted", "unexpected")
 Column = Callable[[Counter[str]], str]
 
 

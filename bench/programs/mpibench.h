@@ -89,7 +89,7 @@ void run_on_world(struct trial *t, long steps);
 void close_backlog(struct trial *t);
 
 /* overlap.c: what the timed rank does. */
-enum overlap { RECEIVES = 0, SENDS = 1, NONBLOCKING = 2, PEER_COMPUTES = 4 };
+enum overlap { RECEIVES = 0, SENDS = 1, NONBLOCKING = 2, PEER_COMPUTES = 4, PEER_WAITS_FIRST = 8 };
 void open_overlap(struct trial *t);
 void run_overlap(struct trial *t, long steps);
 

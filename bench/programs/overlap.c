@@ -17,7 +17,10 @@ static void post_and_compute(struct trial *t, bool sends)
     MPI_Request request;
     post(t, sends, &request);
     MPI_Send(NULL, 0, MPI_BYTE, 0, POSTED_TAG, t->comm);
-    for (double end = MPI_Wtime() + t->compute_seconds; MPI_Wtime() < end;)
+    double end = MPI_Wtime() + t->compute_seconds;
+    if (t->variant & PEER_WAITS_FIRST)
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    while (MPI_Wtime() < end)
         continue; /* MPI_Wtime makes no progress */
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }

@@ -308,6 +308,16 @@ static void run_bare_bandwidth(struct trial *t, long steps)
     ON_WINDOW(name, call " and a flush, on a window from MPI_Win_create", access), \
         ON_WINDOW(name "-alloc", "the same, from MPI_Win_allocate", (access) | ALLOCATED)
 
+#define BESIDE_PEER(name, help, kind)                                                      \
+    {                                                                                      \
+        name, help, WAITED_US, .variant = (kind), .open = open_overlap, .run = run_overlap \
+    }
+#define OVERLAP(name, call, kind)                                                   \
+    BESIDE_PEER(name "-usual", call ", while the peer has posted and waits", kind), \
+        BESIDE_PEER(name "-paused", "the same, and the peer computes afterwards",   \
+                    (kind) | PEER_COMPUTES | PEER_WAITS_FIRST),                     \
+        BESIDE_PEER(name "-overlap", "the same, while the peer computes", (kind) | PEER_COMPUTES)
+
 const struct pattern patterns[] = {
     {"latency", "half of a ping-pong", HALF_STEP_US, .open = open_ping_pong, .run = run_latency},
     {"rewritten", "latency, with every byte written before and read after", HALF_STEP_US,
@@ -365,22 +375,10 @@ const struct pattern patterns[] = {
     {"unexpected-comms", "the same, with the others on up to 256 other communicators", HALF_STEP_US,
      .variant = UNEXPECTED | BY_COMM, .open = open_backlog, .run = run_latency,
      .close = close_backlog},
-    {"send-usual", "MPI_Send, while the receiver has posted and waits", WAITED_US, .variant = SENDS,
-     .open = open_overlap, .run = run_overlap},
-    {"send-overlap", "the same, while the receiver computes", WAITED_US,
-     .variant = SENDS | PEER_COMPUTES, .open = open_overlap, .run = run_overlap},
-    {"isend-usual", "MPI_Isend and MPI_Wait, while the receiver has posted and waits", WAITED_US,
-     .variant = SENDS | NONBLOCKING, .open = open_overlap, .run = run_overlap},
-    {"isend-overlap", "the same, while the receiver computes", WAITED_US,
-     .variant = SENDS | NONBLOCKING | PEER_COMPUTES, .open = open_overlap, .run = run_overlap},
-    {"recv-usual", "MPI_Recv, while the sender has posted and waits", WAITED_US,
-     .variant = RECEIVES, .open = open_overlap, .run = run_overlap},
-    {"recv-overlap", "the same, while the sender computes", WAITED_US,
-     .variant = RECEIVES | PEER_COMPUTES, .open = open_overlap, .run = run_overlap},
-    {"irecv-usual", "MPI_Irecv and MPI_Wait, while the sender has posted and waits", WAITED_US,
-     .variant = RECEIVES | NONBLOCKING, .open = open_overlap, .run = run_overlap},
-    {"irecv-overlap", "the same, while the sender computes", WAITED_US,
-     .variant = RECEIVES | NONBLOCKING | PEER_COMPUTES, .open = open_overlap, .run = run_overlap},
+    OVERLAP("send", "MPI_Send", SENDS),
+    OVERLAP("isend", "MPI_Isend and MPI_Wait", SENDS | NONBLOCKING),
+    OVERLAP("recv", "MPI_Recv", RECEIVES),
+    OVERLAP("irecv", "MPI_Irecv and MPI_Wait", RECEIVES | NONBLOCKING),
     ONE_SIDED("put", "MPI_Put", PUT),
     ONE_SIDED("put-strided", "MPI_Put to every other double", PUT_STRIDED),
     ONE_SIDED("get", "MPI_Get", GET),
