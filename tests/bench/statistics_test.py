@@ -40,9 +40,13 @@ class Pml(unittest.TestCase):
 
     def test_overlap_is_held_against_the_usual_time(self) -> None:
         job = Job("overlap", "mpibench", ("send-usual:8", "send-overlap:8"))
-        self.assertIn("at most 350 us: met", overlap_verdicts(pml_tables(job, pml=[100, 350]), job))
-        self.assertIn("MISSED", overlap_verdicts(pml_tables(job, pml=[100, 351]), job))
-        self.assertIn("no verdict", overlap_verdicts(pml_tables(job, pml=[100]), job))
+
+        def verdict(*times: float) -> str:
+            return overlap_verdicts(pml_tables(job, pml=list(times)), job, "usual")
+
+        self.assertIn("at most 350 us: met", verdict(100, 350))
+        self.assertIn("MISSED", verdict(100, 351))
+        self.assertIn("no verdict", verdict(100))
 
     def test_growth_needs_every_depth(self) -> None:
         job = Job("deep", "mpibench", tuple(f"posted-tags:{10 ** power}" for power in range(6)))
