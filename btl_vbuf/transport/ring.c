@@ -236,7 +236,7 @@ void vbuf_ring_append(struct vbuf_conn *conn, uint64_t word, unsigned flags)
     struct vbuf_header *header = vbuf_ring_header(out, out->position);
     uint64_t span = vbuf_ring_span(conn, vbuf_word_size(word));
     if (conn->mapped) {
-        vbuf_ring_publish(out, header, word, span);
+        vbuf_ring_publish(conn, header, word, span);
         if (flags)
             conn->link->ops->post_ring(conn, 0, 0, 0, flags);
         return;

@@ -166,28 +166,41 @@ VBUF_INLINE void vbuf_ring_clear_ahead(const struct vbuf_outgoing *out, uint64_t
                               memory_order_relaxed);
 }
 
-/* The waits of stores overlap if they follow closely, so one-line records clear a run at a time. */
-VBUF_INLINE void vbuf_ring_ready_next(const struct vbuf_outgoing *out,
-                                      const struct vbuf_header *header, uint64_t span)
+/* Whether the peer has written to us since we last asked, so that we may be about to wait for it. */
+VBUF_INLINE bool vbuf_ring_is_answered(struct vbuf_conn *conn)
+{
+    uint32_t heard_before = conn->out.heard;
+    conn->out.heard = (uint32_t)conn->in.position;
+    return conn->out.heard != heard_before;
+}
+
+/*
+ * The waits of stores overlap if they follow closely, so one-line records clear a run at a time.
+ * A stream of larger ones has no pause to do it in, and would only write each line twice.
+ */
+VBUF_INLINE void vbuf_ring_ready_next(struct vbuf_conn *conn, const struct vbuf_header *header,
+                                      uint64_t span)
 {
     enum { RUN = 8 * VBUF_LINE };
+    const struct vbuf_outgoing *out = &conn->out;
     if (span >= VBUF_LEAST_FILL && out->avoids_caches)
         return;
     if (out->prefetch_takes_lines)
         vbuf_ring_look_ahead(header, span);
-    else if (span != VBUF_LINE)
-        vbuf_ring_clear_ahead(out, span - VBUF_RING_MARGIN);
-    else if (VBUF_UNLIKELY(out->position % RUN == 0))
+    else if (span == VBUF_LINE && VBUF_UNLIKELY(out->position % RUN == 0))
         vbuf_ring_clear_ahead(out, RUN);
+    else if (span != VBUF_LINE && vbuf_ring_is_answered(conn))
+        vbuf_ring_clear_ahead(out, span - VBUF_RING_MARGIN);
 }
 
 /*
  * The receiver of a mapped ring takes any word but 0 for a record, so the next header has to be
  * clear before this one is stored. Clearing a line further spares the next small record that wait.
  */
-VBUF_INLINE void vbuf_ring_publish(struct vbuf_outgoing *out, struct vbuf_header *header,
+VBUF_INLINE void vbuf_ring_publish(struct vbuf_conn *conn, struct vbuf_header *header,
                                    uint64_t word, uint64_t span)
 {
+    struct vbuf_outgoing *out = &conn->out;
     uint64_t end = out->position + span;
     char *ring = out->ring;
     uint32_t mask = out->mask;
@@ -197,7 +210,7 @@ VBUF_INLINE void vbuf_ring_publish(struct vbuf_outgoing *out, struct vbuf_header
     atomic_store_explicit(&header->word, word, memory_order_release);
     atomic_store_explicit((_Atomic uint64_t *)(ring + ((end + VBUF_LINE) & mask)), 0,
                           memory_order_relaxed);
-    vbuf_ring_ready_next(out, header, span);
+    vbuf_ring_ready_next(conn, header, span);
 }
 
 /*
@@ -267,7 +280,7 @@ VBUF_INLINE void vbuf_ring_write(struct vbuf_conn *conn, struct vbuf_header *hea
                                  size_t size)
 {
     if (conn->mapped)
-        vbuf_ring_publish(&conn->out, header, word, vbuf_ring_span(conn, size));
+        vbuf_ring_publish(conn, header, word, vbuf_ring_span(conn, size));
     else
         vbuf_shadow_post(conn, header, word);
 }
@@ -278,7 +291,7 @@ VBUF_INLINE bool vbuf_ring_store_line(struct vbuf_conn *conn, struct vbuf_header
 {
     if (!conn->mapped)
         return false;
-    vbuf_ring_publish(&conn->out, header, word, VBUF_LINE);
+    vbuf_ring_publish(conn, header, word, VBUF_LINE);
     return true;
 }
 

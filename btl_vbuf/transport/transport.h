@@ -91,6 +91,7 @@ struct vbuf_outgoing {
     uint64_t in_former_rings; /* positions that took no slot */
     bool prefetch_takes_lines; /* on this processor, from a cache that shares them */
     bool avoids_caches; /* set by fill_ring: the next fragment's lines are not to be fetched */
+    uint32_t heard;     /* the incoming position, as vbuf_ring_is_answered last saw it */
     unsigned unposted_flags;
     uint32_t notification_window, notifications;
     uint64_t stall_told_at; /* the end of our last record with VBUF_MAY_STALL */
