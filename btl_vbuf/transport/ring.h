@@ -166,7 +166,7 @@ VBUF_INLINE void vbuf_ring_clear_ahead(const struct vbuf_outgoing *out, uint64_t
                               memory_order_relaxed);
 }
 
-/* Whether the peer has written to us since we last asked, so that we may be about to wait for it. */
+/* Whether the peer has written to us since we last asked. If so, we may wait for it next. */
 VBUF_INLINE bool vbuf_ring_is_answered(struct vbuf_conn *conn)
 {
     uint32_t heard_before = conn->out.heard;
