@@ -12,7 +12,7 @@
 #define SHARED_MEMORY (OPAL_MAJOR_VERSION >= 5 ? "sm" : "vader")
 
 static bool enabled, pml_is_named;
-static int enabled_index;
+static int enabled_index = -1;
 
 static const char *selection(void)
 {
@@ -70,6 +70,11 @@ int btl_vbuf_register_enabled(void)
         "vbufctl enable sets it",
         MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_3, MCA_BASE_VAR_SCOPE_READONLY, &enabled);
     return enabled_index;
+}
+
+bool btl_vbuf_is_another_file(void)
+{
+    return enabled_index < 0 && mca_base_var_find(NULL, "btl", "vbuf", "enabled") >= 0;
 }
 
 bool btl_vbuf_is_at_default(int index)

@@ -23,6 +23,8 @@ bool btl_vbuf_has_shared_memory(void);
 /* Registers btl_vbuf_enabled and returns its index. Safe in an Open MPI that we were not built for.
  */
 int btl_vbuf_register_enabled(void);
+/* Whether Open MPI has loaded the BTL from another file than this code, with an engine apart. */
+bool btl_vbuf_is_another_file(void);
 /* The PML tells whether `pml` has named it, before it changes that. */
 void btl_vbuf_note_pml(bool is_named);
 /* Whether vbuf is to carry this job: it is named, or else not excluded, and enabled or the job's

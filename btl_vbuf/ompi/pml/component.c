@@ -134,7 +134,12 @@ static int lie_over_ob1(void)
 {
     /* From version 5 on, pml/monitoring may have put itself over the winner already. */
     const char *winner = mca_pml_base_selected_component.pmlm_version.mca_component_name;
-    if (!vbuf_words_contain("ob1,monitoring", winner) || !(is_named || btl_vbuf_has_enabled_btls()))
+    if (!vbuf_words_contain("ob1,monitoring", winner))
+        return OMPI_SUCCESS;
+    if (btl_vbuf_is_another_file())
+        btl_vbuf_say_once("pml", "mca_pml_vbuf.so is a copy, and has to be a symbolic link to the "
+                                 "mca_btl_vbuf.so in use. ob1 carries the job.");
+    if (!is_named && !btl_vbuf_has_enabled_btls())
         return OMPI_SUCCESS;
     if (!btl_vbuf_is_selected("vbuf"))
         btl_vbuf_say_once(

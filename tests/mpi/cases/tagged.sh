@@ -91,6 +91,15 @@ left_to_ob1() {
     reported_traffic
 }
 
+# As after scp -r, which follows links.
+case_pml_copied_link() {
+    cp -RL "$STAGE/components" .
+    OMPI_MCA_opal_mca_base_component_path=$PWD/components:SYSTEM_DEFAULT
+    MATCHER=ob1
+    run_checks 2 tagged_messages probes
+    said_once 'mca_pml_vbuf.so is a copy' 'symbolic link' 'ob1 carries the job'
+}
+
 # pml/monitoring reads started requests as ob1's.
 case_pml_monitoring() {
     SETTINGS=(--mca pml_monitoring_enable 1)
