@@ -170,7 +170,9 @@ VBUF_INLINE void vbuf_ring_clear_ahead(const struct vbuf_outgoing *out, uint64_t
 VBUF_INLINE bool vbuf_ring_is_answered(struct vbuf_conn *conn)
 {
     uint32_t heard_before = conn->out.heard;
-    conn->out.heard = (uint32_t)conn->in.position;
+    conn->out.heard = /* the reader may be moving it without the lock */
+        (uint32_t)atomic_load_explicit((_Atomic uint64_t *)&conn->in.position,
+                                       memory_order_relaxed);
     return conn->out.heard != heard_before;
 }
 
@@ -347,10 +349,11 @@ VBUF_INLINE void vbuf_ring_pass(struct vbuf_conn *conn, struct vbuf_header *head
 {
     if (VBUF_UNLIKELY(!conn->mapped))
         atomic_store_explicit(&header->word, 0, memory_order_relaxed);
-    conn->in.position += vbuf_ring_span(conn, size);
+    atomic_store_explicit((_Atomic uint64_t *)&conn->in.position,
+                          conn->in.position + vbuf_ring_span(conn, size), memory_order_relaxed);
 }
 
-/* Whether reading shares nothing with sending, so that the one reader needs no lock. */
+/* Whether the one reader needs no lock: senders then only look at its position. */
 VBUF_INLINE bool vbuf_ring_reads_alone(const struct vbuf_conn *conn)
 {
     return conn->mapped;
