@@ -3,11 +3,11 @@
 
 case_tagged() {
     SETTINGS=(--mca pml_base_warn_dep_cancel_send never) # the ob1 of Open MPI 6 would warn
-    healthy 2 tagged_messages all
+    healthy 2 tagged_messages all failure_in_waitall
 }
 
 case_pml_tagged() {
-    healthy 2 tagged_messages all truncation_of_large
+    healthy 2 tagged_messages all failure_in_waitall truncation_of_large
 }
 
 case_tagged_sources() {

@@ -29,7 +29,7 @@ int main(int argc, char **argv)
         {"freed_requests", freed_requests, false},
         {"completions", completions, false},
         {"mixed_waitall", mixed_waitall, false},
-        {"failure_in_waitall", failure_in_waitall, false},
+        {"failure_in_waitall", failure_in_waitall, true},
         {"get_status", get_status, false},
         {"layouts", layouts, false},
         {"columns", columns, false},

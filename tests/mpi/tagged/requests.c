@@ -278,6 +278,7 @@ static void fail_in_waitall(bool is_behind_pending)
     EXPECT(in[0] == 10, "the message beside a failed one is wrong");
 }
 
+/* Not for MPI_THREAD_MULTIPLE, where Open MPI hangs if a request fails before the call. */
 void failure_in_waitall(void)
 {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
