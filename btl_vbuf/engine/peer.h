@@ -40,6 +40,14 @@ enum vbuf_conn_state {
     VBUF_CONN_CLOSED,
 };
 
+/* A run of blocking sends of one size to a node mate, whose bytes were all sent before. */
+struct vbuf_repeats {
+    uint64_t began_ns; /* the latest, if it is timed */
+    uint32_t size;
+    uint16_t heard;        /* how far the peer's records had come then */
+    struct vbuf_race race; /* a get against the ring */
+};
+
 /* Each unfinished request that concerns a peer is on one of these lists, or has a transfer. */
 struct vbuf_tagged_peer {
     struct vbuf_list sends;   /* in order, until the envelope and any eager bytes have gone */
@@ -54,6 +62,7 @@ struct vbuf_tagged_peer {
     uint16_t sends_to_distrust; /* large ones that the program may leave as soon as they start */
     uint16_t fresh_sends;
     uint64_t fingerprints[4]; /* of the latest of those */
+    struct vbuf_repeats repeats;
     bool is_throttled, throttles_us;
     bool overlaps; /* its program left the receive for our last large send, and will again */
 };

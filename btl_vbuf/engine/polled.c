@@ -11,6 +11,7 @@
 enum {
     LARGEST = 8192,
     RACED_ABOVE = 128,
+    RACE_EVERY = 1024, /* operations */
     PATIENCE_US = 10,
     USUAL_CALLS = 16, /* of progress, until the answer */
     TURNS_A_LOOK = 8, /* at the clock */
@@ -95,7 +96,7 @@ static bool loses_to_system_call(struct vbuf_transfer *transfer)
         transfer->race = race;
         transfer->started_ns = vbuf_clock_ns();
     }
-    return vbuf_race_takes_second(race);
+    return vbuf_race_takes_second(race, RACE_EVERY);
 }
 
 bool vbuf_polled_try(struct vbuf_transfer *transfer)

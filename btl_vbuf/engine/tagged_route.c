@@ -1,4 +1,5 @@
 #include "engine/tagged_route.h"
+#include "util/clock.h"
 
 #include <string.h>
 
@@ -7,6 +8,8 @@ enum {
     SAMPLES = 4,
     LARGEST_STREAM = 8 * 1024 * 1024, /* more than this has left the cache, and is near nobody */
     SENDS_AFTER_ABSENCE = 64,
+    RACE_EVERY = 256,  /* sends; often, since the first race meets a cold ring */
+    ROUND_UNIT_NS = 4, /* so that a race tells rounds of up to 260 us apart */
 };
 
 static bool has_mapped_ring(const struct vbuf_peer *peer)
@@ -30,41 +33,65 @@ static bool fits_eager_limit(const struct vbuf_request *send)
     return send->size + sizeof(struct vbuf_envelope) <= send->peer->context->config.eager_limit;
 }
 
-static void compare_with_recent(struct vbuf_request *send)
+static bool repeats_recent_send(const struct vbuf_request *send)
 {
     struct vbuf_tagged_peer *tagged = &send->peer->tagged;
     uint64_t own = fingerprint(send);
     for (size_t i = 0; i < VBUF_COUNT(tagged->fingerprints); i++)
-        send->is_repeat |= tagged->fingerprints[i] == own;
-    if (!send->is_repeat)
-        tagged->fingerprints[tagged->fresh_sends++ % VBUF_COUNT(tagged->fingerprints)] = own;
+        if (tagged->fingerprints[i] == own)
+            return true;
+    tagged->fingerprints[tagged->fresh_sends++ % VBUF_COUNT(tagged->fingerprints)] = own;
+    return false;
+}
+
+/*
+ * A single copy of bytes that were sent before finds them in the copier's cache, but where system
+ * calls are slow and the cores near, the ring is faster still. So we time the program's round from
+ * one such send to the next. A round without an answer says nothing: the ring may just have filled.
+ */
+static bool ring_wins_repeats(const struct vbuf_request *send)
+{
+    struct vbuf_peer *peer = send->peer;
+    struct vbuf_repeats *repeats = &peer->tagged.repeats;
+    if (!send->is_awaited || send->size > peer->context->config.stream_limit)
+        return false;
+    if (repeats->size != send->size)
+        *repeats = (struct vbuf_repeats){.size = (uint32_t)send->size};
+    uint16_t heard = peer->ports[VBUF_PORT_TAGGED].arrived;
+    uint64_t now_ns = vbuf_race_is_on(&repeats->race) ? vbuf_clock_ns() : 0;
+    if (repeats->began_ns)
+        vbuf_race_record(&repeats->race, heard == repeats->heard
+                                             ? UINT64_MAX
+                                             : (now_ns - repeats->began_ns) / ROUND_UNIT_NS);
+    repeats->began_ns = vbuf_race_is_on(&repeats->race) ? now_ns : 0;
+    repeats->heard = heard;
+    return vbuf_race_takes_second(&repeats->race, RACE_EVERY);
 }
 
 void vbuf_route_consider(struct vbuf_request *send)
 {
     struct vbuf_peer *peer = send->peer;
-    send->is_repeat = send->is_fleeting = send->prefers_stream = false;
+    send->prefers_get = send->is_fleeting = send->prefers_stream = false;
     if (fits_eager_limit(send) || !peer->conn.out.ring || send->convert)
         return;
     if (!peer->conn.mapped)
         send->is_fleeting = send->size < VBUF_OVERLAP_FROM &&
                             vbuf_cache_declines(&peer->context->caches, send->buffer, send->size);
     else if (!peer->context->host.under_valgrind) /* it would object to a choice by unset bytes */
-        compare_with_recent(send);
+        send->prefers_get = repeats_recent_send(send) && !ring_wins_repeats(send);
     peer->tagged.sends_to_distrust -= peer->tagged.sends_to_distrust > 0;
 }
 
 /*
  * Through a node mate's ring the two copies overlap, which for one message at a time beats a single
  * copy by the kernel. With many under way, the two ranks' shares of single copies add up to more.
- * And a single copy of bytes that were sent before finds them in the copier's cache.
  */
 static bool could_gain_by_stream(const struct vbuf_request *send)
 {
     const struct vbuf_peer *peer = send->peer;
     bool is_alone =
         send->is_awaited || peer->ports[VBUF_PORT_TAGGED].arrived != peer->tagged.heard_at_stream;
-    return is_alone && !send->is_repeat && has_mapped_ring(peer);
+    return is_alone && !send->prefers_get && has_mapped_ring(peer);
 }
 
 /* In an all-to-all on a node, copies in the pool would take its memory and gain nothing. */

@@ -243,7 +243,7 @@ struct vbuf_request {
     /* The caller sets `envelope`. That of a receive becomes its message's. `order` is our node. */
     struct vbuf_match_entry match;
 
-    bool is_repeat;      /* a large send of the same bytes as a recent one to that peer */
+    bool prefers_get;    /* a large send whose bytes the peer still has in its cache */
     bool is_fleeting;    /* a send that is cheaper to copy than to register for this once */
     bool prefers_stream; /* an offer whose bytes come sooner through the ring than by a get */
     struct vbuf_peer *peer;

@@ -7,10 +7,7 @@
 
 #include "util/common.h"
 
-enum {
-    VBUF_RACE_HEATS = 4,    /* timed turns of each way */
-    VBUF_RACE_EVERY = 1024, /* turns */
-};
+enum { VBUF_RACE_HEATS = 4 }; /* timed turns of each way */
 
 /* All zero to begin with. */
 struct vbuf_race {
@@ -24,13 +21,13 @@ static inline bool vbuf_race_is_on(const struct vbuf_race *race)
     return race->turn < 2 * VBUF_RACE_HEATS;
 }
 
-/* Whether this turn goes the second way. The first wins a tie. */
-static inline bool vbuf_race_takes_second(struct vbuf_race *race)
+/* Whether this turn goes the second way. The first wins a tie. A race is run `every` turns. */
+static inline bool vbuf_race_takes_second(struct vbuf_race *race, uint16_t every)
 {
     if (vbuf_race_is_on(race))
         return race->turn >= VBUF_RACE_HEATS;
     bool second_won = race->best_ns[1] < race->best_ns[0];
-    race->turn = (race->turn + 1) % VBUF_RACE_EVERY;
+    race->turn = (race->turn + 1) % every;
     return second_won;
 }
 

@@ -75,3 +75,68 @@ void scenario_distant_mates(uint64_t seed)
     require_way(COPIED_ONCE, HUGE, WAITS, "a message that no cache holds");
     job_finish();
 }
+
+static void run_until_over(const struct vbuf_request *send, const struct vbuf_request *receive)
+{
+    while (!vbuf_request_is_finished(send) || !vbuf_request_is_finished(receive))
+        EACH_RANK (rank)
+            rank_progress(rank);
+}
+
+static void pass_message(struct rank *from, struct rank *to, size_t size, bool is_awaited)
+{
+    struct vbuf_request send = {.buffer = out, .size = size, .is_awaited = is_awaited};
+    struct vbuf_request receive = {.buffer = in, .size = size, .is_awaited = true};
+    memset(in, 0, size);
+    vbuf_tagged_receive(rank_enter(to), &receive);
+    vbuf_tagged_send(peer_of(from, to), &send);
+    run_until_over(&send, &receive);
+    SIM_REQUIRE(!memcmp(in, out, size), "a repeated message has changed");
+}
+
+struct run {
+    size_t size, other_size; /* by turns, if there is another */
+    unsigned ring_ns, get_ns;
+    bool is_one_way, is_nonblocking;
+};
+
+/* How many of 1,200 sends of the same bytes take the ring. */
+static unsigned streamed_in(struct run run)
+{
+    struct rank *from = &job.ranks[0], *to = &job.ranks[1];
+    unsigned streamed = 0;
+    for (int i = 0; i < 1200; i++) {
+        uint64_t before = copied_once();
+        pass_message(from, to, run.other_size && i % 2 ? run.other_size : run.size,
+                     !run.is_nonblocking);
+        if (!run.is_one_way)
+            pass_message(to, from, 8, true);
+        streamed += copied_once() == before;
+        job.spent_ns += copied_once() == before ? run.ring_ns : run.get_ns;
+    }
+    return streamed;
+}
+
+void scenario_faster_repeats(uint64_t seed)
+{
+    size_t size = 33 * KIB + seed % 4 * 50 * KIB;
+    job_start_alike(2, ON_SHM);
+    greet(&job.ranks[0], &job.ranks[1], 40);
+    rewrite();
+    struct run fast_ring = {.size = size, .ring_ns = 70000, .get_ns = 80000}, run = fast_ring;
+    SIM_REQUIRE(streamed_in(fast_ring) > 1170, "the faster ring was left out");
+    run.ring_ns = 90000;
+    streamed_in(run);
+    SIM_REQUIRE(streamed_in(run) < 30, "the slower ring was kept");
+
+    run = fast_ring;
+    run.is_one_way = true;
+    SIM_REQUIRE(streamed_in(run) < 30, "the ring won without delivering");
+    run = fast_ring;
+    run.is_nonblocking = true;
+    SIM_REQUIRE(streamed_in(run) == 0, "a nonblocking send was timed");
+    run = fast_ring;
+    run.other_size = size + KIB;
+    SIM_REQUIRE(streamed_in(run) <= 1, "rounds of two sizes were compared");
+    job_finish();
+}

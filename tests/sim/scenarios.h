@@ -36,6 +36,7 @@
     X(shadows_follow, 9, "so does a sender's pinned memory for rings")                           \
     X(rings_in_crowd, 1, "node mates with a small share of the traffic get no ring")             \
     X(polled_target, 2, "a node mate that polls carries out small operations")                   \
+    X(faster_repeats, 4, "bytes that were sent before take the ring only if that is faster")     \
     X(faster_way, 10, "a lone get or put takes the ring or the kernel, whichever is faster")     \
     X(silent_target, 12, "one that does not is bypassed, and ignores what was withdrawn")        \
     X(atomics_in_order, 20, "atomics keep their order whichever way they take")                  \
