@@ -114,6 +114,16 @@ static void acknowledge_step(struct vbuf_peer *peer, uint64_t size)
         vbuf_credit_promptly(&peer->conn.in, peer->conn.in.position + VBUF_LINE);
 }
 
+/*
+ * Over verbs, a service thread that had to wait for the program's call acts as that would have:
+ * a put would cost a further round trip. On a node the sender's core does its share that way.
+ */
+static bool program_is_inside(const struct vbuf_peer *peer)
+{
+    const struct vbuf_context *context = peer->context;
+    return !context->serving || (context->met_program && !peer->conn.mapped);
+}
+
 static bool offer_arrived(struct vbuf_peer *peer, enum vbuf_tagged_kind kind,
                           const struct vbuf_offer *offer)
 {
@@ -123,7 +133,7 @@ static bool offer_arrived(struct vbuf_peer *peer, enum vbuf_tagged_kind kind,
     struct vbuf_request *receive = match(peer, &offer->announcement.envelope);
     if (receive)
         vbuf_receive_offer(take_receive(receive, peer, &offer->announcement), &offer->source, kind,
-                           receive->is_awaited || !peer->context->serving);
+                           receive->is_awaited || program_is_inside(peer));
     else
         vbuf_unexpected_keep(peer, &offer->announcement, kind, &offer->source,
                              sizeof offer->source);

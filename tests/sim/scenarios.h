@@ -25,6 +25,8 @@
     X(tagged_overlap, 20, "a large message moves while either side computes")                    \
     X(distant_mates, 4, "fresh bytes for a distant core take the ring, and others one copy")     \
     X(tagged_patience, 10, "a rank that had learnt to wait long unlearns it by needed wake-ups") \
+    X(tagged_busy_receiver, 10,                                                                  \
+      "over verbs, a rank that was held up in MPI still gets its offers")                        \
     X(tagged_habit, 10, "a receiver that computed last time is woken sooner, and no other")      \
     X(tagged_no_wakeups, 20, "ranks that are inside MPI do not wake each other for one")         \
     X(tagged_killed_peer, 20, "requests that need a killed peer end as failed")                  \

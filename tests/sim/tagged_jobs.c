@@ -127,6 +127,24 @@ void scenario_tagged_overlap(uint64_t seed)
     job_finish();
 }
 
+/* The offer comes during a long call of the receiver, which then computes. */
+void scenario_tagged_busy_receiver(uint64_t seed)
+{
+    start_connected(2, seed);
+    struct rank *sender = &job.ranks[0], *receiver = &job.ranks[1];
+    tagged_receive(receiver, sender->index, 0, LARGE, 0);
+    receiver->computes_until = receiver->stopped_until = UINT64_MAX;
+    tagged_send(sender, receiver, 0, LARGE, AWAITED);
+    job_run_for(PROMPT_MS);
+    receiver->context->met_program = true;
+    receiver->stopped_until = 0;
+    require_prompt(sender, PROMPT_MS);
+    const struct rank *mover = sender->config.links == 1 << VBUF_SHM ? sender : receiver;
+    SIM_REQUIRE(bytes_moved_by(mover) == LARGE, "rank %d did not move the bytes", mover->index);
+    receiver->computes_until = 0;
+    job_finish();
+}
+
 void scenario_tagged_patience(uint64_t seed)
 {
     enum { NEEDLESS = 3, SETTLING_MS = 210 };
