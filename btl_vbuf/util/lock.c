@@ -1,10 +1,12 @@
 #include "util/lock.h"
 
+#include <linux/futex.h>
 #include <linux/membarrier.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
-enum { SPINS_BEFORE_SLEEP = 100, SLEEP_US = 20 };
+enum { SPINS_BEFORE_SLEEP = 100, SLEEP_US = 20, LONGEST_DOZE_US = 4000 };
 /* Ending the favour costs about as much as so many exchanges. */
 enum { STREAK_FOR_FAVOUR = 512 };
 
@@ -53,10 +55,27 @@ static bool order_all_threads(struct vbuf_lock *lock)
     return works;
 }
 
-static void wait_until_clear(const _Atomic bool *flag)
+/*
+ * For who has `taken`. The holder leaves by a plain store and wakes us only if it comes back, so we
+ * look by ourselves too: ever less often, since each look takes the core from it.
+ */
+static void wait_until_clear(struct vbuf_lock *lock, const _Atomic bool *inside)
 {
-    for (int spins = 0; atomic_load_explicit(flag, memory_order_acquire);)
-        pause_briefly(&spins);
+    for (int spins = 0; spins < SPINS_BEFORE_SLEEP && *inside; spins++)
+        vbuf_spin_pause();
+    for (long us = SLEEP_US; *inside; us = vbuf_min(2 * us, LONGEST_DOZE_US)) {
+        lock->dozing = 1;
+        if (*inside)
+            syscall(SYS_futex, &lock->dozing, FUTEX_WAIT_PRIVATE, 1,
+                    &(struct timespec){.tv_nsec = 1000 * us});
+        lock->dozing = 0;
+    }
+}
+
+static void wake_dozer(struct vbuf_lock *lock)
+{
+    if (atomic_exchange(&lock->dozing, 0))
+        syscall(SYS_futex, &lock->dozing, FUTEX_WAKE_PRIVATE, 1);
 }
 
 static void queue_and_take(struct vbuf_lock *lock)
@@ -77,7 +96,7 @@ static bool end_favour(struct vbuf_lock *lock)
     atomic_store(&lock->favourite, NULL);
     order_all_threads(lock);
     bool was_held = atomic_load_explicit(&favourite->inside, memory_order_relaxed);
-    wait_until_clear(&favourite->inside);
+    wait_until_clear(lock, &favourite->inside);
     return was_held;
 }
 
@@ -96,6 +115,7 @@ static void favour(struct vbuf_lock *lock, pthread_t thread)
 static __attribute__((noinline)) void exchange(struct vbuf_lock *lock, pthread_t self)
 {
     if (atomic_exchange_explicit(&lock->taken, true, memory_order_acquire)) {
+        wake_dozer(lock);
         queue_and_take(lock);
         pthread_mutex_unlock(&lock->queue);
     }
@@ -137,7 +157,7 @@ bool vbuf_lock_seize(struct vbuf_lock *lock)
         return end_favour(lock) || was_held;
     lock->diverted = true;
     lock->biased = order_all_threads(lock);
-    wait_until_clear(&lock->inside);
+    wait_until_clear(lock, &lock->inside);
     return was_held;
 }
 

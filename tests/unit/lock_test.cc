@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <sys/resource.h>
 #include <thread>
 
 namespace
@@ -97,5 +98,25 @@ TEST_F(Lock, AdmitsManyThreadsOnceUnbiased)
     lock = shim_lock_create(false);
     shim_lock_unbias(lock);
     compete(4);
+}
+
+// The two share a core, so each look interrupts a holder that is in a long call.
+TEST_F(Lock, TheServiceThreadLooksSeldomDuringALongHold)
+{
+    using namespace std::chrono;
+    lock = shim_lock_create(false);
+    rusage usage{};
+    auto start = steady_clock::now();
+    shim_lock_enter(lock, false);
+    std::thread service([&] {
+        count(true);
+        getrusage(RUSAGE_THREAD, &usage);
+    });
+    std::this_thread::sleep_for(milliseconds(200));
+    EXPECT_EQ(counted, 0);
+    shim_lock_leave(lock, false); // and never comes back to wake it
+    service.join();
+    EXPECT_EQ(counted, 1);
+    EXPECT_LT(usage.ru_nvcsw, 100 + (steady_clock::now() - start) / milliseconds(1));
 }
 } // namespace
