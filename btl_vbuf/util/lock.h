@@ -31,7 +31,7 @@ struct vbuf_lock {
     pthread_t last_thread;
     uint32_t streak; /* of that thread */
     bool may_favour;
-    pthread_mutex_t queue; /* its holder alone polls `taken`; other waiters sleep here */
+    pthread_mutex_t queue;   /* its holder alone polls `taken`; other waiters sleep here */
     _Atomic uint32_t dozing; /* a futex: who has `taken` waits for the bias or the favourite */
     uint32_t known_threads;
     struct vbuf_favourite favourites[VBUF_LOCK_FAVOURITES];
