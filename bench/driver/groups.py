@@ -134,7 +134,8 @@ def programs(place: Place) -> Group:
 
 def idle(_: Place) -> Group:
     return plain("Beside a rank that computes, allocates or maps memory", Job(
-        "idle", "mpibench", figures(interrupted=[8], malloc=[100_000, 40 * M], mapped=[100_000])))
+        "idle", "mpibench", figures(interrupted=[8], malloc=[100_000, 40 * M], mapped=[100_000]),
+        needs_quiet=True))
 
 
 def threads(_: Place) -> Group:

@@ -2,11 +2,14 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
 import re
 import shlex
 import shutil
+import signal
 import statistics
+import subprocess
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -15,10 +18,11 @@ from pathlib import Path
 
 from places import Place
 from transports import LIMIT, Transport
+from turns import run_in_turns
 
 # FIGURE VALUE UNIT [COUNTER=GROWTH]...
 RESULT = re.compile(r"^(\S+) (-?\d+(?:\.\d+)?(?:e[-+]\d+)?) (\S+)((?: \w+=\d+)*)$", re.MULTILINE)
-TIMED_OUT = (124, 137)
+TIMED_OUT = (124, 137, 128 + signal.SIGALRM)  # by timeout, and by mpibench --turns
 FAILURES_TO_GIVE_UP = 2
 
 
@@ -36,6 +40,7 @@ class Job:
     once: bool = False  # counts that need no rounds
     vbuf_only: bool = False
     has_limit: bool = False
+    needs_quiet: bool = False  # even jobs that sleep would disturb it
     deep: bool = False  # queues too long for a transport that searches them
     set_up_seconds: float = 0  # beyond those of any job
 
@@ -61,6 +66,15 @@ class Results:
     def median(self, job: Job, figure: str, transport: str) -> float | None:
         values = self.values(job, figure, transport)
         return statistics.median(values) if values else None
+
+    def lead(self, job: Job, figure: str, own: str, rival: str) -> float | None:
+        """The median of the ratios within each round; above 1, `own` is faster."""
+        theirs = {sample.round: sample.value for sample in self.samples[job, figure, rival]}
+        ratios = [sample.value / theirs[sample.round] if sample.unit.endswith("/s")
+                  else theirs[sample.round] / sample.value
+                  for sample in self.samples[job, figure, own]
+                  if sample.value and theirs.get(sample.round)]
+        return statistics.median(ratios) if ratios else None
 
     def unit(self, job: Job, figure: str) -> str:
         return next((samples[0].unit for key, samples in self.samples.items()
@@ -113,6 +127,11 @@ class Runner:
         return ["--bind-to", "none" if crowded or core_for_each_thread else "core:overload-allowed",
                 "--mca", "mpi_yield_when_idle", str(int(crowded))]
 
+    def takes_turns(self, job: Job, transport: Transport) -> bool:
+        """Not on real hosts, where a batch system may let only one mpirun run at a time."""
+        return (self.place.kind != "hosts" and job.program == "mpibench" and transport.name != LIMIT
+                and job.busy_ranks == job.ranks and not job.once and not job.needs_quiet)
+
     def program(self, job: Job, transport: Transport) -> tuple[list[str], dict[str, str]]:
         """The command, and the figure behind each name that it prints."""
         printed = {figure: figure for figure in job.figures}
@@ -125,19 +144,23 @@ class Runner:
             printed = {f"bare-{figure}": figure for figure in job.figures
                        if figure.startswith(("latency:", "bandwidth:"))}
         on_two_cores = self.place.kind == "host" and job.busy_ranks == 2 <= self.place.cores
+        turns = ["--turns", f"{self.time_limit(job):g}"] if self.takes_turns(job, transport) else []
         return ["./mpibench", "--seconds", f"{self.figure_seconds:g}",
-                "--span", "8M" if self.emulated else "64M",
+                "--span", "8M" if self.emulated else "64M", *turns,
                 *(["--distance"] if on_two_cores else []), *job.options, *printed], printed
 
     def time_limit(self, job: Job) -> float:
         start_up = (30 + 2 * job.ranks + job.set_up_seconds) * (6 if self.emulated else 1)
         return self.timeout or start_up + 20 * self.figure_seconds * len(job.figures)
 
-    def run_job(self, job: Job, transport: Transport, number: int, results: Results) -> None:
-        program, printed = self.program(job, transport)
-        command = [*self.place.mpirun(job.ranks), *self.binding(job), *transport.flags, *program]
+    def command(self, job: Job, transport: Transport) -> list[str]:
+        return [*self.place.mpirun(job.ranks), *self.binding(job), *transport.flags,
+                *self.program(job, transport)[0]]
+
+    def record(self, job: Job, transport: Transport, number: int,
+               done: subprocess.CompletedProcess[str], results: Results) -> None:
+        command, printed = self.command(job, transport), self.program(job, transport)[1]
         results.commands[job, transport.name] = shlex.join(command)
-        done = self.place.run(command, self.time_limit(job))
         for name, value, unit, counters in RESULT.findall(done.stdout):
             if name in printed:
                 growth = Counter({key: int(count) for key, count
@@ -156,16 +179,27 @@ class Runner:
         if done.stderr:
             results.errors.append(f"$ {shlex.join(command)}\n{done.stderr}")
 
+    def run_round(self, job: Job, transports: Sequence[Transport], number: int,
+                  results: Results) -> None:
+        in_turns = [transport for transport in transports if self.takes_turns(job, transport)]
+        commands = [self.command(job, transport) for transport in in_turns]
+        outcomes = dict(zip(in_turns, run_in_turns(self.place, commands, self.time_limit(job))))
+        for transport in transports:
+            done = outcomes.get(transport) or self.place.run(self.command(job, transport),
+                                                             self.time_limit(job))
+            self.record(job, transport, number, done, results)
+
     def run(self, jobs: Sequence[Job], transports: Sequence[Transport], rounds: int,
             results: Results) -> None:
-        """The order of the transports turns with each round, so that drift favours none."""
-        plan = [(number + 1, job, transport) for number in range(rounds) for job in jobs
-                for transport in rotated(transports, number) if takes_part(job, transport, number)]
-        for step, (number, job, transport) in enumerate(plan, 1):
-            if len(results.failures[job, transport.name]) < FAILURES_TO_GIVE_UP:
-                print(f"[{step}/{len(plan)}] round {number}: {job.name} over {transport.name}",
-                      file=sys.stderr)
-                self.run_job(job, transport, number, results)
+        """The order of the transports rotates with each round, so that drift favours none."""
+        for done, job in itertools.product(range(rounds), jobs):
+            chosen = [transport for transport in rotated(transports, done)
+                      if takes_part(job, transport, done)
+                      and len(results.failures[job, transport.name]) < FAILURES_TO_GIVE_UP]
+            if chosen:
+                print(f"round {done + 1} of {rounds}: {job.name} over "
+                      f"{', '.join(transport.name for transport in chosen)}", file=sys.stderr)
+                self.run_round(job, chosen, done + 1, results)
 
 
 def rotated(transports: Sequence[Transport], turns: int) -> list[Transport]:

@@ -1,4 +1,6 @@
 """Where jobs run (this host, the lab or real hosts), and what must be set up there first."""
+from __future__ import annotations
+
 import argparse
 import contextlib
 import os
@@ -11,11 +13,12 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 SOURCE = Path(__file__).resolve().parents[2]
 LAB = str(SOURCE / "tests/lab/lab")
 PROGRAMS = {"mpibench": ["mpibench.c", "patterns.c", "matching.c", "overlap.c", "counters.c",
-                         "applications.c", "one_sided.c", "idle.c"],
+                         "applications.c", "one_sided.c", "idle.c", "turns.c"],
             "memory": ["memory.c"], "instructions": ["instructions.c"]}
 SCRIPTS = ["callgrind", "perftest", "whole-program"]
 
@@ -45,18 +48,23 @@ class Place:
         return command + ["--map-by", "node",
                           "--host", ",".join(f"{host}:{slots}" for host in self.hosts)]
 
-    def run(self, command: Sequence[str], seconds: float) -> subprocess.CompletedProcess[str]:
+    @contextlib.contextmanager
+    def started(self, command: Sequence[str], seconds: float, stdin: int,
+                stderr: int | IO[str]) -> Iterator[subprocess.Popen[str]]:
         """The time limit applies beside mpirun, which then ends its ranks."""
         limited = ["timeout", "--foreground", "--kill-after=10", f"{seconds:g}", *command]
         if self.kind == "lab":
             limited = [LAB, "on", "n0", shlex.join(limited)]
-        with subprocess.Popen(limited, cwd=self.folder, stdin=subprocess.DEVNULL, text=True,
-                              errors="replace", stdout=subprocess.PIPE,
-                              stderr=subprocess.PIPE) as job:
+        with subprocess.Popen(limited, cwd=self.folder, stdin=stdin, text=True, errors="replace",
+                              stdout=subprocess.PIPE, stderr=stderr) as job:
             try:
-                output, errors = job.communicate()
+                yield job
             finally:
                 job.terminate()  # on an interrupt; SIGKILL would orphan the ranks
+
+    def run(self, command: Sequence[str], seconds: float) -> subprocess.CompletedProcess[str]:
+        with self.started(command, seconds, subprocess.DEVNULL, subprocess.PIPE) as job:
+            output, errors = job.communicate()
         return subprocess.CompletedProcess(command, job.returncode, output, errors)
 
 

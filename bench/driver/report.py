@@ -43,7 +43,10 @@ def method(runner: Runner, tables: Tables, rounds: int) -> str:
         f"cores: {place.cores}.",
         f"- Versions: {', '.join(versions)}.",
         f"- Interleaved rounds: {rounds}. Timings are their medians, ± half the range.",
-        f"- A ratio is to the better of {' and '.join(tables.rivals)}; above 1, vbuf leads.",
+        *(["- A round's jobs take turns, figure by figure, unless some of their ranks sleep."]
+          if place.kind != "hosts" else []),
+        f"- A ratio is to the better of {' and '.join(tables.rivals)}, and is the median of the "
+        "rounds' ratios; above 1, vbuf leads.",
         f"- '{PML}' is vbuf's PML, and '{BTL}' its BTL under ob1.",
         *([f"- '{PML}' and the peers have one rail each; '{BTL}' may use both."]
           if place.kind == "lab" else []),

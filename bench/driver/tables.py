@@ -80,13 +80,8 @@ class Tables:
 
     def ratio(self, job: Job, figure: str, vbuf: str) -> float | None:
         """To the best rival; above 1, vbuf leads."""
-        own = self.results.median(job, figure, vbuf)
-        others = [median for rival in self.rivals
-                  if (median := self.results.median(job, figure, rival))]
-        if not own or not others:
-            return None
-        higher_is_better = self.results.unit(job, figure).endswith("/s")
-        return own / max(others) if higher_is_better else min(others) / own
+        return min((lead for rival in self.rivals
+                    if (lead := self.results.lead(job, figure, vbuf, rival))), default=None)
 
     def figures(self, jobs: Sequence[Job], ratios: bool = True) -> str:
         shown = [name for name in self.transports

@@ -16,7 +16,7 @@
 enum { BATCHES = 5, EAGER_SIZE = -1 };
 
 struct options {
-    double seconds;
+    double seconds, turn_seconds;
     long warmup;
     size_t span;
     bool counters, distance;
@@ -54,7 +54,9 @@ static _Noreturn void usage(int status)
           "  --counters     add the messages sent and the growth of vbuf's counters, summed over\n"
           "                 the ranks; allows the size 'eager', just under vbuf's eager limit\n"
           "  --distance     add the least and the most nanoseconds that a cache line took from\n"
-          "                 rank to rank, between the batches; for two ranks with a core each\n\n"
+          "                 rank to rank, between the batches; for two ranks with a core each\n"
+          "  --turns S      before each figure and at the end, sleep until a line comes on\n"
+          "                 standard input; end by SIGALRM after S seconds of being awake\n\n"
           "Patterns of two ranks run on ranks 0 and 1; any others connect to both, then sleep.\n",
           to);
     for (const struct pattern *pattern = patterns; pattern->name; pattern++)
@@ -102,6 +104,7 @@ static struct options parse_options(int argc, char **argv)
                                           {"span", required_argument, NULL, 'p'},
                                           {"counters", no_argument, NULL, 'c'},
                                           {"distance", no_argument, NULL, 'd'},
+                                          {"turns", required_argument, NULL, 't'},
                                           {"help", no_argument, NULL, 'h'},
                                           {0}};
     struct options options = {.seconds = 0.15, .warmup = 2, .span = 64 << 20};
@@ -116,6 +119,8 @@ static struct options parse_options(int argc, char **argv)
             options.counters = true;
         else if (letter == 'd')
             options.distance = true;
+        else if (letter == 't')
+            options.turn_seconds = parse_amount("--turns", optarg);
         else
             usage(letter == 'h' ? 0 : 2);
     }
@@ -313,6 +318,7 @@ int main(int argc, char **argv)
             wanted = MPI_THREAD_MULTIPLE;
     }
 
+    turns_open(options.turn_seconds);
     MPI_Init_thread(NULL, NULL, wanted, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
@@ -326,6 +332,7 @@ int main(int argc, char **argv)
     MPI_Comm pair = needs_pair ? form_pair(rank, ranks) : MPI_COMM_NULL;
     for (int i = optind; i < argc; i++) {
         struct figure figure = parse_figure(argv[i]);
+        await_turn();
         if (figure.pattern->all_ranks) {
             measure(&figure, MPI_COMM_WORLD, &options);
         } else if (rank < 2) {
@@ -336,6 +343,7 @@ int main(int argc, char **argv)
             sleep_until_woken(0);
         }
     }
+    await_turn();
     counters_close();
     MPI_Finalize();
     return 0;

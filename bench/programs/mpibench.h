@@ -121,6 +121,10 @@ static inline void check_double(double value, double expected)
         fail("a message arrived with wrong data: %g instead of %g", value, expected);
 }
 
+/* turns.c. Unless it is opened with a time limit, a job does not wait. */
+void turns_open(double seconds_awake);
+void await_turn(void);
+
 /* Until counters_open, and without vbuf, the others do nothing. */
 void counters_open(void);
 void counters_resume(void);

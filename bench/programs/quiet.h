@@ -27,11 +27,16 @@ static inline void greet(int peer, useconds_t nap)
 }
 
 /* Sends nothing until `waker` calls wake. */
-static inline void sleep_until_woken(int waker)
+static inline void nap_until_woken(int waker, useconds_t nap)
 {
     MPI_Request request;
     MPI_Irecv(NULL, 0, MPI_BYTE, waker, QUIET_TAG + 1, MPI_COMM_WORLD, &request);
-    sleep_until_done(&request, LONG_NAP_US);
+    sleep_until_done(&request, nap);
+}
+
+static inline void sleep_until_woken(int waker)
+{
+    nap_until_woken(waker, LONG_NAP_US);
 }
 
 static inline void wake(int first, int end)

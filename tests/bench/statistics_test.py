@@ -16,7 +16,8 @@ def tables_of(latency: dict[str, list[float]], bandwidth: dict[str, list[float]]
     results = Results()
     for figure, unit, measured in zip(JOB.figures, ("us", "MB/s"), (latency, bandwidth)):
         for name, values in measured.items():
-            results.samples[JOB, figure, name] = [Sample(1, v, unit, Counter()) for v in values]
+            results.samples[JOB, figure, name] = [Sample(number, value, unit, Counter())
+                                                  for number, value in enumerate(values)]
     return Tables(results, ["vbuf", "vader", "ucx", "tcp"], ["vbuf"], ["vader", "ucx"])
 
 
@@ -63,10 +64,14 @@ class Pml(unittest.TestCase):
 
 class Statistics(unittest.TestCase):
     def setUp(self) -> None:
-        self.tables = tables_of({"vbuf": [1, 90, 2], "vader": [8], "ucx": [16], "tcp": [0.5]},
+        self.tables = tables_of({"vbuf": [1, 90, 2], "vader": [8] * 3, "ucx": [16], "tcp": [0.5]},
                                 {"vbuf": [90], "vader": [50], "ucx": [100, 100, 1]})
 
-    def test_ratio_is_of_medians_and_to_the_best_rival(self) -> None:
+    def test_ratio_is_taken_within_each_round(self) -> None:
+        drifting = tables_of({"vbuf": [1, 10, 40], "ucx": [2, 5, 80]}, {})
+        self.assertEqual(drifting.ratio(JOB, "latency:8", "vbuf"), 2)
+
+    def test_ratio_is_a_median_and_to_the_best_rival(self) -> None:
         self.assertEqual(self.tables.ratio(JOB, "latency:8", "vbuf"), 4)
         self.assertEqual(self.tables.ratio(JOB, "bandwidth:4096", "vbuf"), 0.9)
 
