@@ -318,7 +318,8 @@ int main(int argc, char **argv)
             wanted = MPI_THREAD_MULTIPLE;
     }
 
-    turns_open(options.turn_seconds);
+    if (options.turn_seconds > 0)
+        turns_open(options.turn_seconds);
     MPI_Init_thread(NULL, NULL, wanted, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);

@@ -121,7 +121,7 @@ static inline void check_double(double value, double expected)
         fail("a message arrived with wrong data: %g instead of %g", value, expected);
 }
 
-/* turns.c. Unless it is opened with a time limit, a job does not wait. */
+/* turns.c. Until turns_open, a job does not wait. */
 void turns_open(double seconds_awake);
 void await_turn(void);
 

@@ -12,7 +12,7 @@ static bool takes_turns;
 void turns_open(double seconds_awake)
 {
     long us = (long)(seconds_awake * 1e6);
-    takes_turns = us > 0;
+    takes_turns = true;
     setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {us / 1000000, us % 1000000}}, NULL);
 }
 
