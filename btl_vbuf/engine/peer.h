@@ -61,7 +61,8 @@ struct vbuf_tagged_peer {
     uint16_t heard_at_stream;   /* how far its records had come when we last streamed a message */
     uint16_t sends_to_distrust; /* large ones that the program may leave as soon as they start */
     uint16_t fresh_sends;
-    uint64_t fingerprints[4]; /* of the latest of those */
+    uint16_t receives_to_trust; /* large ones that the program will wait for, it seems */
+    uint64_t fingerprints[4];   /* of the latest of those */
     struct vbuf_repeats repeats;
     bool is_throttled, throttles_us;
     bool overlaps; /* its program left the receive for our last large send, and will again */

@@ -51,6 +51,9 @@ void vbuf_request_end_both(struct vbuf_request *request)
 static void transferred(struct vbuf_transfer *transfer)
 {
     struct request_transfer *own = VBUF_OWNER(transfer, struct request_transfer, transfer);
+    const struct vbuf_context *context = transfer->peer->context;
+    if (context->serving && context->last_poll_at < context->last_service_at) /* it was left */
+        transfer->peer->tagged.receives_to_trust = 0;
     if (transfer->failed)
         vbuf_request_end(own->request, true);
     else

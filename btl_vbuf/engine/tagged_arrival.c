@@ -3,6 +3,8 @@
 #include "engine/tagged_send.h"
 #include "engine/unexpected.h"
 
+enum { TRUSTED_RECEIVES = 32 };
+
 /* The receive for a message, or NULL. It stays in the queue. */
 VBUF_INLINE struct vbuf_request *match(struct vbuf_peer *peer, const struct vbuf_envelope *envelope)
 {
@@ -170,6 +172,9 @@ static bool finished_arrived(struct vbuf_peer *peer, uint32_t handle)
         return false;
     if (request->state == VBUF_OFFERED && request->size >= VBUF_OVERLAP_FROM)
         peer->tagged.overlaps = false;
+    /* Our program has waited, and had to wake the sender for a put. A get would have been over. */
+    if (request->state == VBUF_EXPOSED && peer->credit_wait.has_woken && program_is_inside(peer))
+        peer->tagged.receives_to_trust = TRUSTED_RECEIVES;
     vbuf_request_end(request, false);
     return true;
 }

@@ -82,6 +82,19 @@ void vbuf_receive_offer(struct vbuf_request *receive, const struct vbuf_remote_b
 
 /* ---- A receive whose message has waited ---- */
 
+/*
+ * A node mate's bytes are copied before the call returns. A get over verbs ends later, and the
+ * sender would be left waiting if the program did not stay for that.
+ */
+static bool is_worth_getting(const struct vbuf_unexpected *message)
+{
+    struct vbuf_peer *peer = message->peer;
+    if (!peer->tagged.receives_to_trust || message->length < VBUF_OVERLAP_FROM)
+        return peer->conn.mapped;
+    peer->tagged.receives_to_trust--;
+    return true;
+}
+
 static __attribute__((noinline)) bool
 hand_over_any(struct vbuf_request *receive, struct vbuf_unexpected *message, bool may_get_at_once)
 {
@@ -94,7 +107,7 @@ hand_over_any(struct vbuf_request *receive, struct vbuf_unexpected *message, boo
         &(struct vbuf_announcement){message->match.envelope, message->send, message->length});
     if (peer->tagged.storing == message)
         peer->tagged.storing = NULL;
-    bool gets_at_once = may_get_at_once && !receive->is_awaited;
+    bool gets_at_once = may_get_at_once && !receive->is_awaited && is_worth_getting(message);
     if (vbuf_is_offer(message->kind))
         vbuf_receive_offer(receive, (struct vbuf_remote_buffer *)message->bytes,
                            gets_at_once ? VBUF_TAGGED_OFFER : message->kind,
@@ -111,7 +124,7 @@ VBUF_INLINE bool hand_over(struct vbuf_context *context, struct vbuf_request *re
 {
     if (message->send || message->filled != message->length ||
         !vbuf_tagged_fits(receive, message->length))
-        return hand_over_any(receive, message, will_progress && message->peer->conn.mapped);
+        return hand_over_any(receive, message, will_progress);
     vbuf_tagged_fill(receive, message->match.envelope, message->bytes, message->length);
     vbuf_request_enter(receive, VBUF_FINISHED);
     vbuf_unexpected_discard(context, message);

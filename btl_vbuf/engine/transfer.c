@@ -278,7 +278,10 @@ void vbuf_transfer_queue(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
     transfer->peer = peer;
     struct vbuf_list *queue = queue_of(transfer);
     vbuf_list_append(queue, &transfer->node);
-    advance(peer, queue);
+    /* The port's turn begins with credit, for which the peer would not wait out a registration. */
+    bool owes_credit = !peer->conn.mapped && peer->conn.in.told < peer->conn.in.mark;
+    if (!transfer->internal || !owes_credit)
+        advance(peer, queue);
     if (!vbuf_list_empty(queue))
         vbuf_schedule(peer, VBUF_PORT_COPY);
 }

@@ -22,6 +22,8 @@
     X(bounded_sends, 3, "queued sends are bounded, for each peer and in all")                    \
     X(bounded_parking, 3, "so is what a computing rank stores for many senders")                 \
     X(tagged_flood, 20, "unexpected messages are bounded, and a correct program still ends")     \
+    X(tagged_late_receives, 8, "a nonblocking receive gets if its program tends to wait")        \
+    X(tagged_prompt_credit, 8, "an offer is acknowledged before its get is prepared")            \
     X(tagged_overlap, 20, "a large message moves while either side computes")                    \
     X(distant_mates, 4, "fresh bytes for a distant core take the ring, and others one copy")     \
     X(tagged_patience, 10, "a rank that had learnt to wait long unlearns it by needed wake-ups") \

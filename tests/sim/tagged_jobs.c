@@ -127,6 +127,60 @@ void scenario_tagged_overlap(uint64_t seed)
     job_finish();
 }
 
+/* An offer waits for a nonblocking receive, and then one rank computes. Returns who moved it. */
+static const struct rank *mover_of_late_receive(struct rank *computer)
+{
+    struct rank *sender = &job.ranks[0], *receiver = &job.ranks[1];
+    uint64_t by_receiver = bytes_moved_by(receiver);
+    tagged_send(sender, receiver, 0, LARGE, 0);
+    job_run_for(PROMPT_MS);
+    tagged_receive(receiver, sender->index, 0, LARGE, 0);
+    computer->computes_until = UINT64_MAX;
+    rank_service(receiver); /* too early to find a get finished */
+    require_prompt(computer == sender ? receiver : sender, 2 * PROMPT_MS);
+    computer->computes_until = 0;
+    job_complete(SECONDS);
+    return bytes_moved_by(receiver) == by_receiver ? sender : receiver;
+}
+
+void scenario_tagged_late_receives(uint64_t seed)
+{
+    start_connected(2, seed % SIM_PROFILES + seed / SIM_PROFILES * LINKS);
+    struct rank *sender = &job.ranks[0], *receiver = &job.ranks[1];
+    int gets = 0;
+    SIM_REQUIRE(mover_of_late_receive(receiver) == sender, "a rank that left began a get");
+    for (int i = 0; i < 40; i++)
+        gets += mover_of_late_receive(sender) == receiver;
+    SIM_REQUIRE(gets == 38, "a rank that waits got %d of 40 messages itself", gets);
+    mover_of_late_receive(receiver);
+    SIM_REQUIRE(mover_of_late_receive(receiver) == sender, "a rank that left is still trusted");
+    job_finish();
+}
+
+static int acknowledged_registrations;
+
+static void require_acknowledgement(const void *address)
+{
+    const struct vbuf_incoming *in = &peer_of(&job.ranks[1], &job.ranks[0])->conn.in;
+    if (!address || !is_transfer_memory(address) || sim_caller != job.ranks[1].node)
+        return;
+    SIM_REQUIRE(in->told >= in->mark, "the sender waits for a registration");
+    acknowledged_registrations++;
+}
+
+void scenario_tagged_prompt_credit(uint64_t seed)
+{
+    start_connected(2, seed % SIM_PROFILES + seed / SIM_PROFILES * LINKS);
+    acknowledged_registrations = 0;
+    sim.during_slow_call = require_acknowledgement;
+    tagged_receive(&job.ranks[1], 0, 0, LARGE, AWAITED);
+    tagged_send(&job.ranks[0], &job.ranks[1], 0, LARGE, AWAITED);
+    job_complete(SECONDS);
+    sim.during_slow_call = NULL;
+    SIM_REQUIRE(acknowledged_registrations > 0, "the receiver registered nothing");
+    job_finish();
+}
+
 /* The offer comes during a long call of the receiver, which then computes. */
 void scenario_tagged_busy_receiver(uint64_t seed)
 {
