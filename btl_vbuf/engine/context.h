@@ -12,6 +12,11 @@ struct vbuf_backlog {
     size_t send_bytes, transfers, atomics;
 };
 
+struct vbuf_spares {
+    struct vbuf_list messages;
+    size_t bytes;
+};
+
 struct vbuf_medium_state {
     struct vbuf_link *link; /* NULL if the medium is not in use */
     struct vbuf_pool pool;
@@ -46,8 +51,7 @@ struct vbuf_context {
     struct vbuf_list finished_requests; /* that await their callback */
     _Atomic bool has_finished_requests; /* perhaps; read without the lock */
     struct vbuf_match_queue posted, unexpected;
-    struct vbuf_list spare_messages; /* memory for small unexpected ones */
-    size_t spares;
+    struct vbuf_spares spares[2]; /* for small unexpected messages, and for others */
 
     uint64_t away_from_us;     /* while output is queued: when the next progress call is overdue */
     pthread_t progress_thread; /* the one that is `progressing`, unless the lock is biased */

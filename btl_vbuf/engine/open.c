@@ -74,7 +74,9 @@ static bool start(struct vbuf_context *context)
     context->host.secret = context->address.secret;
     open_link(context, VBUF_SHM);
     open_link(context, VBUF_VERBS);
-    if (context->media[VBUF_SHM].link && config->local_size > 1 && config->max_rings)
+    /* Among many node mates a ring is not sure to be wanted. */
+    if (context->media[VBUF_SHM].link && config->local_size > 1 &&
+        config->local_size <= config->max_rings + 1)
         vbuf_ring_make_spare(context->media[VBUF_SHM].link, config->ring_size,
                              vbuf_ring_payload(config));
     if (context->media[VBUF_VERBS].link) {
@@ -118,7 +120,8 @@ struct vbuf_context *vbuf_open(const struct vbuf_config *config,
     vbuf_list_init(&context->finished_requests);
     vbuf_match_init(&context->posted);
     vbuf_match_init(&context->unexpected);
-    vbuf_list_init(&context->spare_messages);
+    for (size_t i = 0; i < VBUF_COUNT(context->spares); i++)
+        vbuf_list_init(&context->spares[i].messages);
     vbuf_list_init(&context->peers);
     vbuf_list_init(&context->ring_uses);
     if (!start(context)) {

@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DELIVERY_TURN = 64, RING_BATCH = 32 };
+enum { DELIVERY_TURN = 64, RING_BATCH = 32, LOAN_PREFETCH = 1024 };
 
 static bool may_deliver(const struct vbuf_peer *peer, const struct vbuf_port *port)
 {
@@ -79,6 +79,9 @@ static bool pull_arrived(struct vbuf_peer *peer, struct vbuf_port *port, uint64_
         if (!lent && errno == ENOMEM)
             vbuf_peer_fail(peer, vbuf_shortage_text(errno));
         vbuf_credit_promptly(&peer->conn.in, peer->conn.in.position + VBUF_LINE);
+        for (size_t at = VBUF_HEADER; lent && at < vbuf_min(pull.size, LOAN_PREFETCH);
+             at += VBUF_LINE)
+            __builtin_prefetch(lent + at);
         return lent && ((struct vbuf_header *)lent)->word == word &&
                whole_arrived(peer, port, word, lent + VBUF_HEADER);
     }

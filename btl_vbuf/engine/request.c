@@ -65,6 +65,12 @@ void vbuf_request_transfer(struct vbuf_request *request, enum vbuf_opcode opcode
                            const struct vbuf_remote_buffer *remote)
 {
     struct vbuf_peer *peer = request->peer;
+    if (opcode == VBUF_GET &&
+        vbuf_copy_at_once(peer, opcode, request->buffer, remote->address, request->to_move)) {
+        vbuf_count(peer, VBUF_ROUTE_GET, request->to_move);
+        vbuf_request_end_both(request);
+        return;
+    }
     struct request_transfer *own = malloc(sizeof *own);
     if (!own) {
         vbuf_out_of_memory(peer->context);

@@ -63,6 +63,13 @@ static bool has_been_idle(struct vbuf_context *context)
            !context->reminded && !context->peers_to_close && !context->leaving;
 }
 
+/* The ranks of a crowded node do not tick more often, for each core, than four would. */
+static unsigned tick_beside_program(const struct vbuf_context *context)
+{
+    unsigned crowding = context->links[0]->crowding; /* shared memory is first */
+    return vbuf_min(vbuf_max(TICK_MS, crowding * TICK_MS / 4), IDLE_TICK_MS);
+}
+
 /* A wake-up can be crowded out, so while work waits we also look by ourselves, ever less often. */
 static unsigned patience(struct vbuf_context *context, bool alone, int events)
 {
@@ -73,7 +80,7 @@ static unsigned patience(struct vbuf_context *context, bool alone, int events)
     if (has_been_idle(context) && !events)
         return IDLE_TICK_MS;
     if (!alone)
-        return context->reminded ? HUSH_MS : TICK_MS;
+        return context->reminded ? HUSH_MS : tick_beside_program(context);
     return events || !vbuf_list_empty(&context->ready) ? context->service_patience : TICK_MS;
 }
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 enum {
-    CROWD = 8, /* pool buffers in use */
+    CROWD = 32 * 1024, /* bytes, if the pool buffers in use hold messages like this one */
     SAMPLES = 4,
     LARGEST_STREAM = 8 * 1024 * 1024, /* more than this has left the cache, and is near nobody */
     SENDS_AFTER_ABSENCE = 64,
@@ -98,8 +98,8 @@ static bool could_gain_by_stream(const struct vbuf_request *send)
 static bool would_crowd_pool(const struct vbuf_request *send)
 {
     const struct vbuf_peer *peer = send->peer;
-    return !peer->conn.out.ring && send->size > VBUF_CROWDS_ABOVE && !send->is_awaited &&
-           peer->conn.mapped && peer->context->counters->pool_buffers >= CROWD;
+    return !peer->conn.out.ring && send->size >= VBUF_CROWDS_FROM && !send->is_awaited &&
+           peer->conn.mapped && peer->context->counters->pool_buffers * send->size >= CROWD;
 }
 
 bool vbuf_route_is_eager(const struct vbuf_request *send)
@@ -115,7 +115,7 @@ static bool prefers_stream(const struct vbuf_request *send)
     struct vbuf_peer *peer = send->peer;
     return send->registered && send->size <= LARGEST_STREAM && peer->context->config.stream_limit &&
            could_gain_by_stream(send) && (send->is_awaited || !peer->tagged.sends_to_distrust) &&
-           !peer->conn.link->is_crowded && peer->conn.link->ops->is_distant(&peer->conn);
+           !peer->conn.link->crowding && peer->conn.link->ops->is_distant(&peer->conn);
 }
 
 void vbuf_route_note_stream(const struct vbuf_request *send)

@@ -4,8 +4,8 @@
 
 #include "engine/peer.h"
 
-/* In a crowd on a node, a larger message is not worth a copy in the pool. */
-enum { VBUF_CROWDS_ABOVE = 4096 };
+/* In a crowd on a node, a message of this size is not worth a copy in the pool. */
+enum { VBUF_CROWDS_FROM = 4096 };
 
 /* Once for each send, before the other calls. */
 void vbuf_route_consider(struct vbuf_request *send);

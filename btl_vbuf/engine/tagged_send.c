@@ -90,7 +90,7 @@ static struct vbuf_remote_buffer remote_buffer(const struct vbuf_request *reques
 static void await_peer(struct vbuf_request *request, enum vbuf_request_state state)
 {
     vbuf_request_move(request, &request->peer->tagged.waiting, state);
-    if (request->to_move >= VBUF_OVERLAP_FROM && !request->peer->conn.link->is_crowded)
+    if (request->to_move >= VBUF_OVERLAP_FROM && !request->peer->conn.link->crowding)
         vbuf_stall_unless_read(request->peer);
 }
 
@@ -105,7 +105,7 @@ static bool offer(struct vbuf_request *send)
     if (!vbuf_request_name(send))
         return false;
     /* It was to go eagerly. On a node this pins nothing, so the lock is kept. */
-    if (!send->registered && send->size > VBUF_CROWDS_ABOVE && send->peer->conn.mapped)
+    if (!send->registered && send->size >= VBUF_CROWDS_FROM && send->peer->conn.mapped)
         expose(send);
     struct vbuf_offer offer = {{send->match.envelope, send->handle, send->size},
                                remote_buffer(send)};

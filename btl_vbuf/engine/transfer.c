@@ -115,8 +115,17 @@ static bool is_urgent(const struct vbuf_transfer *transfer)
     const struct vbuf_context *context = transfer->peer->context;
     return transfer->internal && !transfer->is_pull && context->config.help_from &&
            transfer->size >= context->config.help_from && !context->serving &&
-           !transfer->peer->conn.link->is_crowded &&
-           vbuf_list_empty(&transfer->peer->tagged.waiting);
+           !transfer->peer->conn.link->crowding && vbuf_list_empty(&transfer->peer->tagged.waiting);
+}
+
+/* On a crowded node, a rank that deals with many peers cannot expect any one to have a core. */
+static bool peer_is_busy(const struct vbuf_peer *peer)
+{
+    const struct vbuf_context *context = peer->context;
+    bool has_other_messages =
+        !vbuf_list_empty(&context->posted.order) || !vbuf_list_empty(&context->unexpected.order);
+    return !vbuf_list_empty(&peer->tagged.waiting) ||
+           (peer->conn.link->crowding && has_other_messages);
 }
 
 static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
@@ -135,7 +144,7 @@ static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
                                      .local = (char *)transfer->local + transfer->issued,
                                      .remote = transfer->remote + transfer->issued,
                                      .key = &transfer->remote_key.key,
-                                     .peer_is_busy = !vbuf_list_empty(&peer->tagged.waiting),
+                                     .peer_is_busy = peer_is_busy(peer),
                                      .is_urgent = is_urgent(transfer),
                                      .size = vbuf_min(transfer->size - transfer->issued, most)},
                             .transfer = transfer,
@@ -286,19 +295,24 @@ void vbuf_transfer_queue(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
         vbuf_schedule(peer, VBUF_PORT_COPY);
 }
 
-/* The queues and chunks would cost a third as much as the system call. */
-static bool is_copied_at_once(const struct vbuf_transfer *transfer)
+bool vbuf_copy_at_once(struct vbuf_peer *peer, enum vbuf_opcode opcode, void *local,
+                       uint64_t remote, size_t size)
 {
-    struct vbuf_conn *conn = &transfer->peer->conn;
-    return conn->mapped && !transfer->internal && !transfer->emulated &&
-           vbuf_peer_is_up(transfer->peer) && !transfer->peer->context->host.under_valgrind &&
-           conn->link->ops->copy_now(conn, transfer->opcode == VBUF_PUT, transfer->local,
-                                     transfer->remote, transfer->size);
+    struct vbuf_conn *conn = &peer->conn;
+    return conn->mapped && size < VBUF_OVERLAP_FROM && vbuf_peer_is_up(peer) &&
+           !peer->context->host.under_valgrind &&
+           conn->link->ops->copy_now(conn, &(struct vbuf_rdma){.write = opcode == VBUF_PUT,
+                                                               .peer_is_busy = peer_is_busy(peer),
+                                                               .local = local,
+                                                               .remote = remote,
+                                                               .size = size});
 }
 
 static void go_unpolled(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
 {
-    if (is_copied_at_once(transfer)) {
+    if (!transfer->internal && !transfer->emulated &&
+        vbuf_copy_at_once(peer, transfer->opcode, transfer->local, transfer->remote,
+                          transfer->size)) {
         vbuf_transfer_finish(transfer);
         return;
     }

@@ -9,6 +9,12 @@
 
 /* vbuf_transfer_start for one of the engine's own. */
 void vbuf_transfer_begin(struct vbuf_peer *peer, struct vbuf_transfer *transfer);
+/*
+ * Tries a small get or put with a node mate, for which a transfer's queues and chunks would cost a
+ * third as much as the system call. If false, it is still to be done.
+ */
+bool vbuf_copy_at_once(struct vbuf_peer *peer, enum vbuf_opcode opcode, void *local,
+                       uint64_t remote, size_t size);
 /* For a pull. */
 void vbuf_transfer_queue(struct vbuf_peer *peer, struct vbuf_transfer *transfer);
 int vbuf_transfers_advance(struct vbuf_peer *peer);

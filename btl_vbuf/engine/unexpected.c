@@ -7,8 +7,13 @@
 
 /* A sender with less than this waiting is not throttled for what others have sent. */
 enum { ALWAYS_WELCOME = 64 * 1024 };
-/* The memory of so many messages of up to this size is kept for the next. */
-enum { MOST_SPARES = 2048, SPARE_ROOM = 32 };
+/* Memory is kept for the next messages. The heap would give a burst's pages back each time. */
+enum { MOST_SPARE_BYTES = 512 * 1024, SMALL_ROOM = 32 };
+
+static size_t footprint(size_t room)
+{
+    return sizeof(struct vbuf_unexpected) + vbuf_max(room, SMALL_ROOM);
+}
 
 static void throttle(struct vbuf_peer *peer, bool is_throttled)
 {
@@ -18,23 +23,35 @@ static void throttle(struct vbuf_peer *peer, bool is_throttled)
               sizeof(uint64_t), NULL, 0);
 }
 
+static struct vbuf_unexpected *pop_spare(struct vbuf_spares *spares)
+{
+    struct vbuf_list *node = vbuf_list_pop(&spares->messages);
+    if (!node)
+        return NULL;
+    struct vbuf_unexpected *message = vbuf_unexpected_of(vbuf_match_entry_at(node));
+    spares->bytes -= footprint(message->room);
+    return message;
+}
+
+/* A spare of another size is freed, so that those of an earlier phase give way. */
 static struct vbuf_unexpected *allocate(struct vbuf_context *context, size_t room)
 {
-    struct vbuf_list *spare = room <= SPARE_ROOM ? vbuf_list_pop(&context->spare_messages) : NULL;
-    if (!spare)
-        return malloc(sizeof(struct vbuf_unexpected) + vbuf_max(room, SPARE_ROOM));
-    context->spares--;
-    return vbuf_unexpected_of(vbuf_match_entry_at(spare));
+    struct vbuf_unexpected *spare = pop_spare(&context->spares[room > SMALL_ROOM]);
+    if (spare && footprint(spare->room) == footprint(room))
+        return spare;
+    free(spare);
+    return malloc(footprint(room));
 }
 
 static void release(struct vbuf_context *context, struct vbuf_unexpected *message)
 {
-    if (message->room > SPARE_ROOM || context->spares == MOST_SPARES) {
+    struct vbuf_spares *spares = &context->spares[message->room > SMALL_ROOM];
+    if (spares->bytes + footprint(message->room) > MOST_SPARE_BYTES) {
         free(message);
         return;
     }
-    context->spares++;
-    vbuf_list_prepend(&context->spare_messages, &message->match.order);
+    spares->bytes += footprint(message->room);
+    vbuf_list_prepend(&spares->messages, &message->match.order);
 }
 
 void vbuf_unexpected_keep(struct vbuf_peer *peer, const struct vbuf_announcement *announcement,
@@ -117,7 +134,8 @@ void vbuf_unexpected_destroy(struct vbuf_context *context)
 {
     VBUF_LIST_EACH (node, &context->unexpected.order)
         free(vbuf_unexpected_of(vbuf_match_entry_at(node)));
-    VBUF_LIST_EACH (node, &context->spare_messages)
-        free(vbuf_unexpected_of(vbuf_match_entry_at(node)));
+    for (size_t i = 0; i < VBUF_COUNT(context->spares); i++)
+        while (context->spares[i].bytes)
+            free(pop_spare(&context->spares[i]));
     context->counters->unexpected_bytes = 0;
 }

@@ -24,7 +24,7 @@ void vbuf_pool_init(struct vbuf_pool *pool, struct vbuf_link *link, size_t large
                     size_t limit)
 {
     /* A power of two and Open MPI's header fit each class. */
-    const size_t payloads[VBUF_CLASSES] = {512 + 40, 2048 + 40, 8192 + 40, largest};
+    const size_t payloads[VBUF_CLASSES] = {512 + 40, 2048 + 40, 4096 + 40, 8192 + 40, largest};
     *pool = (struct vbuf_pool){.link = link, .limit = limit, .page = (size_t)sysconf(_SC_PAGESIZE)};
     pool->buffer_size =
         vbuf_round_up(sizeof(struct vbuf_buffer) + extra, _Alignof(struct vbuf_buffer));
@@ -147,7 +147,9 @@ struct vbuf_buffer *vbuf_buffer_from_heap(size_t size, size_t extra)
 
 bool vbuf_buffer_drop(struct vbuf_buffer *buffer)
 {
-    bool intact = !memcmp(buffer->data + buffer->capacity, &(uint64_t){GUARD}, sizeof(uint64_t));
+    /* The guard is for what a front end fills, and is likely to have left the cache. */
+    bool intact = buffer->internal ||
+                  !memcmp(buffer->data + buffer->capacity, &(uint64_t){GUARD}, sizeof(uint64_t));
     VBUF_ASSERT(buffer->holders > 0);
     if (--buffer->holders)
         return intact;

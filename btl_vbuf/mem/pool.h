@@ -7,7 +7,7 @@
 
 #include "transport/transport.h"
 
-enum { VBUF_HEADER_RESERVE = 16, VBUF_CLASSES = 4 };
+enum { VBUF_HEADER_RESERVE = 16, VBUF_CLASSES = 5 };
 
 struct vbuf_slab {
     struct vbuf_list node;

@@ -155,7 +155,7 @@ enum vbuf_outcome { VBUF_DONE, VBUF_INTERRUPTED, VBUF_REFUSED };
 struct vbuf_rdma {
     struct vbuf_list node;
     bool write;
-    bool peer_is_busy; /* with a transfer of its own, so it is unlikely to help with this one */
+    bool peer_is_busy; /* or has no core, so it is unlikely to help with this transfer */
     bool is_urgent;    /* worth taking the core from a peer that computes */
     char *local;
     uint32_t lkey;
@@ -256,8 +256,8 @@ struct vbuf_link_ops {
     char *(*map_buffer)(struct vbuf_conn *conn, uint64_t address, size_t size);
     /* A memcpy into the peer's ring, of about VBUF_LEAST_FILL bytes or more. */
     void (*fill_ring)(struct vbuf_conn *conn, char *to, const char *from, size_t size);
-    /* A small get or put that is over when this returns. If false, it is still to be done. */
-    bool (*copy_now)(struct vbuf_conn *conn, bool write, void *local, uint64_t remote, size_t size);
+    /* Does a get or put that is not worth sharing with the peer. If false, it is still to do. */
+    bool (*copy_now)(struct vbuf_conn *conn, const struct vbuf_rdma *rdma);
     /* Whether fresh bytes reach the peer much sooner by fill_ring than by a transfer. */
     bool (*is_distant)(struct vbuf_conn *conn);
     /*
@@ -291,7 +291,7 @@ struct vbuf_link {
     enum vbuf_medium medium;
     bool mapped;          /* the peer's blocks are in our address space, and nothing is ever lost */
     bool has_more;        /* polling again at once would get something done */
-    bool is_crowded;      /* more ranks than cores, so a silent peer is likely waiting for one */
+    unsigned crowding;    /* ranks for each core, or 0 if none has to wait for one */
     unsigned patience_us; /* a peer that is inside MPI answers well within this */
     unsigned most_doublings; /* of that, for one that does not */
     size_t

@@ -33,7 +33,7 @@ enum {
 
 /* Processes with different versions do not talk. A test builds with another one. */
 #ifndef VBUF_WIRE_VERSION
-#define VBUF_WIRE_VERSION 4
+#define VBUF_WIRE_VERSION 5
 #endif
 
 static inline uint64_t vbuf_min(uint64_t a, uint64_t b)

@@ -1,8 +1,10 @@
-/* Which way a large message takes between node mates, by their distance and by its bytes. */
+/* Which way a large message takes between node mates, by their distance, their number and its
+ * bytes. */
 #include "scenarios.h"
 #include "tagged.h"
 
 #include "engine/fast_path.h"
+#include "transport/shm/types.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -138,5 +140,35 @@ void scenario_faster_repeats(uint64_t seed)
     run = fast_ring;
     run.other_size = size + KIB;
     SIM_REQUIRE(streamed_in(run) <= 1, "rounds of two sizes were compared");
+    job_finish();
+}
+
+/* The seed tells whether the ranks have a core each. */
+void scenario_exchange_in_crowd(uint64_t seed)
+{
+    enum { RANKS = 10, SIZE = 30000, POOLED = 2 };
+    job_start_alike(RANKS, ON_SHM);
+    struct rank *hub = job.ranks;
+    unsigned shared = 0;
+    for (int i = 1; i < RANKS; i++)
+        greet(hub, &job.ranks[i], 1);
+    hub->context->links[0]->crowding = seed % 2 ? RANKS : 0;
+    for (int i = 1; i < RANKS; i++) {
+        tagged_send(hub, &job.ranks[i], 0, SIZE, 0);
+        tagged_receive(&job.ranks[i], hub->index, 0, SIZE, 0);
+    }
+    job_complete(SECONDS);
+    uint64_t pooled = hub->counters.traffic[VBUF_SHM][VBUF_ROUTE_PULL].messages;
+    SIM_REQUIRE(pooled == POOLED, "%" PRIu64 " messages went through the pool", pooled);
+
+    for (int i = 1; i < RANKS; i++) {
+        tagged_receive(hub, i, 0, 4 * SIZE, 0);
+        tagged_send(&job.ranks[i], hub, 0, 4 * SIZE, 0);
+    }
+    rank_progress(hub);
+    for (int i = 1; i < RANKS; i++)
+        shared += ((const struct shm_peer *)peer_of(hub, &job.ranks[i])->conn.state)->jobs_posted;
+    SIM_REQUIRE(shared == (seed % 2 ? 1 : RANKS - 1), "help was asked for %u copies", shared);
+    job_complete(SECONDS);
     job_finish();
 }

@@ -24,20 +24,25 @@ class Pages : public testing::TestWithParam<size_t>
     size_t page;
 };
 
-TEST_P(Pages, AFullNodeHasRoomForRingsAndAMateCosts4KiB)
+TEST_P(Pages, OnAFullNodeARankStartsWithAPageAndAMateCosts4KiB)
 {
     constexpr uint64_t senders = 20, squares = senders * (senders + 1) * (2 * senders + 1) / 6;
     shim_gathering rank = shim_gather_on_node(288, senders, squares);
     EXPECT_EQ(rank.received, squares);
-    EXPECT_GE(rank.shared_at_start, 256 * kib) << "its first ring is missing";
+    EXPECT_EQ(rank.shared_at_start, page);
     EXPECT_LT(rank.shared_peak - rank.shared_at_start, senders * 4 * kib + page);
     EXPECT_EQ(rank.shared_at_end, 0U);
+}
+
+TEST_P(Pages, AmongFewMatesTheFirstRingIsReadyAtTheStart)
+{
+    EXPECT_GE(shim_gather_on_node(33, 1, 1).shared_at_start, 256 * kib);
 }
 
 TEST_P(Pages, PoolsFillThemAndKeepTheirLimit)
 {
     constexpr size_t largest = 32896, limit = 1000 * kib;
-    for (size_t size : {size_t{512}, 2 * kib, 8 * kib, largest}) {
+    for (size_t size : {size_t{512}, 2 * kib, 4 * kib, 8 * kib, largest}) {
         shim_pool *pool = shim_pool_create(largest, limit);
         size_t capacity = 0;
         for (shim_buffer buffer; (buffer = shim_pool_take(pool, size)).buffer;)

@@ -47,9 +47,15 @@ enum vbuf_lane_state shm_find_lane(struct vbuf_conn *conn, const struct vbuf_key
     return peer->pid ? VBUF_LANE_OPEN : VBUF_LANE_NONE;
 }
 
-bool shm_copy_now(struct vbuf_conn *conn, bool write, void *local, uint64_t remote, size_t size)
+static bool is_one_copy(const struct vbuf_rdma *rdma)
 {
-    return size < SHARE_FROM && copy(conn->state, write, (uintptr_t)local, remote, size);
+    return rdma->size < SHARE_FROM || (rdma->peer_is_busy && rdma->size <= LARGEST_PART);
+}
+
+bool shm_copy_now(struct vbuf_conn *conn, const struct vbuf_rdma *rdma)
+{
+    return is_one_copy(rdma) &&
+           copy(conn->state, rdma->write, (uintptr_t)rdma->local, rdma->remote, rdma->size);
 }
 
 static void start_copying(struct shm_link *shm, struct shm_peer *peer)
@@ -136,7 +142,7 @@ static int post_jobs(struct shm_link *shm, struct shm_peer *peer)
         if (peer->jobs[index].rdma)
             continue;
         struct vbuf_rdma *rdma = VBUF_OWNER(vbuf_list_pop(&peer->waiting), struct vbuf_rdma, node);
-        if (rdma->size < SHARE_FROM || (rdma->peer_is_busy && rdma->size <= LARGEST_PART)) {
+        if (is_one_copy(rdma)) {
             finish(peer, rdma, copy_own(peer, rdma, 0, rdma->size));
             finished++;
         } else {
@@ -144,8 +150,11 @@ static int post_jobs(struct shm_link *shm, struct shm_peer *peer)
             posted++;
         }
     }
-    if (posted)
+    if (posted) {
+        atomic_store_explicit(&peer->remote_inbox->jobs_posted, peer->jobs_posted += posted,
+                              memory_order_release);
         shm_ring_doorbell(peer->head, peer->remote_index);
+    }
     return finished;
 }
 
@@ -239,9 +248,10 @@ static bool help(struct shm_link *shm, struct shm_peer *peer, bool is_serving)
 
 void shm_check_jobs(struct shm_link *shm, struct shm_peer *peer)
 {
-    for (unsigned index = 0; index < SHM_JOBS; index++)
-        if (has_unclaimed(&peer->inbox->jobs[index]))
-            start_copying(shm, peer);
+    uint32_t posted = atomic_load_explicit(&peer->inbox->jobs_posted, memory_order_acquire);
+    if (posted != peer->jobs_seen)
+        start_copying(shm, peer);
+    peer->jobs_seen = posted;
 }
 
 /* The program may not call again for long, and the helper is waiting for the end too. */

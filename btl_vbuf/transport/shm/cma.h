@@ -13,7 +13,7 @@ void shm_cma_probe(struct shm_peer *peer, pid_t pid, const struct shm_connect_da
 enum vbuf_lane_state shm_find_lane(struct vbuf_conn *conn, const struct vbuf_key *key, bool stripe,
                                    struct vbuf_lane *lane);
 void shm_transfer(struct vbuf_conn *conn, const struct vbuf_lane *lane, struct vbuf_rdma *rdma);
-bool shm_copy_now(struct vbuf_conn *conn, bool write, void *local, uint64_t remote, size_t size);
+bool shm_copy_now(struct vbuf_conn *conn, const struct vbuf_rdma *rdma);
 /* After a doorbell: the peer may have posted jobs for us to help with. */
 void shm_check_jobs(struct shm_link *shm, struct shm_peer *peer);
 /* Copies a part for each peer that has jobs, and returns how much got done. */

@@ -17,6 +17,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum { TIME_SLICE_US = 2500 };
+
 static void wake_if_armed(const struct shm_peer *peer)
 {
     /* Pairs with the fence in arm(): either we see it armed, or it sees what we wrote. */
@@ -38,6 +40,8 @@ static void post_slot(struct vbuf_conn *conn, unsigned slot, size_t size, unsign
     struct shm_peer *peer = conn->state;
     bool control = slot >= VBUF_DATA_SLOTS;
     (void)size;
+    __builtin_prefetch(&peer->head->summary, 1); /* while the slot's stores drain */
+    __builtin_prefetch(&peer->head->armed);
     atomic_store_explicit(&peer->remote_inbox->posted[control], ++peer->posted[control],
                           memory_order_release);
     shm_ring_doorbell(peer->head, peer->remote_index);
@@ -86,23 +90,43 @@ static int take_slots(struct shm_link *shm, struct shm_peer *peer, bool control,
     return (int)fresh;
 }
 
+/* With many peers all of these lines are cold, and the misses are best had at once. */
+static void prefetch_inboxes(struct shm_peer *const *peers, uint64_t rung)
+{
+    for (uint64_t bits = rung; bits; bits &= bits - 1) {
+        const struct shm_peer *peer = peers[__builtin_ctzll(bits)];
+        if (!peer)
+            continue;
+        __builtin_prefetch(peer->inbox->posted);
+        __builtin_prefetch(peer->inbox->slots[peer->seen[0] % VBUF_DATA_SLOTS]);
+        __builtin_prefetch(peer->conn);
+        __builtin_prefetch(&peer->conn->in);
+    }
+}
+
+static int poll_inbox(struct shm_link *shm, struct shm_peer *peer)
+{
+    if (!peer || !peer->remote_inbox)
+        return 0;
+    shm_check_jobs(shm, peer);
+    /* In this order, so that no data overtakes the return of a ring. */
+    uint32_t data = atomic_load_explicit(&peer->inbox->posted[0], memory_order_acquire);
+    uint32_t control = atomic_load_explicit(&peer->inbox->posted[1], memory_order_acquire);
+    int events = take_slots(shm, peer, true, control);
+    return events + take_slots(shm, peer, false, data);
+}
+
 static int poll_doorbells(struct shm_link *shm)
 {
     int events = 0;
     uint64_t summary = atomic_fetch_and(&shm->head->summary, SHM_OWN_DOORBELL) & ~SHM_OWN_DOORBELL;
     for (; summary; summary &= summary - 1) {
         int word = __builtin_ctzll(summary);
-        for (uint64_t bits = atomic_exchange(&shm->head->words[word], 0); bits; bits &= bits - 1) {
-            struct shm_peer *peer = shm->peers[64 * word + __builtin_ctzll(bits)];
-            if (!peer || !peer->remote_inbox)
-                continue;
-            shm_check_jobs(shm, peer);
-            /* In this order, so that no data overtakes the return of a ring. */
-            uint32_t data = atomic_load_explicit(&peer->inbox->posted[0], memory_order_acquire);
-            uint32_t control = atomic_load_explicit(&peer->inbox->posted[1], memory_order_acquire);
-            events += take_slots(shm, peer, true, control);
-            events += take_slots(shm, peer, false, data);
-        }
+        struct shm_peer **peers = &shm->peers[64 * word];
+        uint64_t bits = atomic_exchange(&shm->head->words[word], 0);
+        prefetch_inboxes(peers, bits);
+        for (; bits; bits &= bits - 1)
+            events += poll_inbox(shm, peers[__builtin_ctzll(bits)]);
     }
     return events;
 }
@@ -198,14 +222,16 @@ struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *address,
     shm->page = (size_t)sysconf(_SC_PAGESIZE);
     vbuf_packer_init(&shm->inboxes, &shm->link, sizeof(struct shm_inbox), VBUF_ESSENTIAL);
     size_t set_aside = shm->page + vbuf_packer_cost(&shm->inboxes, host->config->local_size);
-    bool is_crowded = host->config->local_size > (size_t)sysconf(_SC_NPROCESSORS_ONLN);
+    size_t cores = (size_t)sysconf(_SC_NPROCESSORS_ONLN);
+    size_t ranks = host->config->local_size;
+    unsigned crowding = ranks > cores ? (ranks + cores - 1) / cores : 0;
     shm->link =
         (struct vbuf_link){.ops = &ops,
                            .host = host,
                            .medium = VBUF_SHM,
                            .mapped = true,
-                           .is_crowded = is_crowded,
-                           .patience_us = is_crowded ? 5000 : 50,
+                           .crowding = crowding,
+                           .patience_us = crowding ? crowding * TIME_SLICE_US : 50,
                            .most_doublings = 5,
                            .ring_fragment = VBUF_RING_FRAGMENT + VBUF_LINE,
                            .budget = {.limit = vbuf_max(host->config->max_shared, set_aside),

@@ -52,6 +52,7 @@ struct shm_peer {
     struct vbuf_list copying; /* on the link's list while either side has a job */
     struct vbuf_list waiting; /* our transfers that have no job yet */
     struct shm_own_job jobs[SHM_JOBS];
+    uint32_t jobs_posted, jobs_seen;
     unsigned current_job;
     uint64_t polls_for_helper;
 };

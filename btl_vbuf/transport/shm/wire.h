@@ -39,9 +39,10 @@ struct shm_job {
 struct shm_inbox {
     char slots[VBUF_SLOTS][VBUF_SLOT_SIZE];
     struct vbuf_mailbox mailbox;
-    _Atomic uint32_t posted[2]; /* data slots, and control slots */
-    _Atomic uint64_t closed_by; /* its socket, since the inbox may have passed to another peer */
-    _Atomic uint32_t unclaimed; /* its first request that neither side has taken */
+    _Atomic uint32_t posted[2];   /* data slots, and control slots */
+    _Atomic uint64_t closed_by;   /* its socket, since the inbox may have passed to another peer */
+    _Atomic uint32_t unclaimed;   /* its first request that neither side has taken */
+    _Atomic uint32_t jobs_posted; /* so that a doorbell for a slot costs no look at the jobs */
     struct shm_job jobs[SHM_JOBS];
 };
 
