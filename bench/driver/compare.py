@@ -23,6 +23,7 @@ EPILOG = """groups:
   applications
               fresh data by size, a job's first messages, strided types, queues, allreduce
   crowds      a pair that meets after 64 ranks have mingled, and all-to-all by size
+  full_node   shared memory and MPI_Finalize with 128 and 256 ranks (this host only)
   one_sided   put, get, accumulate and atomics, on created and on allocated windows
   programs    HPCC and LAMMPS, by their own timings (not in the lab)
   idle        time lost by a rank that computes; loops of malloc, and of mmap and one message

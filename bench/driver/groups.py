@@ -102,14 +102,28 @@ def applications(place: Place) -> Group:
 def crowds(place: Place) -> Group:
     crowd = 8 if place.kind == "lab" else 64
     pair = figures(latency=[8], rate=[8])
-    return rated("Crowds", [
-        Job("pair", "mpibench", pair, label="2 ranks"),
-        Job("mingled", "mpibench", ("mingle:8", *pair), ranks=crowd, label=f"{crowd} ranks",
-            set_up_seconds=30),
-        Job("all", "mpibench", figures(alltoall=[8, K, 4 * K, 16 * K, 32 * K, 128 * K]),
-            ("--seconds", "1"), ranks=crowd, busy_ranks=crowd, label=f"{crowd} ranks",
-            set_up_seconds=60)],
-        Goal(1), None)
+    pairs = [Job("pair", "mpibench", pair, label="2 ranks"),
+             Job("mingled", "mpibench", ("mingle:8", *pair), ranks=crowd, label=f"{crowd} ranks",
+                 set_up_seconds=30)]
+    sizes = [8, K, 3000, 4 * K, 16 * K, 32 * K, 128 * K]
+    everyone = Job("all", "mpibench", figures(alltoall=sizes), ("--seconds", "1"), ranks=crowd,
+                   busy_ranks=crowd, label=f"{crowd} ranks", set_up_seconds=60)
+
+    def report(tables: Tables) -> list[str]:
+        return [tables.figures([*pairs, everyone]), tables.ratio_verdicts([everyone], 1)]
+    return Group("Crowds", [*pairs, everyone], report)
+
+
+def full_node(place: Place) -> Group:
+    def all_to_all(ranks: int) -> Job:
+        return Job(f"node{ranks}", "memory", ("shared", "finalize"), ("shared",), ranks, ranks,
+                   label=f"{ranks} ranks", once=ranks > 128)
+    jobs = [all_to_all(128), all_to_all(256)]
+    return Group("A full node", jobs if place.kind == "host" else [], lambda tables: [
+        "The host's shared memory for each rank, after all have sent small messages to all, and "
+        "the time of MPI_Finalize:", tables.figures(jobs),
+        lines(tables.ratio_verdicts(jobs[:1], 0.5),
+              tables.bound_verdicts(jobs[1], "shared", 8 * K))])
 
 
 def one_sided(_: Place) -> Group:
@@ -293,5 +307,5 @@ def memory(place: Place) -> Group:
 
 
 GROUPS = {group.__name__: group for group in (
-    targets, sweep, patterns, applications, crowds, one_sided, programs, idle, threads, matching,
-    depth, overlap, counts, neighbours, memory)}
+    targets, sweep, patterns, applications, crowds, full_node, one_sided, programs, idle, threads,
+    matching, depth, overlap, counts, neighbours, memory)}

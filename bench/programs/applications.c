@@ -92,6 +92,13 @@ void run_allreduce(struct trial *t, long steps)
     }
 }
 
+/* The job is set up for two busy ranks, so Open MPI would not yield. */
+static void wait_yielding(int count, MPI_Request *requests)
+{
+    for (int done = 0; !done; sched_yield())
+        MPI_Testall(count, requests, &done, MPI_STATUSES_IGNORE);
+}
+
 /* Each rank has a spell with every other, but ranks 0 and 1 meet only afterwards. */
 void run_mingle(struct trial *t, long steps)
 {
@@ -104,10 +111,11 @@ void run_mingle(struct trial *t, long steps)
                 MPI_Irecv(t->in, t->size, MPI_BYTE, peer, DATA_TAG, t->comm, &requests[0]);
                 MPI_Isend(stamp(t->out, t->size, t->step + i), t->size, MPI_BYTE, peer, DATA_TAG,
                           t->comm, &requests[1]);
-                /* The job is set up for two busy ranks, so Open MPI would not yield. */
-                for (int done = 0; !done; sched_yield())
-                    MPI_Testall(2, requests, &done, MPI_STATUSES_IGNORE);
+                wait_yielding(2, requests);
                 check(t->in, t->size, t->step + i);
             }
         }
+    /* Ranks that are through would otherwise spin, and starve those that are not. */
+    MPI_Ibarrier(t->comm, requests);
+    wait_yielding(1, requests);
 }

@@ -1,9 +1,10 @@
-/* What a transport pins and shares, as the kernel reports it. */
+/* What a transport pins and shares, as the kernel reports it, and how long it takes to let go. */
 #include "quiet.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 enum { BUSY_ROUND_TRIPS = 500, ALLTOALLS = 40, BLOCK = 64 };
 
@@ -86,6 +87,12 @@ int main(int argc, char **argv)
         measure_pinned(rank, ranks);
     else
         measure_shared(rank, ranks, shared_before);
+    struct timespec start, end; /* MPI_Wtime ends with MPI */
+    clock_gettime(CLOCK_MONOTONIC, &start);
     MPI_Finalize();
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    if (rank == 0)
+        printf("finalize %.3f s\n",
+               (double)(end.tv_sec - start.tv_sec) + (double)(end.tv_nsec - start.tv_nsec) / 1e9);
     return 0;
 }

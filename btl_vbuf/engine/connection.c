@@ -118,6 +118,9 @@ void vbuf_peer_close(struct vbuf_peer *peer)
 {
     if (vbuf_peer_is_closed(peer))
         return;
+    const struct vbuf_incoming *in = &peer->conn.in;
+    peer->conn.has_parted = peer->fin_sent && peer->fin_received &&
+                            in->told == peer->data_ends_at && in->control_told == in->control;
     vbuf_stream_close(&peer->conn);
     vbuf_peer_enter(peer, VBUF_CONN_CLOSED);
     vbuf_rings_forget(peer);

@@ -29,7 +29,6 @@ struct vbuf_context {
     _Atomic bool progressing; /* a thread is inside vbuf_progress, perhaps in a callback */
     bool was_polled;          /* since the service thread last looked */
     bool serving;             /* the service thread is at work: no callbacks */
-    bool leaving;
     uint8_t busy_calls;
     uint8_t calls_until_work;  /* if not 0, `ready` has a port that can wait for so many */
     bool output_moved;         /* in this round */

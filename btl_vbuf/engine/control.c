@@ -143,8 +143,8 @@ bool vbuf_control_arrived(struct vbuf_peer *peer, uint8_t tag, const char *bytes
 /* The FIN names the end of our data, so it waits until nothing is queued. */
 void vbuf_send_fin_when_drained(struct vbuf_peer *peer)
 {
-    if (!peer->context->leaving || peer->fin_sent || !vbuf_peer_is_up(peer) || peer->queued_sends ||
-        !vbuf_list_empty(&peer->streams))
+    if (!peer->context->host.is_leaving || peer->fin_sent || !vbuf_peer_is_up(peer) ||
+        peer->queued_sends || !vbuf_list_empty(&peer->streams))
         return;
     peer->fin_sent = true;
     vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_FIN, &peer->conn.out.position, sizeof(uint64_t),

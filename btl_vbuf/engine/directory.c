@@ -159,7 +159,7 @@ struct vbuf_conn *vbuf_peer_accept(struct vbuf_link *link, uint64_t name)
 {
     struct vbuf_context *context = VBUF_OWNER(link->host, struct vbuf_context, host);
     struct vbuf_peer *peer = find(context, name);
-    if (!peer && !context->leaving)
+    if (!peer && !context->host.is_leaving)
         peer = vbuf_peer_create(context, link, name, false);
     if (!peer || peer->self || vbuf_peer_has_ended(peer) || peer->conn.link != link ||
         !reserve_landing(vbuf_medium_of(peer)))

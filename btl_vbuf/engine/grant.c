@@ -134,7 +134,7 @@ static bool grant(struct vbuf_peer *peer, struct vbuf_ring_terms *terms)
     size_t rings = 0;
     while (context->rings[rings])
         rings++;
-    if (context->leaving || !is_worth_a_ring(peer))
+    if (context->host.is_leaving || !is_worth_a_ring(peer))
         return false;
     bool is_full = rings >= context->config.max_rings;
     if (is_full || !vbuf_ring_open_incoming(&peer->conn, terms)) {

@@ -142,7 +142,7 @@ void vbuf_leave(struct vbuf_context *context)
     /* So that the fast path need not ask whether we are leaving. */
     vbuf_lock_unbias(&context->lock);
     vbuf_lock(&context->lock);
-    context->leaving = true;
+    context->host.is_leaving = true;
     VBUF_LIST_EACH (node, &context->peers) {
         struct vbuf_peer *peer = VBUF_OWNER(node, struct vbuf_peer, node);
         peer->conn.parting = true;
@@ -183,7 +183,7 @@ void vbuf_drain(struct vbuf_context *context)
     vbuf_leave(context);
     while (!vbuf_has_left(context) && vbuf_clock_ms() < deadline)
         if (!vbuf_progress(context))
-            usleep(NAP_US);
+            usleep(NAP_US * (1 + context->links[0]->crowding));
 }
 
 void vbuf_close(struct vbuf_context *context)

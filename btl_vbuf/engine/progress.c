@@ -185,7 +185,7 @@ int vbuf_progress_slowly(struct vbuf_context *context)
 {
     int events = 0;
     vbuf_lock_by_exchange(&context->lock);
-    if (context->leaving) {
+    if (context->host.is_leaving) {
         context->was_polled = true;
         events = vbuf_progress_quietly(context);
     } else if (!context->progressing) {

@@ -16,7 +16,8 @@ enum { DELIVERY_TURN = 64, RING_BATCH = 32, LOAN_PREFETCH = 1024 };
 
 static bool may_deliver(const struct vbuf_peer *peer, const struct vbuf_port *port)
 {
-    return port->id >= VBUF_PORT_TAGGED || !peer->context->serving || peer->context->leaving;
+    return port->id >= VBUF_PORT_TAGGED || !peer->context->serving ||
+           peer->context->host.is_leaving;
 }
 
 static bool deliver(struct vbuf_peer *peer, const struct vbuf_port *port, uint8_t tag, char *bytes,
@@ -27,7 +28,7 @@ static bool deliver(struct vbuf_peer *peer, const struct vbuf_port *port, uint8_
         return vbuf_control_arrived(peer, tag, bytes, size);
     if (port->id == VBUF_PORT_POLLED)
         return vbuf_polled_arrived(peer, tag, bytes, size);
-    if (context->leaving)
+    if (context->host.is_leaving)
         return true;
     if (port->id == VBUF_PORT_TAGGED)
         return vbuf_tagged_arrived(peer, tag, bytes, size);

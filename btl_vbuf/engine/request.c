@@ -111,7 +111,7 @@ int vbuf_requests_call_back(struct vbuf_context *context)
     for (int count = 0;; count++) {
         vbuf_lock(&context->lock);
         struct vbuf_list *node =
-            context->leaving ? NULL : vbuf_list_pop(&context->finished_requests);
+            context->host.is_leaving ? NULL : vbuf_list_pop(&context->finished_requests);
         bool is_last = vbuf_list_empty(&context->finished_requests);
         atomic_store_explicit(&context->has_finished_requests, !is_last, memory_order_relaxed);
         vbuf_unlock(&context->lock);

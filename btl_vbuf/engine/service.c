@@ -38,7 +38,7 @@ static void close_failed_peers(struct vbuf_context *context)
         /* Closing tells the peer, whose report of that could hide ours of the cause. */
         if (peer->state != VBUF_CONN_FAILED)
             continue;
-        if (peer->failure && !peer->reported && !context->leaving)
+        if (peer->failure && !peer->reported && !context->host.is_leaving)
             context->peers_to_close = true;
         else
             vbuf_peer_close(peer);
@@ -60,7 +60,7 @@ static bool has_been_idle(struct vbuf_context *context)
     context->messages_at_service =
         context->counters->atomics + vbuf_messages_sent(context->counters, VBUF_ROUTE_COPY);
     return context->messages_at_service == before && vbuf_list_empty(&context->ready) &&
-           !context->reminded && !context->peers_to_close && !context->leaving;
+           !context->reminded && !context->peers_to_close && !context->host.is_leaving;
 }
 
 /* The ranks of a crowded node do not tick more often, for each core, than four would. */

@@ -129,6 +129,7 @@ struct vbuf_conn {
     uint64_t secret;     /* with the address: proves to the peer that we belong to its job */
     const void *address; /* the link's part of the peer's address; NULL until known */
     bool parting;        /* one side has sent a FIN: do not try hard to reconnect */
+    bool has_parted;     /* both have, and the peer has had all credit, so it waits for nothing */
     bool on_trial;       /* give up once every way has failed */
     bool host_answers;   /* the link has heard from its host, whether or not it has connected */
     bool process_ended;  /* for certain, unlike after an outage */
@@ -204,8 +205,9 @@ struct vbuf_link_host {
     uint64_t secret;
     uint64_t now; /* milliseconds, as of the last service call; stands still while we do */
     bool under_valgrind;
-    int sleep_fd; /* the epoll set that the service thread sleeps on, or -1 */
-    int wake_fd;  /* an eventfd in that set, or -1 */
+    bool is_leaving; /* the link will soon be destroyed */
+    int sleep_fd;    /* the epoll set that the service thread sleeps on, or -1 */
+    int wake_fd;     /* an eventfd in that set, or -1 */
 };
 
 struct vbuf_link_ops {

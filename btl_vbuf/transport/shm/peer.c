@@ -98,7 +98,8 @@ void shm_peer_close(struct vbuf_conn *conn)
     shm_cancel_transfers(peer);
     if (peer->head && !peer->cause) {
         peer->remote_inbox->closed_by = shm->address.socket;
-        shm_wake(shm, peer);
+        if (!conn->has_parted)
+            shm_wake(shm, peer);
     }
     shm_view_close(peer);
     vbuf_list_remove(&peer->node);

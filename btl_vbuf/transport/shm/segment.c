@@ -128,6 +128,8 @@ void shm_free(struct vbuf_link *link, struct vbuf_block *block)
 {
     struct shm_link *shm = shm_link_of(link);
     vbuf_budget_give(&link->budget, block->size, block->need);
+    if (link->host->is_leaving) /* the pages go with the segment, at far less cost */
+        return;
     /* Pages that were not zeroed must not be given out again. */
     if (fallocate(shm->segment_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                   (off_t)block->address, (off_t)block->size) == 0)
