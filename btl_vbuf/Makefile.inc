@@ -2,6 +2,8 @@
 noinst_LTLIBRARIES = libvbuf.la
 libvbuf_la_SOURCES = \
     btl_vbuf/engine/address.c \
+    btl_vbuf/engine/atomic.c \
+    btl_vbuf/engine/atomic.h \
     btl_vbuf/engine/backlog.c \
     btl_vbuf/engine/backlog.h \
     btl_vbuf/engine/connection.c \

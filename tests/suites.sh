@@ -90,7 +90,7 @@ declare -A TESTS=(
         user_namespaces shared_footprint'
     [long-rxe]="messages queues first_contact threads $verbs_more $verbs_rest $verbs_slow
         $pml_verbs $pml_verbs_rest vbufctl memlock_lifted rdma_never_connects
-        pml_rdma_never_connects rail_lost $fabric_faults pml_faults pml_no_rail_returns"
+        adapter_atomics pml_rdma_never_connects rail_lost $fabric_faults pml_faults pml_no_rail_returns"
     [long-ompi5-shm]=$shm_routes
     [long-ompi5-ctl]=$ctl_newer_rest
     [long-ompi5-rxe]=$rxe_newer_rest

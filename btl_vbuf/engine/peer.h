@@ -129,6 +129,7 @@ struct vbuf_peer {
     uint32_t needless_wakes;   /* of late; each doubles our patience */
     bool wake_has_halved;   /* our latest wake-up took a doubling off, until it proves needless */
     uint32_t pinned_chunks; /* under way, each holding a registration */
+    bool awaits_adapter;    /* which has an atomic of ours */
     bool awaits_chunk;      /* the budget has no room until one of those ends */
 
     struct vbuf_link_address *link_address; /* valid once conn.address is set */

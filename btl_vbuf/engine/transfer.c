@@ -1,4 +1,5 @@
 #include "engine/transfer.h"
+#include "engine/atomic.h"
 #include "engine/backlog.h"
 #include "engine/directory.h"
 #include "engine/emulated.h"
@@ -166,6 +167,8 @@ static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
 static bool issue(struct vbuf_transfer *transfer)
 {
     struct vbuf_peer *peer = transfer->peer;
+    if (transfer->opcode > VBUF_PUT)
+        return vbuf_atomic_issue(transfer);
     if (transfer->registering)
         return false;
     while (!transfer->emulated && transfer->issued < transfer->size) {
@@ -263,6 +266,10 @@ void vbuf_chunk_transferred(struct vbuf_rdma *rdma, enum vbuf_outcome outcome)
     struct vbuf_chunk *chunk = VBUF_OWNER(rdma, struct vbuf_chunk, rdma);
     struct vbuf_transfer *transfer = chunk->transfer;
     struct vbuf_peer *peer = transfer->peer;
+    if (transfer->opcode > VBUF_PUT) {
+        vbuf_atomic_ended(transfer, outcome);
+        return;
+    }
     if (outcome != VBUF_DONE) {
         /* Repeating a read or a write does no harm. */
         transfer->issued = vbuf_min(transfer->issued, chunk->offset);
@@ -328,6 +335,7 @@ void vbuf_transfer_begin(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
     transfer->issued = transfer->copy_received = 0;
     transfer->chunks = transfer->handle = 0;
     transfer->is_pull = transfer->bounced = transfer->registering = transfer->failed = false;
+    transfer->was_refused = false;
     transfer->own_chunk.transfer = NULL;
     transfer->race = NULL;
     transfer->emulated = transfer->opcode > VBUF_PUT;

@@ -187,6 +187,7 @@ struct vbuf_transfer {
     uint32_t handle; /* while the peer is to answer */
     bool internal;   /* the engine's own: `done` runs under the lock, on any thread */
     bool is_pull, emulated, bounced;
+    bool was_refused; /* an atomic, by the adapter */
     bool registering; /* a thread does so for its next chunk, perhaps without the lock */
 };
 

@@ -145,8 +145,9 @@ struct vbuf_conn {
 struct vbuf_lane {
     void *qp;
     unsigned rail;
-    size_t most;  /* bytes in one transfer */
-    bool striped; /* there are others beside it */
+    size_t most;      /* bytes in one transfer */
+    bool striped;     /* there are others beside it */
+    bool has_atomics; /* that are coherent with the peer's processors */
 };
 
 enum vbuf_lane_state { VBUF_LANE_OPEN, VBUF_LANE_BUSY, VBUF_LANE_NONE };
@@ -270,6 +271,9 @@ struct vbuf_link_ops {
     uint32_t (*withdraw)(struct vbuf_conn *conn, uint32_t end);
 
     /* Other links only. */
+    /* Adds the operand to a word, or with `compare` swaps it in. One at a time for each peer. */
+    void (*atomic)(const struct vbuf_lane *lane, struct vbuf_rdma *rdma, uint64_t operand,
+                   const uint64_t *compare);
     /* Ends a connection that both ends have agreed to close. `down` follows. */
     void (*hang_up)(struct vbuf_conn *conn);
     /* Before the first post from the shadow ring, and again after each `up`. */

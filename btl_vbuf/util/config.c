@@ -52,6 +52,9 @@ const struct vbuf_parameter vbuf_parameters[] = {
      "Whether large messages between node mates use cross-memory attach (0 or 1)"},
     {FIELD(relaxed_ordering, SWITCH), "1", 0, 0, NULL,
      "Whether the program's buffers are registered with PCIe relaxed ordering (0 or 1)"},
+    {FIELD(adapter_atomics, SWITCH), "0", 0, 0, NULL,
+     "Whether adapters that are coherent with the processors do one-sided atomics. A connection "
+     "that breaks during one then ends the job (0 or 1)"},
     {FIELD(recovery_timeout, NUMBER), "60", 1, 86400, NULL,
      "Seconds without a working rail to a peer after which the job ends"},
     {FIELD(probe_timeout, NUMBER), "5", 1, 3600, NULL,

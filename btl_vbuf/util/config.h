@@ -24,7 +24,7 @@ struct vbuf_config {
     size_t ring_size, max_rings;
     size_t max_connections; /* 0: as many as the device and the budget allow */
     size_t cache;           /* enum vbuf_cache_mode */
-    size_t single_copy, relaxed_ordering;
+    size_t single_copy, relaxed_ordering, adapter_atomics;
     size_t recovery_timeout, probe_timeout;
     size_t service_level, traffic_class, ack_timeout, retry_count;
     size_t fallback; /* enum vbuf_fallback */

@@ -26,6 +26,7 @@ enum vbuf_route {
     X(wakeups_sent, "Times that this rank waited on a peer and woke its service thread")       \
     X(service_runs, "Times that the service thread has run")                                   \
     X(atomics, "Atomic operations started")                                                    \
+    X(atomics_by_adapter, "Those of them that the target's adapter applied")                   \
     X(atomics_served, "Atomic operations applied to this rank's memory")                       \
     X(polled_operations, "One-sided operations that a node mate carried out as it polled")     \
     X(rings_reclaimed, "Idle rings that peers have returned, to make room for busy ones")      \

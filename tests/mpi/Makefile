@@ -13,13 +13,15 @@ TAGGED = $(patsubst $(VPATH)tagged/%.c,tagged_%.o,$(wildcard $(VPATH)tagged/*.c)
 # mpifort may be there without its compiler. The case that needs the program says what to install.
 FORTRAN := $(shell mpifort --version >/dev/null 2>&1 && echo fortran)
 
-all: $(CHECKED) $(FORTRAN) forbid tagged_messages
+all: $(CHECKED) $(FORTRAN) forbid tagged_messages coherent.so
 $(CHECKED): %: %.o check.o
 $(CHECKED:=.o) check.o: check.h
 tagged_messages: $(TAGGED) check.o
 	$(LINK.o) $^ -o $@
 tagged_%.o: tagged/%.c tagged/tagged.h check.h
 	$(COMPILE.c) $< -o $@
+coherent.so: coherent.c
+	$(LINK.c) -shared -fPIC $< -ldl -o $@
 fortran: fortran.f90
 	mpifort -O2 -g -Wall $(WERROR) $< -o $@
 gpu.o: CPPFLAGS += $(shell pkg-config --cflags pmix) -idirafter $(VPATH)../../btl_vbuf/ompi/fallback

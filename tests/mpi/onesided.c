@@ -304,7 +304,10 @@ static void one_word(void)
     MPI_Allreduce(MPI_IN_PLACE, drawn, (int)total, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     for (int64_t ticket = 0; ticket < total; ticket++)
         EXPECT(drawn[ticket] == 1, "ticket %ld was drawn %d times", ticket, drawn[ticket]);
-    uint64_t served = job_total(counter("atomics_served"));
+    uint64_t by_adapter = job_total(counter("atomics_by_adapter"));
+    uint64_t served = job_total(counter("atomics_served")) + by_adapter;
+    EXPECT((by_adapter > 0) == (getenv("EXPECT_ADAPTER_ATOMICS") != NULL),
+           "adapters did %lu atomics", by_adapter);
     EXPECT(link_is("shm") || served >= (uint64_t)draws, "vbuf served %lu atomics", served);
     expect_carried(sizeof one);
     close_window(&window);

@@ -6,7 +6,7 @@ tests_sim_sim_SOURCES = \
 	tests/sim/buffers.c tests/sim/device/cm.c tests/sim/device/cm.h tests/sim/device/cm_kernel.c \
 	tests/sim/device/device.h tests/sim/device/fabric.c \
 	tests/sim/device/fabric.h tests/sim/device/queue_pair.c tests/sim/device/resources.c \
-	tests/sim/distant_mates.c \
+	tests/sim/device/posting_api.c tests/sim/distant_mates.c \
 	tests/sim/faults.c tests/sim/job.c tests/sim/job.h tests/sim/ledger.c tests/sim/main.c \
 	tests/sim/networks.c tests/sim/node_mates.c tests/sim/queues.c tests/sim/relays.c \
 	tests/sim/polled.c tests/sim/rings.c tests/sim/routes.c \

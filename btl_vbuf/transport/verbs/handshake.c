@@ -39,6 +39,7 @@ static struct rdma_conn_param connect_parameters(struct verbs_qp *qp,
         .max_transfer = rail->port.max_transfer,
         .speed = rail->port.speed,
         .read_depth = depth,
+        .has_atomics = verbs_rail_has_atomics(peer->verbs, qp->rail),
         .resume_state = host->events->resume_state(peer->conn)};
     return (struct rdma_conn_param){.private_data = connect_data,
                                     .private_data_len = sizeof *connect_data,

@@ -27,8 +27,12 @@ static bool pin(struct vbuf_link *link, unsigned rail, uintptr_t start, size_t s
 bool verbs_pin(struct vbuf_link *link, unsigned rail, uintptr_t start, size_t size,
                enum vbuf_access access, struct vbuf_mr *mr)
 {
+    bool has_atomics =
+        access == VBUF_ACCESS_ALL && verbs_rail_has_atomics(verbs_link_of(link), rail);
     return pin(link, rail, start, size, access,
-               link->host->config->relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0, mr);
+               (link->host->config->relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0) |
+                   (has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0),
+               mr);
 }
 
 void verbs_unpin(struct vbuf_mr *mr)

@@ -59,8 +59,10 @@ static unsigned list_ports(struct vbuf_port_info *ports)
             continue;
         for (unsigned number = 1; number <= attributes.phys_port_cnt && count < VBUF_MAX_PORTS;
              number++)
-            if (describe_port(*device, number, &ports[count]))
+            if (describe_port(*device, number, &ports[count])) {
+                ports[count].has_coherent_atomics = attributes.atomic_cap == IBV_ATOMIC_GLOB;
                 ports[count++].max_qp = attributes.max_qp;
+            }
     }
     if (devices)
         rdma_free_devices(devices);

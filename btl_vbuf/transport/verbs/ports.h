@@ -25,7 +25,8 @@ struct vbuf_port_info {
     struct ibv_context *device; /* librdmacm's */
     char name[64];
     uint8_t number;
-    bool filtered; /* an address of it was left out */
+    bool filtered;             /* an address of it was left out */
+    bool has_coherent_atomics; /* with those of the processors, and of other adapters */
     enum vbuf_fabric fabric;
     enum vbuf_port_fault fault;
     uint32_t speed; /* Mbit/s */

@@ -80,10 +80,29 @@ VBUF_INLINE struct ibv_send_wr *ring_write(const struct vbuf_conn *conn, struct 
     return &qp->ring_write;
 }
 
+/* The usual small message, so it is worth the shorter path of the ibv_wr_* calls. */
 void verbs_post_quietly(struct vbuf_conn *conn, const char *bytes, size_t size)
 {
     struct verbs_qp *qp = ((struct verbs_peer *)conn->state)->primary;
-    verbs_post(qp, ring_write(conn, qp, bytes, size, frame_flags(conn, qp, size, 0)), 1);
+    struct ibv_qp_ex *extended = qp->extended;
+    unsigned flags = frame_flags(conn, qp, size, 0);
+    if (!extended) {
+        verbs_post(qp, ring_write(conn, qp, bytes, size, flags), 1);
+        return;
+    }
+    qp->counters->verbs_doorbells++;
+    qp->counters->verbs_work_requests++;
+    ibv_wr_start(extended);
+    extended->wr_id = qp->ring_write.wr_id;
+    extended->wr_flags = flags | inline_flag(qp, size); /* which Soft-RoCE needs here too */
+    ibv_wr_rdma_write(extended, qp->ring_write.wr.rdma.rkey,
+                      conn->ring_address + (bytes - conn->shadow.base));
+    if (size <= qp->inline_size)
+        ibv_wr_set_inline_data(extended, (void *)bytes, size);
+    else
+        ibv_wr_set_sge(extended, qp->ring_sge.lkey, (uintptr_t)bytes, size);
+    if (VBUF_UNLIKELY(ibv_wr_complete(extended) != 0))
+        verbs_break(qp->peer, qp, "our device refused a work request");
 }
 
 /* iWARP may have no immediate data, so there a small send follows the write. */

@@ -61,27 +61,58 @@ static enum vbuf_need need_of(const struct verbs_qp *qp)
     return qp->role == VERBS_STRIPE ? VBUF_OPTIONAL : VBUF_ESSENTIAL;
 }
 
+/* Also those that go by ibv_post_send, since mlx5 sizes its queue entries by this. */
+static uint64_t operations_of(const struct verbs_qp *qp)
+{
+    uint64_t atomics = IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+    return IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ |
+           (qp->iwarp ? 0 : IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM) |
+           (verbs_rail_has_atomics(qp->peer->verbs, qp->rail) ? atomics : 0);
+}
+
+/* Asks for the ibv_wr_* calls until the provider has made a queue pair only without them. */
+static bool try_create_qp(struct verbs_qp *qp, struct verbs_rail *rail, struct ibv_qp_cap *cap)
+{
+    struct ibv_qp_init_attr plain = {
+        .send_cq = qp->cq->cq, .recv_cq = qp->cq->cq, .cap = *cap, .qp_type = IBV_QPT_RC};
+    struct ibv_qp_init_attr_ex extended = {.send_cq = qp->cq->cq,
+                                           .recv_cq = qp->cq->cq,
+                                           .cap = *cap,
+                                           .qp_type = IBV_QPT_RC,
+                                           .comp_mask = IBV_QP_INIT_ATTR_PD |
+                                                        IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+                                           .pd = rail->pd,
+                                           .send_ops_flags = operations_of(qp)};
+    if (!rail->lacks_posting_api && rdma_create_qp_ex(qp->id, &extended) == 0) {
+        qp->extended = ibv_qp_to_qp_ex(qp->id->qp);
+        *cap = extended.cap;
+        return true;
+    }
+    if (rdma_create_qp(qp->id, rail->pd, &plain) != 0)
+        return false;
+    rail->lacks_posting_api = true;
+    *cap = plain.cap;
+    return true;
+}
+
 /* No call tells the inline limit: step down until the device agrees, and take what it gives. */
 static bool create_qp(struct verbs_qp *qp, struct verbs_rail *rail)
 {
     struct vbuf_link *link = &qp->peer->verbs->link;
     uint32_t receives = qp->role == VERBS_MESSAGES ? VERBS_RECEIVES : 1;
     for (uint32_t asked = rail->inline_size;; asked -= 16) {
-        struct ibv_qp_init_attr attributes = {.send_cq = qp->cq->cq,
-                                              .recv_cq = qp->cq->cq,
-                                              .qp_type = IBV_QPT_RC,
-                                              .cap = {.max_send_wr = qp->cq_entries - receives,
-                                                      .max_recv_wr = receives,
-                                                      .max_send_sge = 1,
-                                                      .max_recv_sge = 1,
-                                                      .max_inline_data = asked}};
+        struct ibv_qp_cap cap = {.max_send_wr = qp->cq_entries - receives,
+                                 .max_recv_wr = receives,
+                                 .max_send_sge = 1,
+                                 .max_recv_sge = 1,
+                                 .max_inline_data = asked};
         link->host->events->unlock(link);
-        bool made = rdma_create_qp(qp->id, rail->pd, &attributes) == 0;
+        bool made = try_create_qp(qp, rail, &cap);
         link->host->events->relock(link);
         if (made) {
             rail->inline_size = asked;
             rail->knows_inline_size = true;
-            qp->inline_size = vbuf_min(asked, attributes.cap.max_inline_data);
+            qp->inline_size = vbuf_min(asked, cap.max_inline_data);
             qp->native = qp->id->qp;
             qp->counters->queue_pairs++;
             qp->peer->verbs->stripes += qp->role == VERBS_STRIPE;

@@ -1,6 +1,8 @@
 #include "transport/verbs/rdma.h"
 #include "transport/verbs/post.h"
 
+#include <string.h>
+
 enum {
     LARGEST_CHUNK = 1024 * 1024, /* small enough that silence means a fault, not a long transfer */
     LOAD_FLOOR = 256 * 1024, /* stands for the chunk being placed, so the faster idle rail wins */
@@ -42,7 +44,9 @@ enum vbuf_lane_state verbs_find_lane(struct vbuf_conn *conn, const struct vbuf_k
         vbuf_min(peer->verbs->rails[best->rail].port.max_transfer, best->theirs.max_transfer);
     /* On a lossy rail a smaller chunk may get through in time. */
     most = vbuf_min(most, LARGEST_CHUNK >> peer->breaks);
-    *lane = (struct vbuf_lane){best, best->rail, most, stripe && choices > 1};
+    *lane = (struct vbuf_lane){best, best->rail, most, stripe && choices > 1,
+                               best->theirs.has_atomics &&
+                                   verbs_rail_has_atomics(peer->verbs, best->rail)};
     return best->rdma_count < best->rdma_window ? VBUF_LANE_OPEN : VBUF_LANE_BUSY;
 }
 
@@ -107,6 +111,23 @@ void verbs_transfer(struct vbuf_conn *conn, const struct vbuf_lane *lane, struct
     verbs_post(qp, &first, first.next ? 2 : 1);
 }
 
+void verbs_atomic(const struct vbuf_lane *lane, struct vbuf_rdma *rdma, uint64_t operand,
+                  const uint64_t *compare)
+{
+    struct verbs_qp *qp = lane->qp;
+    struct ibv_sge sge = {(uintptr_t)&qp->peer->page->fetched, sizeof(uint64_t),
+                          qp->peer->block.mr[qp->rail].lkey};
+    struct ibv_send_wr atomic = request(qp, false, &sge, 0, 0);
+    atomic.opcode = compare ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD;
+    atomic.wr.atomic.remote_addr = rdma->remote;
+    atomic.wr.atomic.compare_add = compare ? *compare : operand;
+    atomic.wr.atomic.swap = operand;
+    atomic.wr.atomic.rkey = rdma->key->rkey[qp->remote_rail];
+    qp->atomic = rdma;
+    track(qp, rdma);
+    verbs_post(qp, &atomic, 1);
+}
+
 void verbs_probe(struct verbs_qp *qp)
 {
     if (!vbuf_list_empty(&qp->rdmas))
@@ -123,6 +144,11 @@ void verbs_rdma_ended(struct verbs_qp *qp, enum vbuf_outcome outcome)
     struct vbuf_rdma *rdma = VBUF_OWNER(vbuf_list_pop(&qp->rdmas), struct vbuf_rdma, node);
     qp->rdma_count--;
     qp->rdma_bytes -= rdma->size;
+    if (rdma == qp->atomic) {
+        qp->atomic = NULL;
+        if (outcome == VBUF_DONE)
+            memcpy(rdma->local, &peer->page->fetched, sizeof(uint64_t));
+    }
     if (outcome == VBUF_DONE) {
         qp->answered = true;
         peer->in_outage = peer->in_outage && qp != peer->primary;

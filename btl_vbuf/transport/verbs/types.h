@@ -44,6 +44,7 @@ struct verbs_page {
     struct vbuf_mailbox mailbox;
     uint64_t credit[3];                   /* the source of a write to the peer's mailbox */
     uint64_t scratch;                     /* where probes land */
+    uint64_t fetched;                     /* where the old value of an atomic lands */
     uint32_t notifications[VERBS_FRAMES]; /* the source of a notification on iWARP */
 };
 
@@ -80,7 +81,8 @@ struct verbs_rail {
     struct rdma_cm_id *ids[2 * VBUF_PORT_ADDRESSES]; /* listeners, and targets of host probes */
     uint32_t inline_size, read_depth, max_cqe;
     bool knows_inline_size; /* so a later failure is for want of something else */
-    uint32_t cq_entries;    /* in all its queues */
+    bool lacks_posting_api;
+    uint32_t cq_entries; /* in all its queues */
     struct verbs_manager manager;
 };
 
@@ -117,7 +119,8 @@ struct verbs_connect_request {
 
 struct verbs_qp {
     struct ibv_qp *native;
-    struct verbs_peer *peer; /* NULL once it is abandoned */
+    struct ibv_qp_ex *extended; /* for ibv_wr_*, or NULL if the provider lacks that */
+    struct verbs_peer *peer;    /* NULL once it is abandoned */
     struct vbuf_counters *counters;
     uint64_t id_bits; /* its handle, placed for a work request id */
     uint32_t inline_size;
@@ -134,9 +137,10 @@ struct verbs_qp {
     uint32_t rdma_count, rdma_window;
     size_t rdma_bytes;
     struct vbuf_rdma probe;
-    bool denied;       /* the peer's device refused a key */
-    bool answered;     /* since the last sweep */
-    uint64_t heard_at; /* the sweep that last found it answering or idle */
+    struct vbuf_rdma *atomic; /* if one is among them */
+    bool denied;              /* the peer's device refused a key */
+    bool answered;            /* since the last sweep */
+    uint64_t heard_at;        /* the sweep that last found it answering or idle */
     uint64_t probed_at;
 
     struct vbuf_list node;
@@ -229,6 +233,12 @@ static inline bool verbs_ask_for_route(struct vbuf_link *link, struct rdma_cm_id
     bool is_asked = rdma_resolve_route(id, timeout_ms) == 0;
     link->host->events->relock(link);
     return is_asked;
+}
+
+static inline bool verbs_rail_has_atomics(const struct verbs_link *verbs, unsigned rail)
+{
+    return verbs->link.host->config->adapter_atomics &&
+           verbs->rails[rail].port.has_coherent_atomics;
 }
 
 /* It has been down ever since the start. */

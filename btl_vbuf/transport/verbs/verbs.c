@@ -73,6 +73,7 @@ static const struct vbuf_link_ops ops = {
     .post_quietly = verbs_post_quietly,
     .find_lane = verbs_find_lane,
     .transfer = verbs_transfer,
+    .atomic = verbs_atomic,
     .poll = verbs_poll,
     .arm = verbs_arm,
     .service = verbs_service,

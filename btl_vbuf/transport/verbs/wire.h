@@ -43,7 +43,8 @@ struct verbs_connect_data {
     uint32_t mailbox_key;
     uint32_t max_transfer;
     uint32_t speed;
-    uint16_t read_depth, rail;
+    uint16_t read_depth;
+    uint8_t rail, has_atomics;
     struct vbuf_resume_state resume_state;
 };
 

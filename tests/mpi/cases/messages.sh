@@ -42,6 +42,13 @@ case_one_sided() {
     healthy "$(by_link 4 2)" onesided all
 }
 
+# Only for the lab's guests with one processor, where Soft-RoCE's atomics are coherent.
+case_adapter_atomics() {
+    SETTINGS=(-x "LD_PRELOAD=$(dirname "$(command -v onesided)")/coherent.so"
+        --mca btl_vbuf_adapter_atomics 1 -x EXPECT_ADAPTER_ATOMICS=1)
+    healthy 2 onesided created dynamic one_word
+}
+
 # osc/pt2pt, which Open MPI 5 no longer has, turns one-sided operations into messages.
 case_one_sided_by_messages() {
     SETTINGS=(--mca osc pt2pt)

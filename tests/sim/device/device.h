@@ -89,8 +89,19 @@ struct sim_receive {
     STAILQ_ENTRY(sim_receive) link;
 };
 
+struct sim_batch {
+    bool is_open;
+    struct ibv_send_wr wr;
+    struct ibv_sge sge;
+};
+
 struct sim_qp {
-    struct ibv_qp qp;
+    union {
+        struct ibv_qp qp;
+        struct ibv_qp_ex extended;
+    };
+    uint64_t send_ops; /* all that it may post, if it has the ibv_wr_* calls */
+    struct sim_batch batch;
     struct sim_end *end;
     struct ibv_qp_cap cap;
     bool signals_all, has_received;
@@ -212,6 +223,11 @@ static inline unsigned sim_services_per_node(void)
 static inline bool sim_is_infiniband(const struct sim_end *end)
 {
     return end->port->spec.profile->medium == SIM_INFINIBAND;
+}
+
+static inline bool sim_is_atomic(const struct ibv_send_wr *wr)
+{
+    return wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
 }
 
 static inline bool sim_is_iwarp(const struct sim_end *end)

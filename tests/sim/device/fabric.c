@@ -15,15 +15,18 @@
 
 /* Inline limits, and read depths of mlx5, rxe and siw, are the drivers'. The rest is plausible. */
 const struct sim_profile sim_profiles[SIM_PROFILES] = {
-    [SIM_MLX5_IB] = {"mlx5_ib", SIM_INFINIBAND, 988, 1U << 30, 4194303, 16, false, true, false},
-    [SIM_MLX5_ROCE] = {"mlx5_roce", SIM_ROCE, 988, 1U << 30, 4194303, 16, false, true, false},
-    [SIM_IRDMA_ROCE] = {"irdma_roce", SIM_ROCE, 101, 1U << 30, 1048574, 127, false, true, false},
-    [SIM_BNXT_RE] = {"bnxt_re", SIM_ROCE, 96, 1U << 30, 1048575, 126, true, true, false},
-    [SIM_RXE] = {"rxe", SIM_ROCE, 512, 8U << 20, 32767, 128, false, false, false},
-    [SIM_MEAGRE] = {"meagre", SIM_ROCE, 0, 1U << 19, 4095, 1, false, false, false},
-    [SIM_IRDMA_IWARP] = {"irdma_iwarp", SIM_IWARP, 48, 1U << 30, 1048574, 64, false, true, false},
-    [SIM_CXGB4] = {"cxgb4", SIM_IWARP, 280, 1U << 30, 65518, 21, false, false, false},
-    [SIM_SIW] = {"siw", SIM_IWARP, 80, UINT32_MAX, 3276800, 128, false, false, true},
+    [SIM_MLX5_IB] = {"mlx5_ib", SIM_INFINIBAND, 988, 1U << 30, 4194303, 16, false, true, false,
+                     true},
+    [SIM_MLX5_ROCE] = {"mlx5_roce", SIM_ROCE, 988, 1U << 30, 4194303, 16, false, true, false, true},
+    [SIM_IRDMA_ROCE] = {"irdma_roce", SIM_ROCE, 101, 1U << 30, 1048574, 127, false, true, false,
+                        false},
+    [SIM_BNXT_RE] = {"bnxt_re", SIM_ROCE, 96, 1U << 30, 1048575, 126, true, true, false, false},
+    [SIM_RXE] = {"rxe", SIM_ROCE, 512, 8U << 20, 32767, 128, false, false, false, true},
+    [SIM_MEAGRE] = {"meagre", SIM_ROCE, 0, 1U << 19, 4095, 1, false, false, false, false},
+    [SIM_IRDMA_IWARP] = {"irdma_iwarp", SIM_IWARP, 48, 1U << 30, 1048574, 64, false, true, false,
+                         false},
+    [SIM_CXGB4] = {"cxgb4", SIM_IWARP, 280, 1U << 30, 65518, 21, false, false, false, false},
+    [SIM_SIW] = {"siw", SIM_IWARP, 80, UINT32_MAX, 3276800, 128, false, false, true, false},
 };
 
 struct sim_world sim;

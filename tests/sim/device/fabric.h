@@ -23,6 +23,7 @@ struct sim_profile {
     bool trims_inline;     /* grants less inline space than asked for, instead of failing */
     bool purges_cq;        /* destroying a queue pair removes its completions */
     bool sends_pass_reads; /* a later send may complete before an earlier read */
+    bool has_posting_api;  /* ibv_wr_* */
 };
 
 enum {
@@ -46,6 +47,7 @@ struct sim_port_spec {
     int gbps;    /* 2, 10, 25, 50, 100 or 200 */
     sa_family_t family;           /* AF_UNSPEC: no IP address */
     bool second_port;             /* of the previous port's device */
+    enum ibv_atomic_cap atomics;  /* of its device */
     bool same_address_everywhere; /* like a container bridge */
 };
 
@@ -93,6 +95,7 @@ struct sim_node {
     long objects, queue_pairs, completion_queues; /* alive now */
     long host_queue_pairs;                        /* in its host's first node */
     long events;                                  /* unread, on any channel */
+    uint64_t batches;                             /* posted by ibv_wr_complete */
     uint64_t control_calls;                       /* those that would enter the kernel */
 };
 

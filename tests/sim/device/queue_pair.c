@@ -19,6 +19,12 @@ __attribute__((no_sanitize("thread"))) static void dma(void *to, const void *fro
         ((volatile char *)to)[i] = ((const volatile char *)from)[i];
 }
 
+/* An atomic travels and is answered as a read is. */
+static bool fetches(const struct ibv_send_wr *wr)
+{
+    return wr->opcode == IBV_WR_RDMA_READ || sim_is_atomic(wr);
+}
+
 static size_t queue_bytes(const struct ibv_qp_cap *cap)
 {
     size_t send_entry = (cap->max_inline_data + 2 * WQE_BYTES - 29) / WQE_BYTES * WQE_BYTES;
@@ -123,7 +129,9 @@ static void complete_send(struct sim_qp *qp, struct sim_request *request, enum i
     static const enum ibv_wc_opcode opcodes[] = {[IBV_WR_SEND] = IBV_WC_SEND,
                                                  [IBV_WR_RDMA_WRITE] = IBV_WC_RDMA_WRITE,
                                                  [IBV_WR_RDMA_WRITE_WITH_IMM] = IBV_WC_RDMA_WRITE,
-                                                 [IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ};
+                                                 [IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ,
+                                                 [IBV_WR_ATOMIC_CMP_AND_SWP] = IBV_WC_COMP_SWAP,
+                                                 [IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_WC_FETCH_ADD};
     struct ibv_wc wc = {
         .wr_id = request->wr.wr_id, .status = status, .opcode = opcodes[request->wr.opcode]};
     if (status != IBV_WC_SUCCESS || qp->signals_all || request->wr.send_flags & IBV_SEND_SIGNALED)
@@ -214,13 +222,20 @@ static void check_send(const struct sim_qp *qp, const struct ibv_send_wr *wr, ui
 {
     const struct sim_end *end = qp->end;
     int node = end->node->index;
-    bool iwarp = sim_is_iwarp(end), is_read = wr->opcode == IBV_WR_RDMA_READ;
+    bool iwarp = sim_is_iwarp(end), is_read = fetches(wr);
     SIM_REQUIRE(qp->qp.state != IBV_QPS_INIT, "node %d: send before the connection is up", node);
     SIM_REQUIRE(qp->sends_posted - qp->sends_freed < qp->cap.max_send_wr,
                 "node %d: send queue overflow: only a polled completion frees slots", node);
     SIM_REQUIRE(is_read || wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_RDMA_WRITE ||
                     (wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM && !iwarp),
                 "node %d: the device lacks opcode %d", node, wr->opcode);
+    SIM_REQUIRE(!sim_is_atomic(wr) ||
+                    (end->port->spec.atomics != IBV_ATOMIC_NONE && length == sizeof(uint64_t) &&
+                     wr->wr.atomic.remote_addr % length == 0),
+                "node %d: the device cannot do that atomic", node);
+    SIM_REQUIRE(!qp->send_ops || qp->send_ops >> wr->opcode & 1, /* the bits follow the opcodes */
+                "node %d: the queue pair was not made for opcode %d", node, wr->opcode);
+    SIM_REQUIRE(!qp->batch.is_open, "node %d: ibv_post_send inside a batch", node);
     SIM_REQUIRE((uint32_t)wr->num_sge <= qp->cap.max_send_sge, "too many scatter entries");
     SIM_REQUIRE(length <= end->port->spec.profile->max_message &&
                     (!end->peer || length <= end->peer->port->spec.profile->max_message),
@@ -303,7 +318,7 @@ static bool fetch_request(struct sim_end *end)
     struct sim_request *request = qp ? qp->unsent : NULL;
     if (!request)
         return false;
-    if (request->wr.opcode == IBV_WR_RDMA_READ) {
+    if (fetches(&request->wr)) {
         if (qp->reads_out == end->param.initiator_depth)
             return false;
         qp->reads_out++;
@@ -377,7 +392,9 @@ static void record_landing(struct sim_end *end, struct sim_request *request)
     static const char *const verbs[] = {[IBV_WR_SEND] = "sent to",
                                         [IBV_WR_RDMA_WRITE] = "written to",
                                         [IBV_WR_RDMA_WRITE_WITH_IMM] = "written, with a notice, to",
-                                        [IBV_WR_RDMA_READ] = "read from"};
+                                        [IBV_WR_RDMA_READ] = "read from",
+                                        [IBV_WR_ATOMIC_CMP_AND_SWP] = "swapped at",
+                                        [IBV_WR_ATOMIC_FETCH_AND_ADD] = "added to at"};
     if (sim.trace)
         sim_trace("node %d: %u bytes %s node %d on %s", end->node->index, request->sge.length,
                   verbs[request->wr.opcode], end->peer->node->index, end->port->interface);
@@ -385,6 +402,19 @@ static void record_landing(struct sim_end *end, struct sim_request *request)
     end->peer->port->relaxed_bytes += sim_is_relaxed(request) ? request->sge.length : 0;
     request->done = true;
     release(request);
+}
+
+/* The old value waits in the payload. */
+static void apply_atomic(const struct sim_end *target, struct sim_request *request)
+{
+    SIM_REQUIRE(target->port->spec.atomics == IBV_ATOMIC_GLOB,
+                "node %d: this adapter's atomics race with the processor's", target->node->index);
+    uint64_t *word = (uint64_t *)request->wr.wr.atomic.remote_addr;
+    memcpy(request->payload, word, sizeof *word);
+    if (request->wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+        *word += request->wr.wr.atomic.compare_add;
+    else if (*word == request->wr.wr.atomic.compare_add)
+        *word = request->wr.wr.atomic.swap;
 }
 
 static bool land_request(struct sim_end *end)
@@ -412,7 +442,9 @@ static bool land_request(struct sim_end *end)
             return true;
     }
     STAILQ_REMOVE_HEAD(&end->wire, in_transit);
-    if (request->wr.opcode != IBV_WR_RDMA_READ) {
+    if (sim_is_atomic(&request->wr))
+        apply_atomic(end->peer, request);
+    if (!fetches(&request->wr)) {
         if (request->wr.opcode != IBV_WR_RDMA_WRITE)
             consume_receive(peer, request);
         record_landing(end, request);
@@ -436,7 +468,8 @@ static bool answer_read(struct sim_end *end)
         return true;
     STAILQ_REMOVE_HEAD(&qp->reads, in_transit);
     unsigned access = IBV_ACCESS_LOCAL_WRITE | (sim_is_iwarp(end) ? IBV_ACCESS_REMOTE_WRITE : 0);
-    dma(sim_local_memory(qp->qp.pd, &request->sge, access), (void *)request->wr.wr.rdma.remote_addr,
+    dma(sim_local_memory(qp->qp.pd, &request->sge, access),
+        sim_is_atomic(&request->wr) ? request->payload : (void *)request->wr.wr.rdma.remote_addr,
         request->sge.length);
     qp->reads_out--;
     record_landing(end, request);

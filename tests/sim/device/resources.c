@@ -108,6 +108,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
                                      .max_pd = 1 << 16,
                                      .max_qp_rd_atom = device->profile->max_read_depth,
                                      .max_qp_init_rd_atom = device->profile->max_read_depth,
+                                     .atomic_cap = device->ports->spec.atomics,
                                      .phys_port_cnt = device->port_count};
     return 0;
 }
@@ -329,6 +330,10 @@ const char *sim_remote_fault(const struct ibv_pd *pd, const struct sim_request *
     struct ibv_sge range = {request->wr.wr.rdma.remote_addr, request->sge.length,
                             request->wr.wr.rdma.rkey ^ REMOTE_KEY};
     bool is_read = request->wr.opcode == IBV_WR_RDMA_READ;
+    if (sim_is_atomic(&request->wr)) {
+        range.lkey = request->wr.wr.atomic.rkey ^ REMOTE_KEY;
+        return access_fault(pd, range, IBV_ACCESS_REMOTE_ATOMIC);
+    }
     return access_fault(pd, range, is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE);
 }
 
