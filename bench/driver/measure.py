@@ -40,7 +40,6 @@ class Job:
     once: bool = False  # counts that need no rounds
     vbuf_only: bool = False
     has_limit: bool = False
-    needs_quiet: bool = False  # even jobs that sleep would disturb it
     deep: bool = False  # queues too long for a transport that searches them
     set_up_seconds: float = 0  # beyond those of any job
 
@@ -129,8 +128,9 @@ class Runner:
 
     def takes_turns(self, job: Job, transport: Transport) -> bool:
         """Not on real hosts, where a batch system may let only one mpirun run at a time."""
+        counts_wake_ups = any(figure.lower().startswith("interrupted") for figure in job.figures)
         return (self.place.kind != "hosts" and job.program == "mpibench" and transport.name != LIMIT
-                and job.busy_ranks == job.ranks and not job.once and not job.needs_quiet)
+                and job.busy_ranks == job.ranks and not job.once and not counts_wake_ups)
 
     def program(self, job: Job, transport: Transport) -> tuple[list[str], dict[str, str]]:
         """The command, and the figure behind each name that it prints."""

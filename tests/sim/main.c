@@ -58,12 +58,20 @@ static void run(const struct scenario *scenario, uint64_t first, uint64_t count)
 static int usage(void)
 {
     fprintf(stderr,
-            "usage: %s [--trace] [SCENARIO [FIRST_SEED [COUNT]]]\n"
-            "With no scenario, runs the quick set. Scenarios:\n",
+            "usage: %s --list | [--trace] [SCENARIO [FIRST_SEED [COUNT]]]\n"
+            "With no scenario, runs the quick set. --list prints its arguments. Scenarios:\n",
             program);
     for (size_t i = 0; i < VBUF_COUNT(scenarios); i++)
         fprintf(stderr, "  %-17s %s\n", scenarios[i].name, scenarios[i].summary);
     return 2;
+}
+
+static int list_quick_set(void)
+{
+    for (size_t i = 0; i < VBUF_COUNT(scenarios); i++)
+        if (scenarios[i].quick_seeds > 0)
+            printf("%s 0 %" PRIu64 "\n", scenarios[i].name, scenarios[i].quick_seeds);
+    return 0;
 }
 
 static bool read_number(const char *text, uint64_t *number)
@@ -75,6 +83,8 @@ static bool read_number(const char *text, uint64_t *number)
 int main(int argc, char **argv)
 {
     program = argv[0];
+    if (argc == 2 && !strcmp(argv[1], "--list"))
+        return list_quick_set();
     sim.trace = argc > 1 && !strcmp(argv[1], "--trace");
     argc -= sim.trace;
     argv += sim.trace;
