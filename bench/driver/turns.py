@@ -53,4 +53,5 @@ def run_in_turns(place: Place, commands: Sequence[Sequence[str]],
         while sleepers := [player for player in players if player.is_asleep]:
             for player in sleepers:
                 player.take_turn()
-        return [player.outcome() for player in players]
+        outcomes = [player.outcome() for player in players]
+    return outcomes

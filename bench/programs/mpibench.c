@@ -99,14 +99,11 @@ static struct figure parse_figure(const char *text)
 
 static struct options parse_options(int argc, char **argv)
 {
-    static const struct option known[] = {{"seconds", required_argument, NULL, 's'},
-                                          {"warmup", required_argument, NULL, 'w'},
-                                          {"span", required_argument, NULL, 'p'},
-                                          {"counters", no_argument, NULL, 'c'},
-                                          {"distance", no_argument, NULL, 'd'},
-                                          {"turns", required_argument, NULL, 't'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {0}};
+    static const struct option known[] = {
+        {"seconds", required_argument, NULL, 's'}, {"warmup", required_argument, NULL, 'w'},
+        {"span", required_argument, NULL, 'p'},    {"counters", no_argument, NULL, 'c'},
+        {"distance", no_argument, NULL, 'd'},      {"turns", required_argument, NULL, 't'},
+        {"help", no_argument, NULL, 'h'},          {0}};
     struct options options = {.seconds = 0.15, .warmup = 2, .span = 64 << 20};
     for (int letter; (letter = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
         if (letter == 's')

@@ -43,8 +43,8 @@ static bool has_work(const struct vbuf_peer *peer, const struct vbuf_port *port)
     return vbuf_port_has_output(peer, port) ||
            (port->id == VBUF_PORT_COPY && !vbuf_list_empty(&peer->polled.unanswered)) ||
            (port->id == VBUF_PORT_CONTROL &&
-            (peer->conn.in.owed || !vbuf_list_empty(&peer->loans) ||
-             vbuf_peer_may_be_stalled(peer) || vbuf_peer_has_not_read(peer)));
+            (peer->conn.in.owed || vbuf_loans_are_watched(peer) || vbuf_peer_may_be_stalled(peer) ||
+             vbuf_peer_has_not_read(peer)));
 }
 
 static int serve_port(struct vbuf_peer *peer, struct vbuf_port *port)

@@ -29,6 +29,7 @@ struct vbuf_buffer *vbuf_buffer_get(struct vbuf_peer *peer, size_t size)
     struct vbuf_buffer *buffer = NULL;
     if (size > VBUF_MAX_MESSAGE)
         return NULL;
+    vbuf_loans_check(peer);
     if (size <= context->config.max_send_size && within_share(peer))
         buffer = vbuf_class_take(vbuf_pool_class(&vbuf_medium_of(peer)->pool, size));
     if (!buffer) {
@@ -128,6 +129,7 @@ static struct vbuf_buffer *lend(struct vbuf_peer *peer, struct vbuf_buffer *buff
     }
     if (buffer->size > peer->context->config.max_send_size)
         return NULL;
+    vbuf_loans_check(peer);
     struct vbuf_class *class = vbuf_pool_class(&vbuf_medium_of(peer)->pool, buffer->size);
     if (!vbuf_class_replenish(class, VBUF_OPTIONAL))
         return NULL;
@@ -158,7 +160,8 @@ static bool send_pull(struct vbuf_peer *peer, enum vbuf_port_id port, struct vbu
     lent->mark = peer->conn.out.position;
     vbuf_list_append(&peer->loans, &lent->loan);
     peer->pool_bytes += lent->capacity;
-    vbuf_schedule(peer, VBUF_PORT_CONTROL);
+    if (vbuf_loans_are_watched(peer))
+        vbuf_schedule(peer, VBUF_PORT_CONTROL);
     return true;
 }
 
@@ -175,6 +178,14 @@ int vbuf_loans_collect(struct vbuf_peer *peer)
         returned++;
     }
     return returned;
+}
+
+void vbuf_loans_check(struct vbuf_peer *peer)
+{
+    if (vbuf_list_empty(&peer->loans) || !peer->conn.link->crowding || !vbuf_peer_is_up(peer))
+        return;
+    vbuf_credit_read_mailbox(peer);
+    vbuf_loans_collect(peer);
 }
 
 static bool try_send(struct vbuf_peer *peer, enum vbuf_port_id port, struct vbuf_buffer *buffer)

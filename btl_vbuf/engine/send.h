@@ -22,5 +22,18 @@ void vbuf_fast_path_open(struct vbuf_peer *peer);
 /* Without a buffer: where the payload goes, in a slot or the ring. NULL if it has to take one. */
 char *vbuf_claim(struct vbuf_peer *peer, size_t size);
 void vbuf_commit(struct vbuf_peer *peer, uint8_t tag, size_t size);
+/* On a crowded node, looks at the peer's credit and collects the loans that have returned. */
+void vbuf_loans_check(struct vbuf_peer *peer);
+
+/*
+ * Whether progress calls look for loans. On a crowded node they are long away, and a small one
+ * is left until the next send to that peer, which then gets the same buffer, or for a second.
+ */
+static inline bool vbuf_loans_are_watched(const struct vbuf_peer *peer)
+{
+    enum { SMALL = 6 * 1024 };
+    return !vbuf_list_empty(&peer->loans) &&
+           (!peer->conn.link->crowding || peer->pool_bytes > SMALL);
+}
 
 #endif

@@ -1,6 +1,7 @@
 #include "engine/service.h"
 #include "engine/connection.h"
 #include "engine/progress.h"
+#include "engine/send.h"
 #include "engine/status.h"
 #include "util/clock.h"
 #include "util/thread.h"
@@ -48,6 +49,9 @@ static void close_failed_peers(struct vbuf_context *context)
 static void tidy(struct vbuf_context *context)
 {
     context->next_tidy_at = context->host.now + TIDY_MS;
+    if (context->links[0]->crowding)
+        VBUF_LIST_EACH (node, &context->peers)
+            vbuf_loans_check(VBUF_OWNER(node, struct vbuf_peer, node));
     for (struct vbuf_link **link = context->links; *link; link++)
         vbuf_pool_trim(&context->media[(*link)->medium].pool);
     if (context->config.service_thread)

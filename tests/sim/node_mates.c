@@ -36,6 +36,8 @@ void mate_follow_job(const struct rank *rank)
     ops.is_distant = is_distant;
     ops.map_ring = map_ring;
     shm->link.ops = &ops;
+    if (job.distance == MOVING)
+        shm->link.crowding = sim_chance(30) ? 4 : 0;
 }
 
 bool mate_is_called(const struct rank *rank)

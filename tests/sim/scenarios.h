@@ -40,6 +40,7 @@
     X(shadows_follow, 9, "so does a sender's pinned memory for rings")                             \
     X(rings_in_crowd, 1, "node mates with a small share of the traffic get no ring")               \
     X(exchange_in_crowd, 2, "an all-to-all on a node copies once, and keeps the pool small")       \
+    X(loans_in_crowd, 1, "a small loan there returns with the next send, or in time")              \
     X(polled_target, 2, "a node mate that polls carries out small operations")                     \
     X(faster_repeats, 4, "bytes that were sent before take the ring only if that is faster")       \
     X(faster_way, 10, "a lone get or put takes the ring or the kernel, whichever is faster")       \
