@@ -60,9 +60,9 @@ struct vbuf_tagged_peer {
     uint64_t needs_reading;     /* the end of our last record that must not wait for its program */
     uint16_t heard_at_stream;   /* how far its records had come when we last streamed a message */
     uint16_t sends_to_distrust; /* large ones that the program may leave as soon as they start */
+    uint16_t receives_to_trust; /* large ones that it will wait for, it seems */
     uint16_t fresh_sends;
-    uint16_t receives_to_trust; /* large ones that the program will wait for, it seems */
-    uint64_t fingerprints[4];   /* of the latest of those */
+    uint64_t fingerprints[4]; /* of the latest of those */
     struct vbuf_repeats repeats;
     bool is_throttled, throttles_us;
     bool overlaps; /* its program left the receive for our last large send, and will again */

@@ -184,8 +184,9 @@ void vbuf_loans_check(struct vbuf_peer *peer)
 {
     if (vbuf_list_empty(&peer->loans) || !peer->conn.link->crowding || !vbuf_peer_is_up(peer))
         return;
-    vbuf_credit_read_mailbox(peer);
-    vbuf_loans_collect(peer);
+    /* A record may be half written, so impossible credit is left for a progress call to find. */
+    if (vbuf_stream_read_mailbox(&peer->conn))
+        vbuf_loans_collect(peer);
 }
 
 static bool try_send(struct vbuf_peer *peer, enum vbuf_port_id port, struct vbuf_buffer *buffer)
