@@ -6,8 +6,8 @@
 
 #pragma GCC visibility push(hidden)
 
-/* It runs on from wait to wait, so that many short ones starve nothing. */
-extern unsigned pml_vbuf_polls;
+/* It runs on from wait to wait, so that many short ones starve nothing. Threads may lose counts. */
+extern _Atomic unsigned pml_vbuf_polls;
 
 int pml_vbuf_progress(void);
 /* For a program with one thread in MPI. */
@@ -25,7 +25,9 @@ enum { PML_VBUF_POLLS_A_TURN = 64 };
 
 VBUF_INLINE void pml_vbuf_poll(struct vbuf_context *context)
 {
-    if (VBUF_UNLIKELY(++pml_vbuf_polls % PML_VBUF_POLLS_A_TURN == 0) ||
+    unsigned polls = atomic_load_explicit(&pml_vbuf_polls, memory_order_relaxed) + 1;
+    atomic_store_explicit(&pml_vbuf_polls, polls, memory_order_relaxed);
+    if (VBUF_UNLIKELY(polls % PML_VBUF_POLLS_A_TURN == 0) ||
         (!vbuf_tagged_progress(context) && opal_progress_yield_when_idle))
         opal_progress();
 }

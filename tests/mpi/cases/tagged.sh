@@ -15,7 +15,9 @@ case_tagged_sources() {
 }
 
 case_tagged_threads() {
-    healthy 2 tagged_messages threads "$(by_link all completions)"
+    local checks=("$(by_link all completions)")
+    [[ $PML == ob1 ]] || checks+=(failure_in_waitall)
+    healthy 2 tagged_messages threads "${checks[@]}"
 }
 
 case_tagged_without_rings() {

@@ -255,7 +255,7 @@ void mixed_waitall(void)
 }
 
 /* Open MPI reports a failed request without waiting for those before it. */
-static void fail_in_waitall(bool is_behind_pending)
+static void fail_in_waitall(bool is_behind_pending, bool fails_before_call)
 {
     int in[2] = {0}, out[2] = {10, 11}, error_class;
     MPI_Request requests[2];
@@ -266,6 +266,8 @@ static void fail_in_waitall(bool is_behind_pending)
     if (!is_behind_pending)
         MPI_Send(out, 1, MPI_INT, peer, 0, WORLD);
     MPI_Send(out, 2, MPI_INT, peer, 1, WORLD);
+    for (int is_over = !fails_before_call; !is_over;)
+        MPI_Request_get_status(requests[1], &is_over, MPI_STATUS_IGNORE);
     MPI_Error_class(MPI_Waitall(2, requests, statuses), &error_class);
     EXPECT(error_class == MPI_ERR_IN_STATUS && statuses[1].MPI_ERROR == MPI_ERR_TRUNCATE &&
                statuses[0].MPI_ERROR == (is_behind_pending ? MPI_ERR_PENDING : MPI_SUCCESS),
@@ -278,12 +280,14 @@ static void fail_in_waitall(bool is_behind_pending)
     EXPECT(in[0] == 10, "the message beside a failed one is wrong");
 }
 
-/* Not for MPI_THREAD_MULTIPLE, where Open MPI hangs if a request fails before the call. */
+/* Among threads, the ob1 of Open MPI 4 hangs if a request has failed before the call. */
 void failure_in_waitall(void)
 {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    fail_in_waitall(false);
-    fail_in_waitall(true);
+    for (int fails_before_call = 0; fails_before_call < 2; fails_before_call++) {
+        fail_in_waitall(false, fails_before_call);
+        fail_in_waitall(true, fails_before_call);
+    }
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
 }
 
