@@ -164,19 +164,27 @@ struct sim_port *sim_port_at(struct sim_node *from, const struct sockaddr *addre
 bool sim_path_works(const struct sim_port *from, const struct sim_port *to);
 bool sim_call_fails(struct sim_node *node);
 struct sim_node *sim_first_of_host(const struct sim_node *node);
+
+/* events.c */
 void sim_events_open(struct sim_events *events, struct sim_node *node);
 void sim_events_close(struct sim_events *events);
 struct sim_event *sim_events_add(struct sim_events *events, void *subject);
 struct sim_event *sim_events_take(struct sim_events *events);
 void sim_events_withdraw(struct sim_events *events, const void *subject);
 
-/* resources.c */
+/* devices.c; each object counts towards its node's leaks. */
+void *sim_create_object(struct ibv_context *context, size_t size);
+int sim_destroy_object(struct ibv_context *context, void *object);
+
+/* memory.c */
 void sim_forget_regions(void);
 size_t sim_whole_pages(const void *address, size_t length);
 bool sim_lock_pages(struct sim_node *node, size_t *account, size_t bytes);
 void *sim_local_memory(const struct ibv_pd *pd, const struct ibv_sge *sge, unsigned access);
 const char *sim_remote_fault(const struct ibv_pd *pd, const struct sim_request *request);
 bool sim_is_relaxed(const struct sim_request *request);
+
+/* completion_queue.c */
 void sim_complete(struct ibv_cq *cq, struct sim_completion completion, bool solicited);
 void sim_purge_completions(struct ibv_cq *cq, const struct sim_end *end);
 extern const struct ibv_context_ops sim_context_ops;
@@ -199,6 +207,11 @@ bool sim_cm_step(struct sim_end *end);
 static inline struct sim_device *sim_device_of(struct ibv_context *context)
 {
     return (struct sim_device *)context;
+}
+
+static inline struct sim_node *sim_node_of(struct ibv_context *context)
+{
+    return sim_device_of(context)->node;
 }
 
 static inline struct sim_qp *sim_qp_of(const struct sim_end *end)

@@ -10,8 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 /* Inline limits, and read depths of mlx5, rxe and siw, are the drivers'. The rest is plausible. */
 const struct sim_profile sim_profiles[SIM_PROFILES] = {
@@ -118,61 +116,6 @@ static void bag_add(struct bag *bag, void *item)
         SIM_REQUIRE(bag->items, "out of memory");
     }
     bag->items[bag->count++] = item;
-}
-
-/* ---- Event queues ---- */
-
-void sim_events_open(struct sim_events *events, struct sim_node *node)
-{
-    events->node = node;
-    TAILQ_INIT(&events->queue);
-    events->fd = sim.threaded ? eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE) : -1;
-}
-
-struct sim_event *sim_events_add(struct sim_events *events, void *subject)
-{
-    struct sim_event *event = sim_alloc(sizeof(*event));
-    event->subject = subject;
-    TAILQ_INSERT_TAIL(&events->queue, event, link);
-    events->node->events++;
-    if (events->fd >= 0)
-        eventfd_write(events->fd, 1);
-    return event;
-}
-
-static struct sim_event *unlink_event(struct sim_events *events, struct sim_event *event)
-{
-    eventfd_t one;
-    if (events->fd >= 0)
-        eventfd_read(events->fd, &one);
-    TAILQ_REMOVE(&events->queue, event, link);
-    events->node->events--;
-    return event;
-}
-
-struct sim_event *sim_events_take(struct sim_events *events)
-{
-    if (!TAILQ_EMPTY(&events->queue))
-        return unlink_event(events, TAILQ_FIRST(&events->queue));
-    errno = EAGAIN;
-    return NULL;
-}
-
-/* With no subject, withdraws them all. */
-void sim_events_withdraw(struct sim_events *events, const void *subject)
-{
-    for (struct sim_event *event = TAILQ_FIRST(&events->queue), *next; event; event = next) {
-        next = TAILQ_NEXT(event, link);
-        if (!subject || event->subject == subject)
-            free(unlink_event(events, event));
-    }
-}
-
-void sim_events_close(struct sim_events *events)
-{
-    sim_events_withdraw(events, NULL);
-    if (events->fd >= 0)
-        close(events->fd);
 }
 
 /* ---- Hosts and addresses: 10.NETWORK.HOST/16, fd00:NETWORK::HOST/64, fe80::PORT:HOST ---- */

@@ -34,7 +34,7 @@ static size_t queue_bytes(const struct ibv_qp_cap *cap)
 
 static void count_users(const struct ibv_qp *qp, int change)
 {
-    struct sim_node *node = sim_device_of(qp->context)->node;
+    struct sim_node *node = sim_node_of(qp->context);
     node->objects += change;
     node->queue_pairs += change;
     sim_first_of_host(node)->host_queue_pairs += change;
