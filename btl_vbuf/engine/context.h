@@ -56,6 +56,7 @@ struct vbuf_context {
     pthread_t progress_thread; /* the one that is `progressing`, unless the lock is biased */
     struct vbuf_backlog backlog;
     size_t parked_bytes;
+    struct vbuf_list failed_requests; /* not finished until the cause has been reported */
     struct vbuf_list ring_uses;
     uint64_t ring_clock;  /* orders what is seen of them */
     uint64_t slots_taken; /* data slots, from all peers */

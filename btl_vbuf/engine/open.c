@@ -118,6 +118,7 @@ struct vbuf_context *vbuf_open(const struct vbuf_config *config,
     vbuf_list_init(&context->finished);
     vbuf_list_init(&context->failures);
     vbuf_list_init(&context->finished_requests);
+    vbuf_list_init(&context->failed_requests);
     vbuf_match_init(&context->posted);
     vbuf_match_init(&context->unexpected);
     for (size_t i = 0; i < VBUF_COUNT(context->spares); i++)

@@ -4,6 +4,7 @@
 #include "engine/control.h"
 #include "engine/emulated.h"
 #include "engine/inbox.h"
+#include "engine/request.h"
 #include "engine/send.h"
 #include "engine/stall.h"
 #include "engine/tagged_send.h"
@@ -97,12 +98,13 @@ static int serve_ready_ports(struct vbuf_context *context)
 static void report_failures(struct vbuf_context *context)
 {
     const struct vbuf_callbacks *callbacks = &context->callbacks;
-    struct vbuf_list failures, *node;
+    struct vbuf_list failures, requests, *node;
     const char *own_failure = context->own_failure_reported ? NULL : context->own_failure;
     context->own_failure_reported = context->own_failure != NULL;
     const char *notice = context->notice_is_due ? context->notice : NULL;
     context->notice_is_due = false;
     vbuf_list_move(&failures, &context->failures);
+    vbuf_list_move(&requests, &context->failed_requests);
 
     bool suspended = vbuf_lock_suspend(&context->lock);
     if (notice)
@@ -115,6 +117,8 @@ static void report_failures(struct vbuf_context *context)
         peer->reported = true;
     }
     vbuf_lock_resume(&context->lock, suspended);
+    while ((node = vbuf_list_pop(&requests)))
+        vbuf_request_finish(context, vbuf_request_at(node));
 }
 
 /* Callbacks may add to these lists. That waits for the next round, so that progress returns. */
@@ -123,7 +127,8 @@ static int run_callbacks(struct vbuf_context *context)
     struct vbuf_list sent, finished, *node;
     int events = 0;
     if (VBUF_UNLIKELY(context->own_failure || context->notice_is_due ||
-                      !vbuf_list_empty(&context->failures)))
+                      !vbuf_list_empty(&context->failures) ||
+                      !vbuf_list_empty(&context->failed_requests)))
         report_failures(context);
     vbuf_list_move(&sent, &context->sent);
     vbuf_list_move(&finished, &context->finished);

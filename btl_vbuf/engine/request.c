@@ -35,8 +35,13 @@ void vbuf_request_end(struct vbuf_request *request, bool failed)
         vbuf_handles_remove(&context->requests, request->handle);
     if (request->registered)
         vbuf_region_close(request->registered);
-    vbuf_list_remove(&request->match.order);
     request->failed = failed;
+    if (failed) { /* a program that sees this may abort, so the cause has to come first */
+        vbuf_request_move(request, &context->failed_requests, VBUF_FAILING);
+        context->has_pending_work = true;
+        return;
+    }
+    vbuf_list_remove(&request->match.order);
     vbuf_request_finish(context, request);
 }
 

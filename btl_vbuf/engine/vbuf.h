@@ -215,6 +215,7 @@ enum vbuf_request_state {
     VBUF_FILLING,   /* a receive whose bytes come in records */
     VBUF_EXPOSED,   /* a receive whose bytes the sender puts */
     VBUF_MOVING,    /* either, during its own get or put */
+    VBUF_FAILING,   /* either, until a progress call has reported the cause */
     VBUF_FINISHED,
 };
 

@@ -279,8 +279,21 @@ static bool sweep(struct rank *rank)
     return false;
 }
 
+/* A program that sees a request fail may abort at once, and nobody would learn the cause. */
+static void require_report_before_failure(const struct rank *rank)
+{
+    const struct errand *errand;
+    if (!rank->may_lose_peers || rank->failures)
+        return;
+    TAILQ_FOREACH (errand, &errands, link)
+        SIM_REQUIRE(errand->rank != rank || !vbuf_request_is_finished(&errand->request) ||
+                        !errand->request.failed,
+                    "rank %d: a request failed before the cause was reported", rank->index);
+}
+
 bool tagged_progress(struct rank *rank)
 {
+    require_report_before_failure(rank);
     struct vbuf_context *context = rank_enter(rank);
     bool busy = (sim_chance(80) ? vbuf_tagged_progress(context) : vbuf_progress(context)) > 0;
     for (struct errand *errand = TAILQ_FIRST(&errands), *next; errand; errand = next) {
