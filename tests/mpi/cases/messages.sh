@@ -80,7 +80,16 @@ no_growth() {
     (($(grep -oP 'growth in KiB: \K-?\d+' out) <= usual + 1024)) || fail "vbuf leaks memory"
 }
 
+# Open MPI 4's launcher may close a finished child's socket while libevent still watches it. With
+# epoll, it then never hears the next child that gets the same descriptor. poll reports the close.
+launchers_without_epoll() {
+    ((OMPI_MAJOR < 5)) || return 0
+    export EVENT_NOEPOLL=1
+    export OMPI_MCA_orte_launch_agent='env EVENT_NOEPOLL=1 orted'
+}
+
 case_spawn() {
+    launchers_without_epoll
     no_growth spawn_3_times
 }
 
@@ -90,6 +99,7 @@ case_connect() {
 
 case_spawn_50_times() {
     TIME_LIMIT=$(by_link 300 1500)
+    launchers_without_epoll
     no_growth spawn_50_times
 }
 
