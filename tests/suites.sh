@@ -14,9 +14,10 @@ verbs_rest='window_unpinnable pinned_footprint netpipe remap_with_ucx remap_unwa
 verbs_slow='one_sided_by_messages mixed_one_sided spawn connect beside_vader beside_tcp
     rank_without_vbuf other_wire_version advice peer_killed regions_move valgrind spawn_50_times
     blacs_c blacs_fortran scalapack_lu beyond_4_gib'
-# Last in a suite, since they can leave a guest's RDMA driver unusable.
+# Last in a suite, since they can leave a guest's RDMA driver unusable. On Soft-RoCE link_flap
+# always does, so nothing may follow it there.
 fabric_faults='node_without_device ipv6 peer_stopped rail_dead_from_start no_rail_returns faults
-    link_flap'
+    pml_no_rail_returns pml_faults link_flap'
 
 pml_any_version='pml_tagged pml_tagged_sources pml_tagged_threads pml_tagged_without_rings
     pml_deep_queues pml_floods pml_overlap pml_alone pml_over_tcp pml_monitoring pml_first_contact
@@ -90,10 +91,10 @@ declare -A TESTS=(
         user_namespaces shared_footprint'
     [long-rxe]="messages queues first_contact threads $verbs_more $verbs_rest $verbs_slow
         $pml_verbs $pml_verbs_rest vbufctl memlock_lifted rdma_never_connects
-        adapter_atomics pml_rdma_never_connects rail_lost $fabric_faults pml_faults pml_no_rail_returns"
+        adapter_atomics pml_rdma_never_connects rail_lost $fabric_faults"
     [long-ompi5-shm]=$shm_routes
     [long-ompi5-ctl]=$ctl_newer_rest
     [long-ompi5-rxe]=$rxe_newer_rest
     [long-siw]="$verbs_core $verbs_more $verbs_rest $pml_verbs memlock_holds_root peer_killed
-        rail_lost pml_rail_lost $fabric_faults"
+        rail_lost pml_rail_lost $fabric_faults pml_link_flap"
 )
