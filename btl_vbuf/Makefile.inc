@@ -142,6 +142,7 @@ libvbuf_la_SOURCES = \
     btl_vbuf/util/common.h \
     btl_vbuf/util/config.c \
     btl_vbuf/util/config.h \
+    btl_vbuf/util/copy.c \
     btl_vbuf/util/copy.h \
     btl_vbuf/util/counters.h \
     btl_vbuf/util/fork.c \

@@ -33,7 +33,7 @@ static inline void vbuf_record_fill(char *to, const void *head, size_t head_size
     if (head_size)
         memcpy(to, head, head_size);
     if (body_size)
-        memcpy(to + head_size, body, body_size);
+        vbuf_copy_bulk(to + head_size, body, body_size);
 }
 
 /* Sends a message in two parts, unless it would have to wait. */

@@ -92,7 +92,7 @@ static bool send_whole(struct vbuf_peer *peer, enum vbuf_port_id port, struct vb
     char *payload = vbuf_record_place(peer, port, buffer->size);
     if (!payload)
         return false;
-    memcpy(payload, buffer->data, buffer->size);
+    vbuf_copy_bulk(payload, buffer->data, buffer->size);
     vbuf_record_seal(peer, port, VBUF_WHOLE, buffer->tag, buffer->size);
     count(peer, port, peer->conn.out.ring ? VBUF_ROUTE_RING : VBUF_ROUTE_SLOT, buffer->size);
     return true;

@@ -149,7 +149,7 @@ static bool data_arrived(struct vbuf_peer *peer, uint32_t handle, const char *by
     if (message) {
         if (size > message->room - message->filled)
             return false;
-        memcpy(message->bytes + message->filled, bytes, size);
+        vbuf_copy_bulk(message->bytes + message->filled, bytes, size);
         message->filled += size;
         if (message->filled == message->room)
             tagged->storing = NULL;

@@ -36,7 +36,7 @@ static size_t fill(char *to, bool is_placed, const void *head, size_t head_size,
     else if (size && is_placed)
         vbuf_ring_fill(&send->peer->conn, to, head_size, send->buffer + send->moved, size);
     else if (size)
-        memcpy(to + head_size, send->buffer + send->moved, size);
+        vbuf_copy_bulk(to + head_size, send->buffer + send->moved, size);
     memcpy(to, head, head_size);
     send->moved += size;
     return head_size + size;

@@ -1,10 +1,19 @@
-/* Copies of a few bytes, for which a call to memcpy would cost more than the copy. */
+/* Copies of a message's bytes, where memcpy would be slower. */
 #ifndef VBUF_COPY_H
 #define VBUF_COPY_H
 
 #include "util/common.h"
 
 #include <string.h>
+
+/* As memcpy, whose `rep movsb` is slow on AMD when a ring's lines come from another core. */
+void vbuf_copy_bulk(char *to, const char *from, size_t size);
+
+#ifdef __x86_64__
+enum { VBUF_COPY_STEP = 2 * VBUF_LINE };
+/* For vbuf_copy_bulk: at least a step, on a processor with AVX2. */
+void vbuf_copy_by_vectors(char *to, const char *from, size_t size);
+#endif
 
 /* Copies from `width` to twice as many bytes, without a call or a branch. */
 VBUF_INLINE void vbuf_copy_ends(char *to, const char *from, size_t size, size_t width)
@@ -13,7 +22,7 @@ VBUF_INLINE void vbuf_copy_ends(char *to, const char *from, size_t size, size_t 
     memcpy(to + size - width, from + size - width, width);
 }
 
-/* From 1 to 32 bytes. */
+/* From 1 to 32 bytes, for which a call would cost more than the copy. */
 VBUF_INLINE void vbuf_copy_small(char *to, const char *from, size_t size)
 {
     if (VBUF_LIKELY(size - 8 <= 8))
@@ -33,7 +42,7 @@ VBUF_INLINE void vbuf_copy(char *to, const char *from, size_t size)
     if (VBUF_LIKELY(size - 1 < 32))
         vbuf_copy_small(to, from, size);
     else if (size)
-        memcpy(to, from, size);
+        vbuf_copy_bulk(to, from, size);
 }
 
 #endif

@@ -17,6 +17,11 @@ uint32_t shim_handles_add(struct vbuf_handles *table, void *object);
 void shim_handles_remove(struct vbuf_handles *table, uint32_t handle);
 void *shim_handles_find(const struct vbuf_handles *table, uint32_t handle);
 
+/* ---- Copies ---- */
+void shim_copy(char *to, const char *from, size_t size);
+/* By vectors on any processor that has them. */
+void shim_copy_as_on_amd(char *to, const char *from, size_t size);
+
 /* ---- Matching ---- */
 enum { SHIM_NO_ENTRY = -1 };
 struct shim_envelope {

@@ -157,7 +157,7 @@ send_any_size(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *end
     }
     /* With no payload the convertor must not be touched. */
     if (payload_size && is_plain(convertor))
-        memcpy(to + header_size, plain_bytes(convertor), payload_size);
+        vbuf_copy_bulk(to + header_size, plain_bytes(convertor), payload_size);
     else
         size = header_size + pack(convertor, to + header_size, payload_size);
     memcpy(to, header, header_size);

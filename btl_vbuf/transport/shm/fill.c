@@ -1,4 +1,5 @@
 #include "transport/shm/fill.h"
+#include "util/copy.h"
 
 #include <string.h>
 
@@ -31,7 +32,7 @@ static void copy(bool past_caches, char *to, const char *from, size_t size)
     if (past_caches)
         copy_past_caches(to, from, size);
     else
-        memcpy(to, from, size);
+        vbuf_copy_bulk(to, from, size);
 }
 
 /* The fences keep earlier stores out of the time, and our own in it. */
