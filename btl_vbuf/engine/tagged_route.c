@@ -8,13 +8,22 @@ enum {
     SAMPLES = 4,
     LARGEST_STREAM = 8 * 1024 * 1024, /* more than this has left the cache, and is near nobody */
     SENDS_AFTER_ABSENCE = 64,
-    RACE_EVERY = 256,  /* sends; often, since the first race meets a cold ring */
-    ROUND_UNIT_NS = 4, /* so that a race tells rounds of up to 260 us apart */
+    RACE_EVERY = 256,   /* sends; often, since the first race meets a cold ring */
+    ROUND_UNIT_NS = 4,  /* so that a race tells rounds of up to 260 us apart */
+    COLD_NS_A_BYTE = 4, /* a pause of several times the round of a pair that has its cores */
+    COLD_COPY_FROM = 16 * 1024, /* below this, two copies cost less than a system call */
 };
 
 static bool has_mapped_ring(const struct vbuf_peer *peer)
 {
     return peer->conn.mapped && peer->conn.out.ring;
+}
+
+static bool can_copy_once(struct vbuf_peer *node_mate)
+{
+    struct vbuf_conn *conn = &node_mate->conn;
+    struct vbuf_lane lane;
+    return conn->link->ops->find_lane(conn, &(struct vbuf_key){0}, false, &lane) == VBUF_LANE_OPEN;
 }
 
 /* Only speed depends on it, so a few words will do. */
@@ -68,10 +77,25 @@ static bool ring_wins_repeats(const struct vbuf_request *send)
     return vbuf_race_takes_second(&repeats->race, RACE_EVERY);
 }
 
+/*
+ * With more ranks than cores, a long pause between large sends means that others had our core. They
+ * have then pushed the ring out of the caches, and its reader will hardly run while we write.
+ */
+static void note_pause(const struct vbuf_request *send)
+{
+    struct vbuf_tagged_peer *tagged = &send->peer->tagged;
+    uint64_t now_ns = vbuf_clock_ns();
+    tagged->ring_is_cold =
+        (now_ns - tagged->large_send_ns) / COLD_NS_A_BYTE > send->size && can_copy_once(send->peer);
+    tagged->large_send_ns = now_ns;
+}
+
 void vbuf_route_consider(struct vbuf_request *send)
 {
     struct vbuf_peer *peer = send->peer;
     send->prefers_get = send->is_fleeting = send->prefers_stream = false;
+    if (send->size > peer->fragment && has_mapped_ring(peer) && peer->conn.link->crowding)
+        note_pause(send);
     if (fits_eager_limit(send) || !peer->conn.out.ring || send->convert)
         return;
     if (!peer->conn.mapped)
@@ -91,7 +115,7 @@ static bool could_gain_by_stream(const struct vbuf_request *send)
     const struct vbuf_peer *peer = send->peer;
     bool is_alone =
         send->is_awaited || peer->ports[VBUF_PORT_TAGGED].arrived != peer->tagged.heard_at_stream;
-    return is_alone && !send->prefers_get && has_mapped_ring(peer);
+    return is_alone && !send->prefers_get && has_mapped_ring(peer) && !peer->tagged.ring_is_cold;
 }
 
 /* In an all-to-all on a node, copies in the pool would take its memory and gain nothing. */
@@ -102,10 +126,18 @@ static bool would_crowd_pool(const struct vbuf_request *send)
            peer->conn.mapped && peer->context->counters->pool_buffers * send->size >= CROWD;
 }
 
+/* A program that has posted no receive may be counting on this send to end without one. */
+static bool exchanges_over_cold_ring(const struct vbuf_request *send)
+{
+    const struct vbuf_peer *peer = send->peer;
+    return send->size >= COLD_COPY_FROM && peer->tagged.ring_is_cold && has_mapped_ring(peer) &&
+           !send->is_awaited && !send->convert && !vbuf_list_empty(&peer->context->posted.order);
+}
+
 bool vbuf_route_is_eager(const struct vbuf_request *send)
 {
     if (fits_eager_limit(send))
-        return !would_crowd_pool(send);
+        return !would_crowd_pool(send) && !exchanges_over_cold_ring(send);
     return send->is_fleeting ||
            (send->size <= send->peer->context->config.stream_limit && could_gain_by_stream(send));
 }

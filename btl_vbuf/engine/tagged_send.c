@@ -143,7 +143,8 @@ static bool advance_send(struct vbuf_request *send)
     }
     if (!send_data(send, SIZE_MAX))
         return false;
-    if (send->is_awaited && send->size > peer->fragment) /* it has time until the answer */
+    /* It has time until the answer, unless other ranks wait for its core. */
+    if (send->is_awaited && send->size > peer->fragment && !peer->tagged.ring_is_cold)
         vbuf_ring_expect(&peer->conn, send->size);
     if (send->synchronous)
         vbuf_request_move(send, &peer->tagged.waiting, VBUF_OFFERED);

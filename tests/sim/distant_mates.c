@@ -143,6 +143,47 @@ void scenario_faster_repeats(uint64_t seed)
     job_finish();
 }
 
+/* Of fresh bytes, so long after the last large send. */
+static enum way way_after(uint64_t pause_ns, size_t size, bool is_awaited)
+{
+    struct rank *from = &job.ranks[0], *to = &job.ranks[1];
+    uint64_t before = copied_once();
+    memset(out, out[0] + 1, size);
+    pass_message(to, from, 8, true);
+    job.spent_ns += pause_ns;
+    pass_message(from, to, size, is_awaited);
+    return copied_once() == before ? STREAMED : COPIED_ONCE;
+}
+
+/* The seed tells whether the ranks have a core each, and whether they may attach. */
+void scenario_cold_rings(uint64_t seed)
+{
+    enum { SMALL = 15 * KIB, EAGER = 30 * KIB, BRIEF_NS = 100000, LONG_NS = 500000 };
+    bool is_crowded = seed % 3 != 0, may_attach = seed % 3 != 1;
+    enum way when_cold = is_crowded && may_attach ? COPIED_ONCE : STREAMED;
+    job_start_alike(2, ON_SHM);
+    struct rank *from = &job.ranks[0], *to = &job.ranks[1];
+    greet(from, to, 40);
+    from->context->links[0]->crowding = is_crowded ? 4 : 0;
+    if (!may_attach)
+        ((struct shm_peer *)peer_of(from, to)->conn.state)->pid = 0;
+
+    SIM_REQUIRE(way_after(LONG_NS, MEDIUM, true) == when_cold, "a medium send after a pause");
+    SIM_REQUIRE(way_after(BRIEF_NS, MEDIUM, true) == STREAMED, "a busy pair was not streamed");
+    SIM_REQUIRE(way_after(LONG_NS, EAGER, false) == STREAMED, "a lone send was not eager");
+
+    struct vbuf_request other = {.match.envelope.tag = 1};
+    vbuf_tagged_receive(rank_enter(from), &other);
+    SIM_REQUIRE(way_after(LONG_NS, EAGER, false) == when_cold, "an exchange after a pause");
+    SIM_REQUIRE(way_after(BRIEF_NS, EAGER, false) == STREAMED, "a busy exchange was not eager");
+    SIM_REQUIRE(way_after(LONG_NS, EAGER, true) == STREAMED, "a blocking send was not eager");
+    SIM_REQUIRE(way_after(LONG_NS, SMALL, false) == STREAMED, "a small send was not eager");
+    struct vbuf_request answer = {.match.envelope.tag = 1};
+    vbuf_tagged_send(peer_of(to, from), &answer);
+    run_until_over(&answer, &other);
+    job_finish();
+}
+
 /* The seed tells whether the ranks have a core each. */
 void scenario_exchange_in_crowd(uint64_t seed)
 {

@@ -40,6 +40,8 @@
     X(shadows_follow, 9, "so does a sender's pinned memory for rings")                             \
     X(rings_in_crowd, 1, "node mates with a small share of the traffic get no ring")               \
     X(exchange_in_crowd, 2, "an all-to-all on a node copies once, and keeps the pool small")       \
+    X(cold_rings, 3, "with more ranks than cores, a large send after a pause is copied once")      \
+    X(rings_faulted_in, 1, "a new ring's pages are there before its first lap")                    \
     X(loans_in_crowd, 1, "a small loan there returns with the next send, or in time")              \
     X(polled_target, 2, "a node mate that polls carries out small operations")                     \
     X(faster_repeats, 4, "bytes that were sent before take the ring only if that is faster")       \
