@@ -1,7 +1,11 @@
 /* Who gets a ring when there are too few. */
 #include "scenarios.h"
 
+#include "engine/peer.h"
+
 #include <inttypes.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum { LONG_SPELL = 1700 }; /* messages: enough for three requests */
 
@@ -61,6 +65,25 @@ void scenario_shadows_follow(uint64_t seed)
     for (int i = 0; i < LONG_SPELL; i++)
         send_one(hub, last);
     SIM_REQUIRE(has_ring(hub, last), "an idle shadow was kept");
+    job_finish();
+}
+
+void scenario_rings_faulted_in(uint64_t seed)
+{
+    (void)seed;
+    job_start_alike(3, ON_SHM);
+    struct rank *hub = &job.ranks[0];
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    for (int i = 1; i < job.size; i++) { /* only one can get the spare ring */
+        greet(&job.ranks[i], hub, 40);
+        const struct vbuf_block *ring = &peer_of(hub, &job.ranks[i])->conn.in.block;
+        SIM_REQUIRE(ring->base, "rank %d got no ring", i);
+        for (size_t offset = 0; offset < ring->size; offset += page) {
+            unsigned char residence = 0;
+            mincore(ring->base + offset, page, &residence);
+            SIM_REQUIRE(residence & 1, "the ring of rank %d is untouched at %zu", i, offset);
+        }
+    }
     job_finish();
 }
 

@@ -5,6 +5,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22 /* Linux 5.14 */
+#endif
+
 enum { GROWTH_UNIT = 256 * 1024 };
 
 static size_t page_of(const struct shm_peer *peer)
@@ -79,6 +83,20 @@ char *shm_map_buffer(struct vbuf_conn *conn, uint64_t address, size_t size)
     return (char *)peer->head + address;
 }
 
+/*
+ * Each page that nobody has touched would fault on both sides. The owner has touched those of a
+ * spare ring, and mapping them all would only delay a job's first messages.
+ */
+static void fault_in_ring(const struct shm_peer *peer)
+{
+    unsigned char residence = 0;
+    mincore(peer->ring + peer->ring_size - page_of(peer), page_of(peer), &residence);
+    if (!(residence & 1))
+        madvise(peer->ring, peer->ring_size, MADV_POPULATE_READ);
+    /* The kernel maps the pages around one that is read, and only the one that is written. */
+    (void)*(volatile char *)peer->ring;
+}
+
 /* Grows the mapping to the ring's end, and unmaps what lies between the two. */
 char *shm_map_ring(struct vbuf_conn *conn, uint64_t address, size_t size)
 {
@@ -92,7 +110,6 @@ char *shm_map_ring(struct vbuf_conn *conn, uint64_t address, size_t size)
     peer->viewed = kept;
     peer->ring_size = size;
     peer->ring = (char *)peer->head + address;
-    /* The kernel maps the pages around one that is read, and only the one that is written. */
-    (void)*(volatile char *)peer->ring;
+    fault_in_ring(peer);
     return peer->ring;
 }
