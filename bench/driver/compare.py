@@ -22,7 +22,7 @@ EPILOG = """groups:
   patterns    rewritten and fresh buffers, both ways at once, all-to-all, halo, quiet peers
   applications
               fresh data by size, a job's first messages, strided types, queues, allreduce
-  crowds      a pair that meets after 64 ranks have mingled, and all-to-all by size
+  crowds      a pair that meets after 64 ranks have mingled, and collectives among 16 and 64
   full_node   shared memory and MPI_Finalize with 128 and 256 ranks (this host only)
   one_sided   put, get, accumulate and atomics, on created and on allocated windows
   programs    HPCC and LAMMPS, by their own timings (not in the lab)

@@ -108,10 +108,15 @@ def crowds(place: Place) -> Group:
     sizes = [8, K, 3000, 4 * K, 16 * K, 32 * K, 128 * K]
     everyone = Job("all", "mpibench", figures(alltoall=sizes), ("--seconds", "1"), ranks=crowd,
                    busy_ranks=crowd, label=f"{crowd} ranks", set_up_seconds=60)
+    few = min(crowd, 16)  # so few that each rank has a ring to every other
+    with_rings = Job("few", "mpibench", figures(alltoall=sizes, allreduce=[64 * K, 256 * K]),
+                     ("--seconds", "0.3"), ranks=few, busy_ranks=few, label=f"{few} ranks",
+                     set_up_seconds=30)
+    collectives = [with_rings, everyone] if few < crowd else [everyone]
 
     def report(tables: Tables) -> list[str]:
-        return [tables.figures([*pairs, everyone]), tables.ratio_verdicts([everyone], 1)]
-    return Group("Crowds", [*pairs, everyone], report)
+        return [tables.figures([*pairs, *collectives]), tables.ratio_verdicts(collectives, 1)]
+    return Group("Crowds", [*pairs, *collectives], report)
 
 
 def full_node(place: Place) -> Group:
