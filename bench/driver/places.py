@@ -18,7 +18,8 @@ from typing import IO
 SOURCE = Path(__file__).resolve().parents[2]
 LAB = str(SOURCE / "tests/lab/lab")
 PROGRAMS = {"mpibench": ["mpibench.c", "patterns.c", "matching.c", "overlap.c", "counters.c",
-                         "applications.c", "one_sided.c", "idle.c", "turns.c"],
+                         "applications.c", "one_sided.c", "idle.c", "turns.c", "buffers.c",
+                         "pairs.c", "all_ranks.c", "bare.c"],
             "memory": ["memory.c"], "instructions": ["instructions.c"]}
 SCRIPTS = ["callgrind", "perftest", "whole-program"]
 

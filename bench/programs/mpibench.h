@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MAX_WINDOW = 64, MAX_THREADS = 4, MAX_NEIGHBOURS = 26, DATA_TAG = 0 };
+enum { MAX_WINDOW = 64, MAX_THREADS = 4, MAX_NEIGHBOURS = 26, DATA_TAG = 0, CACHE_LINE = 64 };
 
 /* One pattern at one size, as one rank sees it. */
 struct trial {
@@ -53,9 +53,40 @@ struct pattern {
 };
 
 extern const struct pattern patterns[]; /* ends with an empty name */
+
+/* buffers.c */
+size_t mapped_bytes(const struct trial *t);
 void map_buffers(struct trial *t, int buffers, long messages);
-void trial_close(struct trial *trial);
+void unmap_buffers(struct trial *t);
+int buffers_in_span(const struct trial *t, int most);
+void trial_close(struct trial *t);
+
+/* pairs.c */
+void open_ping_pong(struct trial *t);
 void run_latency(struct trial *t, long steps);
+void open_fresh(struct trial *t);
+void replace_buffers(struct trial *t);
+void run_fresh(struct trial *t, long steps);
+void open_pieces(struct trial *t);
+void run_pieces(struct trial *t, long steps);
+void open_stream(struct trial *t);
+void open_both_ways(struct trial *t);
+void run_stream(struct trial *t, long steps);
+void run_both_ways(struct trial *t, long steps);
+void open_threads(struct trial *t);
+void run_threads(struct trial *t, long steps);
+
+/* all_ranks.c */
+void open_alltoall(struct trial *t);
+void run_alltoall(struct trial *t, long steps);
+void open_halo(struct trial *t);
+void open_halo26(struct trial *t);
+void run_halo(struct trial *t, long steps);
+
+/* bare.c */
+void open_bare_latency(struct trial *t);
+void run_bare_latency(struct trial *t, long steps);
+void run_bare_bandwidth(struct trial *t, long steps);
 
 /* applications.c */
 void run_rewritten(struct trial *t, long steps);
