@@ -13,7 +13,7 @@ tests_sim_sim_SOURCES = \
 	tests/sim/polled.c tests/sim/rings.c tests/sim/routes.c \
 	tests/sim/random_jobs.c tests/sim/scale.c tests/sim/scenarios.h tests/sim/slow_calls.c \
 	tests/sim/tagged.c tests/sim/tagged.h tests/sim/tagged_jobs.c tests/sim/threads.c \
-	tests/sim/traffic.c tests/sim/trials.c tests/sim/windows.c
+	tests/sim/traffic.c tests/sim/transfers.c tests/sim/trials.c tests/sim/windows.c
 tests_sim_sim_LDADD = libvbuf.la $(HWLOC_LIBS)
 tests_sim_sim_LDFLAGS = $(AM_LDFLAGS) \
 	-Wl,--wrap=vbuf_link_wake,--wrap=vbuf_clock_us,--wrap=vbuf_clock_ns \

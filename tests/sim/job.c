@@ -147,7 +147,7 @@ void job_start(int size, const struct sim_port_spec *ports, int count)
 void rank_close(struct rank *rank)
 {
     sim_trace("rank %d closes", rank->index);
-    traffic_close(rank);
+    transfers_close(rank);
     tagged_close(rank);
     rank->node->may_block = true;
     mate_end_thread(rank);
@@ -295,7 +295,7 @@ static bool move_to_exit(struct rank *rank)
     if (!rank->leaving) {
         sim_trace("rank %d leaves", rank->index);
         rank->leaving = true;
-        traffic_close(rank);
+        transfers_close(rank);
         tagged_close(rank);
         vbuf_leave(rank_enter(rank));
         return true;

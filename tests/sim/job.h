@@ -110,10 +110,9 @@ bool mate_is_called(const struct rank *rank);
 /* Lets go of the mutex by which its mates know that it lives. */
 void mate_end_thread(const struct rank *rank);
 
-/* ---- traffic.c: operations that check themselves ---- */
+/* ---- traffic.c: messages that check themselves ---- */
 
 void traffic_reset(void);
-void traffic_close(struct rank *rank);
 void traffic_on_receive(void *user, struct vbuf_peer *peer, uint8_t tag, void *bytes, size_t size);
 void traffic_on_sent(void *user, struct vbuf_buffer *buffer);
 void traffic_print_outstanding(void);
@@ -121,15 +120,22 @@ void traffic_print_outstanding(void);
 void count_awaited(struct rank *rank, int change);
 struct vbuf_peer *peer_of(struct rank *rank, const struct rank *other);
 void send_message(struct rank *from, struct rank *to, enum vbuf_port_id port, size_t size);
+void start_any_operation(struct rank *from, struct rank *to);
+/* Small messages to and fro, run to completion. */
+void greet(struct rank *a, struct rank *b, int rounds);
+
+/* ---- transfers.c: gets, puts and atomics that check themselves ---- */
+
+void transfers_reset(void);
+void transfers_close(struct rank *rank);
+void transfers_print_outstanding(void);
+
 /* A get, a put, or an atomic on a word of its own. */
 void start_transfer(struct rank *from, struct rank *to, enum vbuf_opcode opcode, size_t size);
 /* Adds 1 to the word that all ranks share at `to`. No two may fetch the same value. */
 void add_to_tally(struct rank *from, struct rank *to);
-void start_any_operation(struct rank *from, struct rank *to);
 
 /* These run to completion. */
-/* Small messages to and fro. */
-void greet(struct rank *a, struct rank *b, int rounds);
 /* Gets and puts of the largest size. */
 void move_bulk(struct rank *from, struct rank *to);
 /* The percentage of those that one of `from`'s ports carries, once all rails are connected. */
