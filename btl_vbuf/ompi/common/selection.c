@@ -153,16 +153,20 @@ bool btl_vbuf_job_asks_for_tcp(void)
     return btl_vbuf_is_named("tcp") && !btl_vbuf_has_enabled_btls();
 }
 
-/* Unless somebody has chosen its value or ours. */
-static void set_for_shared_memory(const char *parameter, uint32_t value)
+void btl_vbuf_change_default(int index, uint32_t value)
 {
-    int index = mca_base_var_find(NULL, "btl", SHARED_MEMORY, parameter);
-    if (!btl_vbuf_is_at_default(index) ||
-        !btl_vbuf_is_at_default(mca_base_var_find(NULL, "btl", "vbuf", parameter)))
+    if (!btl_vbuf_is_at_default(index))
         return;
     mca_base_var_set_flag(index, MCA_BASE_VAR_FLAG_SETTABLE, true);
     mca_base_var_set_value(index, &value, sizeof value, MCA_BASE_VAR_SOURCE_SET, NULL);
     mca_base_var_set_flag(index, MCA_BASE_VAR_FLAG_SETTABLE, false);
+}
+
+/* Unless somebody has chosen its value or ours. */
+static void set_for_shared_memory(const char *parameter, uint32_t value)
+{
+    if (btl_vbuf_is_at_default(mca_base_var_find(NULL, "btl", "vbuf", parameter)))
+        btl_vbuf_change_default(mca_base_var_find(NULL, "btl", SHARED_MEMORY, parameter), value);
 }
 
 /*

@@ -12,6 +12,8 @@ bool btl_vbuf_names(const char *text, const char *component);
 int btl_vbuf_register_selection(const char *project, const char *framework, char **text);
 /* Whether that MCA variable exists, and nobody has set it. */
 bool btl_vbuf_is_at_default(int index);
+/* Sets a 32-bit parameter of another component, unless somebody has chosen its value. */
+void btl_vbuf_change_default(int index, uint32_t value);
 /* Whether `btl` asks for a component by name. */
 bool btl_vbuf_is_named(const char *component);
 /* Whether `btl` lets it take part: it is named, is not excluded, or there is no list. */

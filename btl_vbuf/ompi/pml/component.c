@@ -123,6 +123,7 @@ static void take_over(void)
     btl_vbuf.stop_pml = stop;
     pml_vbuf_peers_start();
     pml_vbuf_waits_start();
+    pml_vbuf_lengthen_accumulates();
     pml_vbuf_offer_sends(&mca_pml);
     pml_vbuf_offer_receives(&mca_pml);
     mca_pml.pml_start = pml_vbuf_start;

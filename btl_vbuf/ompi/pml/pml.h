@@ -111,6 +111,7 @@ void pml_vbuf_free_bsend_buffer(struct pml_vbuf_request *request);
 void pml_vbuf_offer_sends(mca_pml_base_module_t *module);
 
 /* windows.c */
+void pml_vbuf_lengthen_accumulates(void);
 void pml_vbuf_prefer_osc_sm(void);
 
 #pragma GCC visibility pop

@@ -73,6 +73,12 @@ case_pml_alone() {
     reported_traffic
 }
 
+case_pml_accumulates() {
+    healthy 2 tagged_messages long_accumulates
+    SETTINGS+=(--mca osc_rdma_buffer_size 32768)
+    healthy 2 tagged_messages short_accumulates
+}
+
 case_pml_allocated_windows() {
     healthy 2 tagged_messages allocated_windows
 }

@@ -132,6 +132,41 @@ static bool maps_file(const char *name)
     return found;
 }
 
+/* Each part of an accumulate is one get and one put. */
+static void accumulate_in_parts_of(size_t part)
+{
+    enum { WORDS = 256 * KIB / sizeof(int64_t) };
+    int64_t *words = allocate(2 * WORDS * sizeof *words), *addends = words + WORDS;
+    MPI_Win window;
+    for (int i = 0; i < WORDS; i++) {
+        words[i] = i;
+        addends[i] = 3 * i + rank;
+    }
+    MPI_Win_create(words, WORDS * sizeof *words, 1, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_fence(0, window);
+    uint64_t before = routed("put", "messages");
+    MPI_Accumulate(addends, WORDS, MPI_INT64_T, peer, 0, WORDS, MPI_INT64_T, MPI_SUM, window);
+    MPI_Win_fence(0, window);
+    uint64_t puts = routed("put", "messages") - before;
+    EXPECT(puts == WORDS * sizeof *words / part, "it took %lu puts", puts);
+    for (int i = 0; i < WORDS; i++)
+        EXPECT(words[i] == 4 * i + peer, "word %d is %ld", i, words[i]);
+    MPI_Win_free(&window);
+    free(words);
+    exchange(WORLD, peer, 8, 0);
+}
+
+void long_accumulates(void)
+{
+    accumulate_in_parts_of(32 * KIB);
+}
+
+/* For a job that sets osc_rdma_buffer_size to 32 KiB, which is Open MPI's default. */
+void short_accumulates(void)
+{
+    accumulate_in_parts_of(4 * KIB);
+}
+
 void allocated_windows(void)
 {
     int *own, theirs = -1;

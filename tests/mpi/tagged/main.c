@@ -34,6 +34,8 @@ int main(int argc, char **argv)
         {"layouts", layouts, false},
         {"columns", columns, false},
         {"allocated_windows", allocated_windows, true},
+        {"long_accumulates", long_accumulates, true},
+        {"short_accumulates", short_accumulates, true},
         {"partial_element", partial_element, false},
         {"truncation", truncation, false},
         {"freed_in_use", freed_in_use, false},

@@ -66,7 +66,7 @@ void layouts(void), columns(void), partial_element(void), truncation(void),
     truncation_of_large(void), freed_in_use(void);
 /* communicators.c */
 void separate_contexts(void), intercommunicators(void), many_communicators(void), windows(void),
-    allocated_windows(void);
+    allocated_windows(void), long_accumulates(void), short_accumulates(void);
 /* floods.c */
 void flood_of_large(void), flood_of_small(void), past_the_bound(void);
 /* overlap.c */
