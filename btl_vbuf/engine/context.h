@@ -30,11 +30,12 @@ struct vbuf_context {
     bool was_polled;          /* since the service thread last looked */
     bool serving;             /* the service thread is at work: no callbacks */
     uint8_t busy_calls;
-    uint8_t calls_until_work;  /* if not 0, `ready` has a port that can wait for so many */
-    bool output_moved;         /* in this round */
-    bool has_pending_work;     /* something may be on one of the next four lists */
-    struct vbuf_list ready;    /* ports with work, in order of arrival */
-    struct vbuf_list sent;     /* buffers that await their callback */
+    uint8_t calls_until_work; /* if not 0, `ready` has a port that can wait for so many */
+    bool output_moved;        /* in this round */
+    bool awaits_pieces;       /* likewise: from a node mate that has answered within microseconds */
+    bool has_pending_work;    /* something may be on one of the next four lists */
+    struct vbuf_list ready;   /* ports with work, in order of arrival */
+    struct vbuf_list sent;    /* buffers that await their callback */
     struct vbuf_list finished; /* transfers that do */
     struct vbuf_list failures; /* peers that do */
     const char *own_failure;   /* likewise, with no peer to blame */

@@ -70,15 +70,21 @@ struct vbuf_tagged_peer {
     bool overlaps; /* its program left the receive for our last large send, and will again */
 };
 
+enum {
+    VBUF_POLLED_PIECE = 16384,             /* the most that one request moves */
+    VBUF_LARGEST_STREAM = 8 * 1024 * 1024, /* more has left the caches, and one copy beats two */
+};
+
 /* See engine/polled.h. */
 struct vbuf_polled {
-    struct vbuf_list unanswered; /* our transfers, oldest first */
-    uint32_t atomics;            /* among those */
-    uint32_t issued, arrived;    /* requests, in either direction */
+    struct vbuf_list unanswered;  /* our transfers, oldest first */
+    struct vbuf_transfer *unsent; /* the first of those that has pieces left to request, or NULL */
+    uint32_t atomics, in_pieces, requests; /* among those */
+    uint32_t issued, arrived;              /* requests, in either direction */
     uint32_t skips, penalty;
     uint32_t silent_turns;
     uint64_t silent_since_us;
-    struct vbuf_race races[2][6]; /* against a system call: of gets and of puts, by size */
+    struct vbuf_race races[2][11]; /* against a system call: of gets and of puts, by size */
 };
 
 /* See engine/idle.h. */
@@ -209,6 +215,34 @@ static inline bool vbuf_port_has_output(const struct vbuf_peer *peer, const stru
            (port->id == VBUF_PORT_COPY &&
             (!vbuf_list_empty(&peer->pulls) || !vbuf_list_empty(&peer->transfers) ||
              !vbuf_list_empty(&peer->atomics) || !vbuf_list_empty(&peer->streams)));
+}
+
+/* For one that is connected: whether cross-memory attach reaches it. */
+static inline bool vbuf_can_copy_once(struct vbuf_peer *node_mate)
+{
+    struct vbuf_conn *conn = &node_mate->conn;
+    struct vbuf_lane lane;
+    return conn->link->ops->find_lane(conn, &(struct vbuf_key){0}, false, &lane) == VBUF_LANE_OPEN;
+}
+
+/*
+ * The lines that a message through a slot reads here. Where many peers take turns on a core they
+ * have all left its cache, and the misses are best had at once.
+ */
+static inline void vbuf_peer_prefetch(const struct vbuf_peer *peer)
+{
+    __builtin_prefetch(&peer->conn.out.control);
+    __builtin_prefetch(&peer->conn.in.mark);
+    __builtin_prefetch(&peer->conn.mailbox);
+    __builtin_prefetch(&peer->ports[VBUF_PORT_TAGGED].arrived);
+    __builtin_prefetch(&peer->ports[VBUF_PORT_TAGGED].outbox);
+    __builtin_prefetch(&peer->ports[VBUF_PORT_CONTROL].ready);
+    __builtin_prefetch(&peer->tagged.sends);
+    __builtin_prefetch(&peer->tagged.throttles_us);
+    __builtin_prefetch(&peer->ask_at);
+    __builtin_prefetch(&peer->slots_mark);
+    __builtin_prefetch(&peer->loans);
+    __builtin_prefetch(&peer->pool_bytes);
 }
 
 #endif

@@ -9,13 +9,14 @@
 #include "util/clock.h"
 
 enum {
-    LARGEST = 8192,
+    LARGEST_IN_A_BURST = 32 * 1024, /* of larger ones, each rank can copy some by itself */
+    MOST_REQUESTS = 64 * 1024 / VBUF_POLLED_PIECE, /* unanswered, before a large piece waits */
     RACED_ABOVE = 128,
     RACE_EVERY = 1024, /* operations */
     PATIENCE_US = 10,
     USUAL_CALLS = 16, /* of progress, until the answer */
     TURNS_A_LOOK = 8, /* at the clock */
-    /* A miss makes so many operations go the other way. That doubles, and each hit lowers it. */
+    /* A miss makes so many pieces go the other way. That doubles, and each hit lowers it. */
     LEAST_PENALTY = 16,
     MOST_PENALTY = 1024,
 };
@@ -52,14 +53,44 @@ VBUF_INLINE bool try_send(struct vbuf_peer *peer, enum vbuf_polled_kind kind, co
 
 /* ---- The origin ---- */
 
-static bool send_request(struct vbuf_transfer *transfer)
+static size_t piece_at(const struct vbuf_transfer *transfer, size_t offset)
 {
-    struct vbuf_polled_request request = {transfer->remote, transfer->remote_key.region,
-                                          transfer->opcode, transfer->size};
+    return vbuf_min(transfer->size - offset, VBUF_POLLED_PIECE);
+}
+
+static bool has_pieces(const struct vbuf_transfer *transfer)
+{
+    return transfer->size > VBUF_POLLED_PIECE;
+}
+
+/* For the next piece. */
+VBUF_INLINE bool send_request(struct vbuf_transfer *transfer)
+{
+    struct vbuf_polled *polled = &transfer->peer->polled;
+    struct vbuf_polled_request request = {transfer->remote + transfer->issued,
+                                          transfer->remote_key.region, transfer->opcode,
+                                          piece_at(transfer, transfer->issued)};
     const uint64_t operands[] = {transfer->operand, transfer->compare};
     bool is_put = transfer->opcode == VBUF_PUT;
-    return try_send(transfer->peer, VBUF_POLLED_REQUEST, &request, sizeof request,
-                    is_put ? transfer->local : operands, is_put ? transfer->size : sizeof operands);
+    const void *body = is_put ? (char *)transfer->local + transfer->issued : (char *)operands;
+    if (!try_send(transfer->peer, VBUF_POLLED_REQUEST, &request, sizeof request, body,
+                  is_put ? request.size : sizeof operands))
+        return false;
+    transfer->issued += request.size;
+    transfer->requests++;
+    polled->requests++;
+    polled->issued++;
+    return true;
+}
+
+/* Each answer calls this again. Should none be left to come, the target counts as silent. */
+static void send_further_requests(struct vbuf_polled *polled)
+{
+    while (polled->unsent && polled->requests < MOST_REQUESTS && send_request(polled->unsent)) {
+        struct vbuf_list *next = polled->unsent->node.next;
+        if (polled->unsent->issued == polled->unsent->size)
+            polled->unsent = next == &polled->unanswered ? NULL : transfer_at(next);
+    }
 }
 
 /* A request too large for a slot is also what makes a peer worth a ring. */
@@ -79,6 +110,13 @@ static void watch_soon(struct vbuf_peer *peer)
     peer->context->calls_until_work = USUAL_CALLS;
 }
 
+/* Pieces need both ranks to run. Without attach, the copy port streams with fewer records. */
+static bool may_go_in_pieces(const struct vbuf_transfer *transfer)
+{
+    return transfer->size <= VBUF_LARGEST_STREAM && !transfer->peer->conn.link->crowding &&
+           vbuf_peer_is_up(transfer->peer) && vbuf_can_copy_once(transfer->peer);
+}
+
 /*
  * The ring takes two copies and a round trip. For a lone get or put of some size, one copy by the
  * kernel is faster on some machines. In a burst the round trips overlap, and the ring leads.
@@ -86,11 +124,16 @@ static void watch_soon(struct vbuf_peer *peer)
 static bool loses_to_system_call(struct vbuf_transfer *transfer)
 {
     struct vbuf_peer *peer = transfer->peer;
-    if (transfer->size <= RACED_ABOVE || peer->backlog.transfers > 1)
+    if (transfer->size <= RACED_ABOVE)
         return false;
-    _Static_assert(RACED_ABOVE << VBUF_COUNT(peer->polled.races[0]) == LARGEST,
-                   "a race for each size");
-    size_t size_class = 31 - __builtin_clz((transfer->size - 1) / RACED_ABOVE);
+    size_t record = sizeof(struct vbuf_polled_request) + piece_at(transfer, 0);
+    if (record > vbuf_ring_payload(&peer->context->config) ||
+        (has_pieces(transfer) && !may_go_in_pieces(transfer)))
+        return true;
+    if (peer->backlog.transfers > 1)
+        return transfer->size > LARGEST_IN_A_BURST;
+    size_t size_class = vbuf_min(31 - __builtin_clz((transfer->size - 1) / RACED_ABOVE),
+                                 VBUF_COUNT(peer->polled.races[0]) - 1);
     struct vbuf_race *race = &peer->polled.races[transfer->opcode == VBUF_PUT][size_class];
     if (vbuf_race_is_on(race)) {
         transfer->race = race;
@@ -103,28 +146,37 @@ bool vbuf_polled_try(struct vbuf_transfer *transfer)
 {
     struct vbuf_peer *peer = transfer->peer;
     struct vbuf_polled *polled = &peer->polled;
-    bool would_overtake =
-        is_atomic(transfer->opcode) && peer->backlog.atomics > polled->atomics + 1;
-    if (!peer->conn.link->ops->claim || transfer->size > LARGEST || would_overtake)
+    bool would_overtake = is_atomic(transfer->opcode) &&
+                          (polled->unsent || peer->backlog.atomics > polled->atomics + 1);
+    if (!peer->conn.link->ops->claim || would_overtake)
         return false;
     if (polled->skips) {
-        polled->skips--;
+        polled->skips -= vbuf_min(polled->skips, 1 + transfer->size / VBUF_POLLED_PIECE);
         return false;
     }
     if (loses_to_system_call(transfer))
         return false;
-    bool is_sent = send_request(transfer);
-    if (is_sent) {
-        polled->issued++;
+    bool waits = polled->unsent ||
+                 (transfer->size > VBUF_POLLED_PIECE / 2 && polled->requests >= MOST_REQUESTS);
+    bool is_taken = waits || send_request(transfer);
+    if (is_taken) {
         polled->atomics += is_atomic(transfer->opcode);
+        polled->in_pieces += has_pieces(transfer);
         vbuf_list_append(&polled->unanswered, &transfer->node);
-        watch_soon(peer);
+        if (!polled->unsent && transfer->issued < transfer->size) {
+            polled->unsent = transfer;
+            send_further_requests(polled);
+        }
+        if (polled->in_pieces)
+            vbuf_schedule(peer, VBUF_PORT_COPY);
+        else
+            watch_soon(peer);
     } else {
         transfer->race = NULL;
         earn_ring(peer);
     }
     vbuf_ring_ask(peer);
-    return is_sent;
+    return is_taken;
 }
 
 bool vbuf_polled_is_overdue(struct vbuf_peer *peer)
@@ -137,8 +189,9 @@ bool vbuf_polled_is_overdue(struct vbuf_peer *peer)
         polled->silent_since_us = now_us;
     if (now_us - polled->silent_since_us <= PATIENCE_US)
         return false;
-    polled->skips = polled->penalty =
-        vbuf_min(vbuf_max(2 * polled->penalty, LEAST_PENALTY), MOST_PENALTY);
+    if (!polled->skips) /* a target that is interrupted at its work stays overdue for many turns */
+        polled->skips = polled->penalty =
+            vbuf_min(vbuf_max(2 * polled->penalty, LEAST_PENALTY), MOST_PENALTY);
     return true;
 }
 
@@ -146,7 +199,7 @@ static void take_off(struct vbuf_polled *polled, struct vbuf_transfer *transfer)
 {
     vbuf_list_remove(&transfer->node);
     polled->atomics -= is_atomic(transfer->opcode);
-    polled->silent_since_us = polled->silent_turns = 0;
+    polled->in_pieces -= has_pieces(transfer);
 }
 
 void vbuf_polled_withdraw(struct vbuf_peer *peer, struct vbuf_list *withdrawn)
@@ -154,13 +207,34 @@ void vbuf_polled_withdraw(struct vbuf_peer *peer, struct vbuf_list *withdrawn)
     struct vbuf_polled *polled = &peer->polled;
     uint32_t count = polled->issued - peer->conn.link->ops->withdraw(&peer->conn, polled->issued);
     vbuf_list_init(withdrawn);
-    for (; count && !vbuf_list_empty(&polled->unanswered); count--) {
+    polled->unsent = NULL;
+    while (!vbuf_list_empty(&polled->unanswered)) {
         struct vbuf_transfer *transfer = transfer_at(polled->unanswered.prev);
+        uint32_t unclaimed = vbuf_min(count, transfer->requests);
+        count -= unclaimed;
+        polled->requests -= unclaimed;
+        transfer->requests -= unclaimed;
+        transfer->issued =
+            vbuf_min(transfer->copy_received + (size_t)transfer->requests * VBUF_POLLED_PIECE,
+                     transfer->size);
+        if (transfer->requests) { /* the target is at work on it after all */
+            polled->unsent = transfer->issued < transfer->size ? transfer : NULL;
+            break;
+        }
         take_off(polled, transfer);
         vbuf_list_prepend(withdrawn, &transfer->node);
+        polled->silent_since_us = polled->silent_turns = 0;
     }
     if (count)
         vbuf_peer_garbled(peer);
+}
+
+void vbuf_polled_forget(struct vbuf_peer *peer)
+{
+    struct vbuf_polled *polled = &peer->polled;
+    vbuf_list_init(&polled->unanswered);
+    polled->unsent = NULL;
+    polled->atomics = polled->in_pieces = polled->requests = 0;
 }
 
 static size_t answer_size(enum vbuf_opcode opcode, size_t size)
@@ -174,12 +248,21 @@ static bool answer_arrived(struct vbuf_peer *peer, const char *bytes, size_t siz
 {
     struct vbuf_polled *polled = &peer->polled;
     struct vbuf_transfer *transfer = transfer_at(polled->unanswered.next);
-    if (vbuf_list_empty(&polled->unanswered) ||
-        size != answer_size(transfer->opcode, transfer->size))
+    if (vbuf_list_empty(&polled->unanswered) || !transfer->requests)
         return false;
-    vbuf_copy(transfer->local, bytes, size);
-    take_off(polled, transfer);
+    size_t piece = piece_at(transfer, transfer->copy_received);
+    if (size != answer_size(transfer->opcode, piece))
+        return false;
+    transfer->requests--;
+    polled->requests--;
     polled->penalty -= polled->penalty > 0;
+    polled->silent_since_us = polled->silent_turns = 0;
+    if (polled->unsent && !peer->context->serving)
+        send_further_requests(polled); /* first, so that the target works while we copy */
+    vbuf_copy((char *)transfer->local + transfer->copy_received, bytes, size);
+    if ((transfer->copy_received += piece) < transfer->size)
+        return true;
+    take_off(polled, transfer);
     struct vbuf_port *watched = &peer->ports[VBUF_PORT_COPY];
     if (vbuf_list_empty(&polled->unanswered) && vbuf_list_empty(&watched->inbox) &&
         !vbuf_port_has_output(peer, watched))

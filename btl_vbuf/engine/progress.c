@@ -165,12 +165,16 @@ int vbuf_do_pending_work(struct vbuf_context *context)
     int events = 0;
     vbuf_stalls_note_return(context);
     for (int rounds = MOST_ROUNDS;;) {
-        context->has_pending_work = context->output_moved = false;
-        events += serve_ready_ports(context);
+        context->has_pending_work = context->output_moved = context->awaits_pieces = false;
+        if (!vbuf_list_empty(&context->ready))
+            events += serve_ready_ports(context);
         events += run_callbacks(context);
-        if (!can_go_on(context) || !--rounds)
+        bool goes_on = can_go_on(context);
+        if (!(goes_on || context->awaits_pieces) || !rounds)
             break;
-        events += poll_arrivals(context);
+        int arrivals = poll_arrivals(context);
+        events += arrivals;
+        rounds -= goes_on || arrivals; /* a silent target soon ends the wait by itself */
     }
     vbuf_stalls_watch(context);
     return events;

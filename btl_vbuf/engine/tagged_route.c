@@ -6,9 +6,8 @@
 enum {
     CROWD = 32 * 1024, /* bytes, if the pool buffers in use hold messages like this one */
     SAMPLES = 4,
-    LARGEST_STREAM = 8 * 1024 * 1024, /* more than this has left the cache, and is near nobody */
     SENDS_AFTER_ABSENCE = 64,
-    RACE_EVERY = 256,   /* sends; often, since the first race meets a cold ring */
+    RACE_EVERY = 256,   /* sends */
     ROUND_UNIT_NS = 4,  /* so that a race tells rounds of up to 260 us apart */
     COLD_NS_A_BYTE = 4, /* a pause of several times the round of a pair that has its cores */
     COLD_COPY_FROM = 16 * 1024, /* below this, two copies cost less than a system call */
@@ -17,13 +16,6 @@ enum {
 static bool has_mapped_ring(const struct vbuf_peer *peer)
 {
     return peer->conn.mapped && peer->conn.out.ring;
-}
-
-static bool can_copy_once(struct vbuf_peer *node_mate)
-{
-    struct vbuf_conn *conn = &node_mate->conn;
-    struct vbuf_lane lane;
-    return conn->link->ops->find_lane(conn, &(struct vbuf_key){0}, false, &lane) == VBUF_LANE_OPEN;
 }
 
 /* Only speed depends on it, so a few words will do. */
@@ -85,8 +77,8 @@ static void note_pause(const struct vbuf_request *send)
 {
     struct vbuf_tagged_peer *tagged = &send->peer->tagged;
     uint64_t now_ns = vbuf_clock_ns();
-    tagged->ring_is_cold =
-        (now_ns - tagged->large_send_ns) / COLD_NS_A_BYTE > send->size && can_copy_once(send->peer);
+    tagged->ring_is_cold = (now_ns - tagged->large_send_ns) / COLD_NS_A_BYTE > send->size &&
+                           vbuf_can_copy_once(send->peer);
     tagged->large_send_ns = now_ns;
 }
 
@@ -145,9 +137,10 @@ bool vbuf_route_is_eager(const struct vbuf_request *send)
 static bool prefers_stream(const struct vbuf_request *send)
 {
     struct vbuf_peer *peer = send->peer;
-    return send->registered && send->size <= LARGEST_STREAM && peer->context->config.stream_limit &&
-           could_gain_by_stream(send) && (send->is_awaited || !peer->tagged.sends_to_distrust) &&
-           !peer->conn.link->crowding && peer->conn.link->ops->is_distant(&peer->conn);
+    return send->registered && send->size <= VBUF_LARGEST_STREAM &&
+           peer->context->config.stream_limit && could_gain_by_stream(send) &&
+           (send->is_awaited || !peer->tagged.sends_to_distrust) && !peer->conn.link->crowding &&
+           peer->conn.link->ops->ring_leads(&peer->conn, send->size);
 }
 
 void vbuf_route_note_stream(const struct vbuf_request *send)

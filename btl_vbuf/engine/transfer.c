@@ -199,8 +199,7 @@ void vbuf_transfers_abort(struct vbuf_peer *peer)
     vbuf_list_init(&peer->transfers);
     vbuf_list_init(&peer->pulls);
     vbuf_list_init(&peer->atomics);
-    vbuf_list_init(&peer->polled.unanswered);
-    peer->polled.atomics = 0;
+    vbuf_polled_forget(peer);
     VBUF_LIST_EACH (node, &peer->open) {
         struct vbuf_transfer *transfer = VBUF_OWNER(node, struct vbuf_transfer, open);
         if (transfer->registering) /* that thread comes back here */
@@ -234,10 +233,20 @@ static void take_back_polled(struct vbuf_peer *peer)
         vbuf_list_append(queue_of(VBUF_OWNER(node, struct vbuf_transfer, node)), node);
 }
 
+/* Pieces need both ranks to poll. A program's call stays for them; the service thread does not. */
+static void watch_polled(struct vbuf_peer *peer)
+{
+    struct vbuf_context *context = peer->context;
+    if ((context->serving && peer->polled.unsent) || vbuf_polled_is_overdue(peer))
+        take_back_polled(peer);
+    else if (peer->polled.in_pieces)
+        context->awaits_pieces = true;
+}
+
 int vbuf_transfers_advance(struct vbuf_peer *peer)
 {
-    if (!vbuf_list_empty(&peer->polled.unanswered) && vbuf_polled_is_overdue(peer))
-        take_back_polled(peer);
+    if (!vbuf_list_empty(&peer->polled.unanswered))
+        watch_polled(peer);
     if (!vbuf_port_has_output(peer, &peer->ports[VBUF_PORT_COPY]))
         return 0;
     int issued = advance(peer, &peer->atomics);
@@ -333,7 +342,7 @@ void vbuf_transfer_begin(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
 {
     transfer->peer = peer;
     transfer->issued = transfer->copy_received = 0;
-    transfer->chunks = transfer->handle = 0;
+    transfer->chunks = transfer->handle = transfer->requests = 0;
     transfer->is_pull = transfer->bounced = transfer->registering = transfer->failed = false;
     transfer->was_refused = false;
     transfer->own_chunk.transfer = NULL;

@@ -183,9 +183,10 @@ struct vbuf_transfer {
     struct vbuf_race *race; /* if it is being timed */
     uint64_t started_ns;
     size_t issued, copy_received;
-    uint32_t chunks; /* with the link */
-    uint32_t handle; /* while the peer is to answer */
-    bool internal;   /* the engine's own: `done` runs under the lock, on any thread */
+    uint32_t chunks;   /* with the link */
+    uint32_t handle;   /* while the peer is to answer */
+    uint16_t requests; /* that a polling node mate is to answer */
+    bool internal;     /* the engine's own: `done` runs under the lock, on any thread */
     bool is_pull, emulated, bounced;
     bool was_refused; /* an atomic, by the adapter */
     bool registering; /* a thread does so for its next chunk, perhaps without the lock */

@@ -249,7 +249,7 @@ void vbuf_ring_append(struct vbuf_conn *conn, uint64_t word, unsigned flags)
 void vbuf_ring_expect(struct vbuf_conn *conn, size_t size)
 {
     const struct vbuf_outgoing *out = &conn->out;
-    if (!conn->mapped || !out->ring || out->prefetch_takes_lines || out->avoids_caches)
+    if (!conn->mapped || !out->ring || out->prefetch_takes_lines || out->overwrites_lines)
         return;
     uint64_t end = room_ends_at(out) - VBUF_RING_MARGIN;
     vbuf_ring_clear_ahead(out, vbuf_min(size, end - vbuf_min(end, out->position)));

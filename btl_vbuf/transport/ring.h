@@ -166,16 +166,6 @@ VBUF_INLINE void vbuf_ring_clear_ahead(const struct vbuf_outgoing *out, uint64_t
                               memory_order_relaxed);
 }
 
-/* Whether the peer has written to us since we last asked. If so, we may wait for it next. */
-VBUF_INLINE bool vbuf_ring_is_answered(struct vbuf_conn *conn)
-{
-    uint32_t heard_before = conn->out.heard;
-    conn->out.heard = /* the reader may be moving it without the lock */
-        (uint32_t)atomic_load_explicit((_Atomic uint64_t *)&conn->in.position,
-                                       memory_order_relaxed);
-    return conn->out.heard != heard_before;
-}
-
 /*
  * The waits of stores overlap if they follow closely, so one-line records clear a run at a time.
  * A stream of larger ones has no pause to do it in, and would only write each line twice.
@@ -185,13 +175,13 @@ VBUF_INLINE void vbuf_ring_ready_next(struct vbuf_conn *conn, const struct vbuf_
 {
     enum { RUN = 8 * VBUF_LINE };
     const struct vbuf_outgoing *out = &conn->out;
-    if (span >= VBUF_LEAST_FILL && out->avoids_caches)
+    if (span >= VBUF_LEAST_FILL && out->overwrites_lines)
         return;
     if (out->prefetch_takes_lines)
         vbuf_ring_look_ahead(header, span);
     else if (span == VBUF_LINE && VBUF_UNLIKELY(out->position % RUN == 0))
         vbuf_ring_clear_ahead(out, RUN);
-    else if (span != VBUF_LINE && vbuf_ring_is_answered(conn))
+    else if (span != VBUF_LINE && vbuf_conn_is_answered(conn, &conn->out.heard))
         vbuf_ring_clear_ahead(out, span - VBUF_RING_MARGIN);
 }
 

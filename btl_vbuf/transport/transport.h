@@ -90,8 +90,8 @@ struct vbuf_outgoing {
     uint64_t ring_origin;     /* the data just before this position went through slots */
     uint64_t in_former_rings; /* positions that took no slot */
     bool prefetch_takes_lines; /* on this processor, from a cache that shares them */
-    bool avoids_caches; /* set by fill_ring: the next fragment's lines are not to be fetched */
-    uint32_t heard;     /* the incoming position, as vbuf_ring_is_answered last saw it */
+    bool overwrites_lines;     /* set by fill_ring: the next fragment needs no lines fetched */
+    uint32_t heard;            /* for vbuf_conn_is_answered */
     unsigned unposted_flags;
     uint32_t notification_window, notifications;
     uint64_t stall_told_at; /* the end of our last record with VBUF_MAY_STALL */
@@ -140,6 +140,16 @@ struct vbuf_conn {
     uint64_t ring_address;
     struct vbuf_key ring_key;
 };
+
+/* Whether the peer has written to us since `heard` was set here. If so, we may wait for it next. */
+VBUF_INLINE bool vbuf_conn_is_answered(struct vbuf_conn *conn, uint32_t *heard)
+{
+    uint32_t heard_before = *heard;
+    *heard = /* the reader may be moving it without the lock */
+        (uint32_t)atomic_load_explicit((_Atomic uint64_t *)&conn->in.position,
+                                       memory_order_relaxed);
+    return *heard != heard_before;
+}
 
 /* A way to the peer's memory, good until the link is next polled or serviced. */
 struct vbuf_lane {
@@ -261,8 +271,8 @@ struct vbuf_link_ops {
     void (*fill_ring)(struct vbuf_conn *conn, char *to, const char *from, size_t size);
     /* Does a get or put that is not worth sharing with the peer. If false, it is still to do. */
     bool (*copy_now)(struct vbuf_conn *conn, const struct vbuf_rdma *rdma);
-    /* Whether fresh bytes reach the peer much sooner by fill_ring than by a transfer. */
-    bool (*is_distant)(struct vbuf_conn *conn);
+    /* Whether that many fresh bytes reach the peer much sooner by fill_ring than by a transfer. */
+    bool (*ring_leads)(struct vbuf_conn *conn, size_t size);
     /*
      * Optional. Each direction numbers some requests, and exactly one side gets each: the target if
      * it claims it, or the origin by withdrawing all before `end`. That returns the first it got.

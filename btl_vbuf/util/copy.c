@@ -1,7 +1,32 @@
 #include "util/copy.h"
 
 #ifdef __x86_64__
-enum { STRING_MOVE_FROM = 2048 /* glibc has a loop of its own up to here */ };
+#include <cpuid.h>
+
+enum {
+    STRING_MOVE_FROM = 2048, /* glibc has a loop of its own up to here */
+    COLD_STRING = 1024,      /* lines that are in no cache make up for its slow start sooner */
+};
+
+bool vbuf_is_zen5_or_later;
+static _Atomic size_t string_from = VBUF_LONG_STRING;
+
+/* Once, since in a virtual machine the instruction traps. */
+static __attribute__((constructor)) void read_family(void)
+{
+    enum { BASE_FAMILY = 0xf, ZEN5_FAMILY = 0x1a };
+    unsigned signature, unused[3];
+    __builtin_cpu_init();
+    __cpuid(1, signature, unused[0], unused[1], unused[2]);
+    vbuf_is_zen5_or_later =
+        __builtin_cpu_is("amd") && BASE_FAMILY + (signature >> 20 & 0xff) >= ZEN5_FAMILY;
+}
+
+/* Not memcpy, which avoids this instruction on AMD in some versions of glibc. */
+void vbuf_copy_by_string(char *to, const char *from, size_t size)
+{
+    __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
+}
 
 typedef char vector __attribute__((vector_size(32), aligned(1), may_alias));
 
@@ -32,9 +57,20 @@ __attribute__((target("avx2"))) void vbuf_copy_by_vectors(char *to, const char *
 }
 #endif
 
+void vbuf_copies_expect_cold(void)
+{
+#ifdef __x86_64__
+    atomic_store_explicit(&string_from, COLD_STRING, memory_order_relaxed);
+#endif
+}
+
 void vbuf_copy_bulk(char *to, const char *from, size_t size)
 {
 #ifdef __x86_64__
+    if (vbuf_is_zen5_or_later && size >= atomic_load_explicit(&string_from, memory_order_relaxed)) {
+        vbuf_copy_by_string(to, from, size);
+        return;
+    }
     if (size > STRING_MOVE_FROM && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2")) {
         vbuf_copy_by_vectors(to, from, size);
         return;

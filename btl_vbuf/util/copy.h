@@ -6,11 +6,19 @@
 
 #include <string.h>
 
-/* As memcpy, whose `rep movsb` is slow on AMD when a ring's lines come from another core. */
+/* As memcpy, in the way that is fastest on this processor for lines that another core has. */
 void vbuf_copy_bulk(char *to, const char *from, size_t size);
+/* From now on, for the whole process: other processes keep pushing our data out of the caches. */
+void vbuf_copies_expect_cold(void);
 
 #ifdef __x86_64__
-enum { VBUF_COPY_STEP = 2 * VBUF_LINE };
+enum {
+    VBUF_COPY_STEP = 2 * VBUF_LINE,
+    VBUF_LONG_STRING = 6 * 1024, /* from here a string move earns back its slow start */
+};
+/* There a string move leads a loop of vectors on such lines. On earlier Zen it is far behind. */
+extern bool vbuf_is_zen5_or_later;
+void vbuf_copy_by_string(char *to, const char *from, size_t size);
 /* For vbuf_copy_bulk: at least a step, on a processor with AVX2. */
 void vbuf_copy_by_vectors(char *to, const char *from, size_t size);
 #endif

@@ -7,12 +7,15 @@
 
 #include "util/common.h"
 
-enum { VBUF_RACE_HEATS = 4 }; /* timed turns of each way */
+enum {
+    VBUF_RACE_HEATS = 4,           /* timed turns of each way */
+    VBUF_RACE_FIRST_INTERVAL = 16, /* turns; few, since the first race meets cold memory */
+};
 
 /* All zero to begin with. */
 struct vbuf_race {
     uint16_t best_ns[2];
-    uint16_t turn;
+    uint16_t turn, interval;
 };
 
 /* Whether this turn is to end with vbuf_race_record. If it does not, it is repeated. */
@@ -21,13 +24,17 @@ static inline bool vbuf_race_is_on(const struct vbuf_race *race)
     return race->turn < 2 * VBUF_RACE_HEATS;
 }
 
-/* Whether this turn goes the second way. The first wins a tie. A race is run `every` turns. */
+/* Whether this turn goes the second way. The first wins a tie. Races end up `every` turns apart. */
 static inline bool vbuf_race_takes_second(struct vbuf_race *race, uint16_t every)
 {
     if (vbuf_race_is_on(race))
         return race->turn >= VBUF_RACE_HEATS;
     bool second_won = race->best_ns[1] < race->best_ns[0];
-    race->turn = (race->turn + 1) % every;
+    uint16_t interval = vbuf_max(race->interval, VBUF_RACE_FIRST_INTERVAL);
+    if (++race->turn >= interval) {
+        race->turn = 0;
+        race->interval = vbuf_min(4 * interval, every);
+    }
     return second_won;
 }
 

@@ -53,15 +53,26 @@ uint64_t __real_vbuf_clock_us(void);
 uint64_t __wrap_vbuf_clock_us(void);
 uint64_t __wrap_vbuf_clock_us(void)
 {
-    return sim.threaded ? __real_vbuf_clock_us() : 1 + 1000 * sim.now_ms;
+    enum { USUAL_READINGS = 16 };
+    if (sim.threaded)
+        return __real_vbuf_clock_us();
+    /* A call that keeps looking at the clock is waiting: time passes, and another rank may run. */
+    struct rank *caller = job.entered;
+    if (job.runs_beside && job.runs_beside != caller && rank_is_in_mpi(job.runs_beside)) {
+        rank_progress(job.runs_beside);
+        rank_enter(caller);
+    }
+    job.waited_us += ++job.readings > USUAL_READINGS;
+    return 1 + 1000 * sim.now_ms + job.waited_us;
 }
 
 uint64_t __wrap_vbuf_clock_ns(void);
 uint64_t __wrap_vbuf_clock_ns(void)
 {
-    if (!sim.threaded)
-        job.spent_ns += job.step_ns;
-    return 1000 * __wrap_vbuf_clock_us() + job.spent_ns;
+    if (sim.threaded)
+        return 1000 * __real_vbuf_clock_us() + job.spent_ns;
+    job.spent_ns += job.step_ns;
+    return 1000 + 1000000 * sim.now_ms + job.spent_ns;
 }
 
 /* This machine's routing table must not have a say. */
@@ -105,6 +116,10 @@ void rank_place(struct rank *rank, const struct sim_port_spec *ports, int count)
 
 struct vbuf_context *rank_enter(struct rank *rank)
 {
+    if (!sim.threaded) {
+        job.entered = rank;
+        job.readings = 0;
+    }
     sim_caller = rank->node;
     return rank->context;
 }

@@ -40,9 +40,12 @@ struct job {
     unsigned reply_percent;  /* of messages, answered from within the callback */
     unsigned parting_breaks; /* queue pairs to break while the ranks leave */
     size_t largest_transfer;
-    uint64_t spent_ns, step_ns; /* the finest clock is ahead, and gains with each reading */
-    bool has_default_routes;    /* through their first interface, to nowhere */
-    bool read_only_sources;     /* for one transfer at a time */
+    uint64_t spent_ns, step_ns;         /* the finest clock is ahead, and gains with each reading */
+    uint64_t waited_us;                 /* by calls that spin */
+    unsigned readings;                  /* of the coarser clock, since `entered` was */
+    struct rank *entered, *runs_beside; /* the second makes progress while another's call spins */
+    bool has_default_routes;            /* through their first interface, to nowhere */
+    bool read_only_sources;             /* for one transfer at a time */
     bool has_tagged_traffic;
     bool is_relayed;                         /* its tagged messages take no link */
     bool sweeps;                             /* ranks receive whatever tagged message they find */

@@ -14,9 +14,9 @@ static struct shm_link *link_of(const struct rank *rank)
     return shm_link_of(rank->context->media[VBUF_SHM].link);
 }
 
-static bool is_distant(struct vbuf_conn *conn)
+static bool ring_leads(struct vbuf_conn *conn, size_t size)
 {
-    (void)conn;
+    (void)conn, (void)size;
     return job.distance == MOVING ? sim_chance(70) : job.distance == DISTANT;
 }
 
@@ -33,11 +33,11 @@ void mate_follow_job(const struct rank *rank)
     if (!shm)
         return;
     ops = *shm->link.ops;
-    ops.is_distant = is_distant;
+    ops.ring_leads = ring_leads;
     ops.map_ring = map_ring;
     shm->link.ops = &ops;
-    if (job.distance == MOVING)
-        shm->link.crowding = sim_chance(30) ? 4 : 0;
+    /* Not by this machine's cores, so that a seed runs alike everywhere. */
+    shm->link.crowding = job.distance == MOVING && sim_chance(30) ? 4 : 0;
 }
 
 bool mate_is_called(const struct rank *rank)

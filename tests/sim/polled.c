@@ -1,9 +1,11 @@
-/* Small one-sided operations between node mates, with a target that polls and one that does not. */
+/* One-sided operations between node mates, with a target that polls and one that does not. */
 #include "engine/peer.h"
 #include "scenarios.h"
+#include "transport/ring.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 static struct rank *origin, *target;
 static struct vbuf_remote_key *window;
@@ -12,7 +14,7 @@ static uint64_t word; /* all of the window */
 static void start_with_window(bool with_rings)
 {
     job_place_alike(2, ON_SHM);
-    job.largest_transfer = 8 * KIB;
+    job.largest_transfer = 300 * KIB;
     EACH_RANK (rank) {
         rank->config.max_rings = with_rings;
         rank_open(rank);
@@ -64,44 +66,176 @@ void scenario_polled_target(uint64_t seed)
     finish_with_window();
 }
 
-/* How many of 1,200 lone operations go through the ring, if each way takes so long. */
-static unsigned polled_at_cost(enum vbuf_opcode opcode, size_t size, unsigned ring_ns,
+static void complete_in_turns(void)
+{
+    job.runs_beside = target;
+    while (origin->awaited) {
+        rank_progress(target);
+        rank_progress(origin);
+    }
+    job.runs_beside = NULL;
+}
+
+/* How many of these lone operations go through the ring, if each way takes so long. */
+static unsigned polled_at_cost(enum vbuf_opcode opcode, size_t size, int count, unsigned ring_ns,
                                unsigned kernel_ns)
 {
     uint64_t before = origin->counters.polled_operations;
     job.step_ns = kernel_ns;
-    for (int i = 0; i < 1200; i++) {
+    for (int i = 0; i < count; i++) {
         start_transfer(origin, target, opcode, size);
         if (!vbuf_list_empty(&peer_of(origin, target)->polled.unanswered))
             job.spent_ns += (uint64_t)ring_ns - kernel_ns;
-        while (origin->awaited) {
-            rank_progress(target);
-            rank_progress(origin);
-        }
+        complete_in_turns();
     }
     return origin->counters.polled_operations - before;
 }
 
 void scenario_faster_way(uint64_t seed)
 {
-    static const size_t sizes[] = {129, 1024, 1025, 4 * KIB, 8 * KIB};
+    static const size_t sizes[] = {129, 1024, 1025, 4 * KIB, 8 * KIB, 16 * KIB + 1, 32 * KIB};
     enum vbuf_opcode opcode = seed % 2 ? VBUF_PUT : VBUF_GET;
     size_t size = sizes[seed / 2 % VBUF_COUNT(sizes)];
     start_with_window(true);
-    SIM_REQUIRE(polled_at_cost(opcode, size, 1000, 2000) > 1180, "the faster ring was left out");
-    polled_at_cost(opcode, size, 3000, 2000);
-    SIM_REQUIRE(polled_at_cost(opcode, size, 3000, 2000) < 20, "the slower ring was kept");
-    SIM_REQUIRE(polled_at_cost(opcode, 128, 3000, 2000) == 1200, "a small one left the ring");
+    SIM_REQUIRE(polled_at_cost(opcode, size, 1200, 1000, 2000) > 1180,
+                "the faster ring was left out");
+    polled_at_cost(opcode, size, 1200, 3000, 2000);
+    SIM_REQUIRE(polled_at_cost(opcode, size, 1200, 3000, 2000) < 20, "the slower ring was kept");
+    SIM_REQUIRE(polled_at_cost(opcode, 128, 1200, 3000, 2000) == 1200, "a small one left the ring");
 
     uint64_t before = origin->counters.polled_operations;
     for (int i = 0; i < 5; i++)
         start_transfer(origin, target, opcode, size);
-    job_complete(SECONDS);
+    complete_in_turns();
     SIM_REQUIRE(origin->counters.polled_operations >= before + 4, "a burst left the ring");
 
-    polled_at_cost(opcode, size, 1000, 100000);
-    SIM_REQUIRE(polled_at_cost(opcode, size, 1000, 66000) > 1180, "the ring never came back");
+    polled_at_cost(opcode, size, 1200, 1000, 100000);
+    SIM_REQUIRE(polled_at_cost(opcode, size, 1200, 1000, 66000) > 1180, "the ring never came back");
     finish_with_window();
+}
+
+/* The first race meets a ring that is cold, or not yet granted. */
+void scenario_early_rematch(uint64_t seed)
+{
+    enum vbuf_opcode opcode = seed % 2 ? VBUF_PUT : VBUF_GET;
+    size_t size = seed / 2 % 2 ? 290 * KIB : 40 * KIB;
+    start_with_window(true);
+    SIM_REQUIRE(polled_at_cost(opcode, size, 12, 100000, 50000) == VBUF_RACE_HEATS,
+                "the slower ring was kept");
+    SIM_REQUIRE(polled_at_cost(opcode, size, 100, 25000, 50000) > 80, "the ring came back late");
+    finish_with_window();
+}
+
+void scenario_large_burst(uint64_t seed)
+{
+    start_with_window(true);
+    size_t size = seed % 2 ? 32 * KIB : 32 * KIB + 1;
+    for (int i = 0; i < 20; i++)
+        start_transfer(origin, target, sim_chance(50) ? VBUF_PUT : VBUF_GET, size);
+    const struct vbuf_peer *peer = peer_of(origin, target);
+    SIM_REQUIRE(peer->polled.requests * VBUF_POLLED_PIECE <= 64 * KIB, "%u requests are under way",
+                peer->polled.requests);
+    complete_in_turns();
+    SIM_REQUIRE(origin->counters.polled_operations == (seed % 2 ? 20 : 1),
+                "%" PRIu64 " took the ring", origin->counters.polled_operations);
+    finish_with_window();
+}
+
+/* As if the target had been interrupted between claiming a request and answering it. */
+static void delay_next_answer(void)
+{
+    struct vbuf_header *answer = vbuf_ring_next(&peer_of(origin, target)->conn.in);
+    uint64_t hidden = atomic_exchange(&answer->word, 0);
+    SIM_REQUIRE(hidden, "the target has not answered");
+    for (int ms = 0; ms < 100; ms++) {
+        rank_progress(origin);
+        sim_advance(1);
+    }
+    SIM_REQUIRE(origin->awaited, "it ended while the target was at work");
+    answer->word = hidden;
+}
+
+/* The target does some pieces of a large operation and stops, perhaps with answers under way. */
+void scenario_target_leaves(uint64_t seed)
+{
+    enum { SIZE = 290 * KIB + 3 };
+    static char here[SIZE], there[SIZE];
+    bool is_put = seed % 2, is_interrupted = seed / 2 % 2;
+    start_with_window(true);
+    greet(target, origin, 40);
+    struct vbuf_remote_key *key =
+        vbuf_register(rank_enter(target), NULL, there, SIZE, VBUF_ACCESS_ALL);
+    const char *bytes = some_noise(SIZE);
+    memset(is_put ? there : here, 0, SIZE);
+    memcpy(is_put ? here : there, bytes, SIZE);
+    struct vbuf_transfer transfer = {.opcode = is_put ? VBUF_PUT : VBUF_GET,
+                                     .local = here,
+                                     .remote = (uintptr_t)there,
+                                     .remote_key = *key,
+                                     .size = SIZE,
+                                     .done = on_done};
+    count_awaited(origin, 1);
+    vbuf_transfer_start(peer_of(origin, target), &transfer);
+    for (uint64_t turn = 0; turn <= seed / 4 % 2; turn++)
+        rank_progress(target);
+    target->stopped_until = UINT64_MAX;
+    if (is_interrupted)
+        delay_next_answer();
+    for (int ms = 0; origin->awaited; ms++) {
+        SIM_REQUIRE(ms < 20, "the operation waits for its target");
+        job_run_for(1);
+    }
+    SIM_REQUIRE(!memcmp(here, bytes, SIZE) && !memcmp(there, bytes, SIZE), "wrong bytes");
+    SIM_REQUIRE(transfer.copy_received && transfer.copy_received < SIZE, "%zu took the ring",
+                transfer.copy_received);
+    unsigned skips = peer_of(origin, target)->polled.skips;
+    SIM_REQUIRE(skips <= 32, "one interruption costs the next %u pieces the ring", skips);
+
+    memset(here, 1, SIZE);
+    memset(there, 1, SIZE);
+    target->stopped_until = 0;
+    job_run_for(SECONDS);
+    SIM_REQUIRE(there[0] == 1 && !memcmp(there, there + 1, SIZE - 1) && !memcmp(here, there, SIZE),
+                "a piece took effect twice");
+    vbuf_deregister(rank_enter(target), key);
+    finish_with_window();
+}
+
+/* A program may make one call and then compute, or none. The seed tells which. */
+void scenario_origin_leaves(uint64_t seed)
+{
+    start_with_window(true);
+    greet(target, origin, 40);
+    start_transfer(origin, target, seed % 2 ? VBUF_PUT : VBUF_GET, 290 * KIB);
+    SIM_REQUIRE(peer_of(origin, target)->polled.unsent, "it did not go in pieces");
+    rank_progress(target);
+    if (seed / 2 % 2) {
+        origin->service_due = 0;
+        rank_service(origin);
+        SIM_REQUIRE(vbuf_list_empty(&peer_of(origin, target)->open), "the service thread left it");
+    }
+    job.runs_beside = target;
+    rank_progress(origin);
+    job.runs_beside = NULL;
+    SIM_REQUIRE(!origin->awaited, "one call did not end it");
+    SIM_REQUIRE(origin->counters.polled_operations == !(seed / 2 % 2), "it took the wrong way");
+    finish_with_window();
+}
+
+/* An answer that no record holds would go through the slots, 300 bytes at a time. */
+void scenario_small_fragments(uint64_t seed)
+{
+    job_place_alike(2, ON_SHM);
+    EACH_RANK (rank) {
+        rank->config.eager_limit = rank->config.max_send_size = 8 * KIB;
+        rank_open(rank);
+    }
+    origin = &job.ranks[0], target = &job.ranks[1];
+    greet(origin, target, 40);
+    start_transfer(origin, target, VBUF_GET, seed % 2 ? 12 * KIB : 7 * KIB);
+    complete_in_turns();
+    SIM_REQUIRE(origin->counters.polled_operations == !(seed % 2), "it took the wrong way");
+    job_finish();
 }
 
 /* A stopped target has no service thread either, and an atomic needs one. */

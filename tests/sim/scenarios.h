@@ -41,12 +41,19 @@
     X(rings_in_crowd, 1, "node mates with a small share of the traffic get no ring")               \
     X(exchange_in_crowd, 2, "an all-to-all on a node copies once, and keeps the pool small")       \
     X(cold_rings, 3, "with more ranks than cores, a large send after a pause is copied once")      \
+    X(rings_without_cores, 2, "with more ranks than cores a ring comes later, and is smaller")     \
     X(rings_faulted_in, 1, "a new ring's pages are there before its first lap")                    \
     X(loans_in_crowd, 1, "a small loan there returns with the next send, or in time")              \
+    X(pool_floor, 1, "a shared pool keeps what an all-to-all needs, and no more")                  \
     X(polled_target, 2, "a node mate that polls carries out small operations")                     \
     X(faster_repeats, 4, "bytes that were sent before take the ring only if that is faster")       \
-    X(faster_way, 10, "a lone get or put takes the ring or the kernel, whichever is faster")       \
-    X(silent_target, 12, "one that does not is bypassed, and ignores what was withdrawn")          \
+    X(faster_way, 14, "a lone get or put takes the ring or the kernel, whichever is faster")       \
+    X(silent_target, 12, "one that does not poll is bypassed, and ignores what was withdrawn")     \
+    X(early_rematch, 4, "a ring that lost while it was cold is soon tried again")                  \
+    X(large_burst, 6, "in a burst only operations of up to 32 KiB take the ring, piece by piece")  \
+    X(target_leaves, 8, "what a target leaves of a large operation is copied without it")          \
+    X(origin_leaves, 4, "a large operation needs no second call of its origin")                    \
+    X(small_fragments, 2, "only what fits a record goes to a polling target")                      \
     X(atomics_in_order, 20, "atomics keep their order whichever way they take")                    \
     X(idle_rank, 10, "a rank with idle connections is disturbed once a second")                    \
     X(stalled_put, 9, "an atomic does not wait behind a put that waits for its target")            \

@@ -30,7 +30,7 @@ void check_sizes(void (*copy)(char *, const char *, size_t), size_t least, size_
 
 TEST(Copy, MovesEveryByteAndNoOther)
 {
-    for (auto copy : {shim_copy, shim_copy_as_on_amd}) {
+    for (auto copy : {shim_copy, shim_copy_as_on_amd, shim_copy_as_on_zen5}) {
         check_sizes(copy, 0, 400);
         check_sizes(copy, 2040, 2180);
         check_sizes(copy, 8256, 8256);

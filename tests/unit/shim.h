@@ -21,6 +21,7 @@ void *shim_handles_find(const struct vbuf_handles *table, uint32_t handle);
 void shim_copy(char *to, const char *from, size_t size);
 /* By vectors on any processor that has them. */
 void shim_copy_as_on_amd(char *to, const char *from, size_t size);
+void shim_copy_as_on_zen5(char *to, const char *from, size_t size);
 
 /* ---- Matching ---- */
 enum { SHIM_NO_ENTRY = -1 };

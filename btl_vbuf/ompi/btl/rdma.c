@@ -103,9 +103,12 @@ static bool must_refuse(struct vbuf_peer *peer, const handle_t *local_handle,
     return vbuf_one_sided_must_wait(peer, opcode, on_gpu && staged_bytes > MOST_STAGED);
 }
 
-/* Always calls back later: ob1 misreads an operation that is finished on return. */
-static int start(endpoint_t *endpoint, const handle_t *remote_handle, const struct wanted *wanted,
-                 struct completion completion)
+/*
+ * Always calls back later: ob1 misreads an operation that is finished on return. Inline, since
+ * copying the structures that its caller has just written would stall.
+ */
+VBUF_INLINE int start(endpoint_t *endpoint, const handle_t *remote_handle,
+                      const struct wanted *wanted, struct completion completion)
 {
     bool on_gpu = wanted->size && btl_vbuf_on_gpu(wanted->local);
     size_t staged = on_gpu ? wanted->size : 0;

@@ -16,6 +16,9 @@ enum {
     FIRST_RETRY = 16,  /* a program with fewer such messages would not earn it back */
 };
 
+/* Two string moves on Zen 5 beat one copy by the kernel, unless that has few pages to pin. */
+enum { HUGE_PAGE = 2 * 1024 * 1024 };
+
 static void copy_past_caches(char *to, const char *from, size_t size)
 {
     size_t done = -(uintptr_t)to % VBUF_LINE;
@@ -27,20 +30,26 @@ static void copy_past_caches(char *to, const char *from, size_t size)
     _mm_sfence(); /* these stores are not ordered before the record's word by themselves */
 }
 
-static void copy(bool past_caches, char *to, const char *from, size_t size)
+typedef void copy_fn(char *to, const char *from, size_t size);
+
+/*
+ * Zen 5's string move overwrites whole lines without waiting for them. Only a short record is
+ * faster by plain stores, if there was a wait for an answer in which to take its lines.
+ */
+static copy_fn *copy_through_caches(struct vbuf_conn *conn, struct shm_fill *fill, size_t size)
 {
-    if (past_caches)
-        copy_past_caches(to, from, size);
-    else
-        vbuf_copy_bulk(to, from, size);
+    if (!vbuf_is_zen5_or_later)
+        return vbuf_copy_bulk;
+    bool is_answered = vbuf_conn_is_answered(conn, &fill->heard);
+    return is_answered && size < VBUF_LONG_STRING ? vbuf_copy_bulk : vbuf_copy_by_string;
 }
 
 /* The fences keep earlier stores out of the time, and our own in it. */
-static uint64_t cycles_a_kib(bool past_caches, char *to, const char *from, size_t size)
+static uint64_t cycles_a_kib(copy_fn *copy, char *to, const char *from, size_t size)
 {
     _mm_mfence();
     uint64_t start = __rdtsc();
-    copy(past_caches, to, from, size);
+    copy(to, from, size);
     _mm_mfence();
     return (__rdtsc() - start) * 1024 / size;
 }
@@ -49,6 +58,11 @@ static uint64_t cycles_a_kib(bool past_caches, char *to, const char *from, size_
 bool shm_prefetch_takes_lines(void)
 {
     return !__builtin_cpu_is("amd");
+}
+
+size_t shm_ring_fragment(void)
+{
+    return vbuf_is_zen5_or_later ? 2 * VBUF_RING_FRAGMENT : VBUF_RING_FRAGMENT;
 }
 
 /* The lesser of two, since either may have met an interrupt or a page fault. */
@@ -66,21 +80,22 @@ void shm_fill_ring(struct vbuf_conn *conn, char *to, const char *from, size_t si
 {
     struct shm_fill *fill = &((struct shm_peer *)conn->state)->fill;
     unsigned turn = fill->copies++ % TIMED_EVERY;
-    conn->out.avoids_caches =
-        fill->distant || fill->copies % TIMED_EVERY < VBUF_COUNT(fill->cycles);
+    copy_fn *cached = copy_through_caches(conn, fill, size);
+    conn->out.overwrites_lines = cached == vbuf_copy_by_string || fill->distant ||
+                                 fill->copies % TIMED_EVERY < VBUF_COUNT(fill->cycles);
     if (turn >= VBUF_COUNT(fill->cycles)) {
-        copy(fill->distant, to, from, size);
+        (fill->distant ? copy_past_caches : cached)(to, from, size);
         return;
     }
-    fill->cycles[turn] = cycles_a_kib(turn % 2, to, from, size);
+    fill->cycles[turn] = cycles_a_kib(turn % 2 ? copy_past_caches : cached, to, from, size);
     if (turn == VBUF_COUNT(fill->cycles) - 1)
         judge(fill);
 }
 
-bool shm_is_distant(struct vbuf_conn *conn)
+bool shm_ring_leads(struct vbuf_conn *conn, size_t size)
 {
     struct shm_fill *fill = &((struct shm_peer *)conn->state)->fill;
-    if (fill->distant)
+    if (fill->distant || (vbuf_is_zen5_or_later && size < HUGE_PAGE))
         return true;
     unsigned turn = (fill->questions++ - FIRST_RETRY) % RETRY_EVERY;
     if (turn == 0)
@@ -93,15 +108,20 @@ bool shm_prefetch_takes_lines(void)
     return true;
 }
 
+size_t shm_ring_fragment(void)
+{
+    return VBUF_RING_FRAGMENT;
+}
+
 void shm_fill_ring(struct vbuf_conn *conn, char *to, const char *from, size_t size)
 {
     (void)conn;
     memcpy(to, from, size);
 }
 
-bool shm_is_distant(struct vbuf_conn *conn)
+bool shm_ring_leads(struct vbuf_conn *conn, size_t size)
 {
-    (void)conn;
+    (void)conn, (void)size;
     return false;
 }
 #endif

@@ -9,8 +9,10 @@
 #include "transport/shm/types.h"
 
 void shm_fill_ring(struct vbuf_conn *conn, char *to, const char *from, size_t size);
-/* Now and then it says so of a near peer too, so that the next copies are timed. */
-bool shm_is_distant(struct vbuf_conn *conn);
+/* Now and then it says so where it does not, so that the next copies are timed. */
+bool shm_ring_leads(struct vbuf_conn *conn, size_t size);
 bool shm_prefetch_takes_lines(void);
+/* The size that best overlaps the copies of two ranks that have a core each. */
+size_t shm_ring_fragment(void);
 
 #endif

@@ -6,6 +6,7 @@
 #include "transport/shm/segment.h"
 #include "transport/shm/socket.h"
 #include "transport/shm/view.h"
+#include "util/copy.h"
 #include "util/shortage.h"
 
 #include <errno.h>
@@ -193,7 +194,7 @@ static const struct vbuf_link_ops ops = {
     .map_buffer = shm_map_buffer,
     .fill_ring = shm_fill_ring,
     .copy_now = shm_copy_now,
-    .is_distant = shm_is_distant,
+    .ring_leads = shm_ring_leads,
     .claim = claim,
     .withdraw = withdraw,
 };
@@ -225,6 +226,9 @@ struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *address,
     size_t cores = (size_t)sysconf(_SC_NPROCESSORS_ONLN);
     size_t ranks = host->config->local_size;
     unsigned crowding = ranks > cores ? (ranks + cores - 1) / cores : 0;
+    size_t fragment = crowding ? VBUF_RING_FRAGMENT : shm_ring_fragment();
+    if (crowding)
+        vbuf_copies_expect_cold();
     shm->link =
         (struct vbuf_link){.ops = &ops,
                            .host = host,
@@ -233,7 +237,7 @@ struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *address,
                            .crowding = crowding,
                            .patience_us = crowding ? crowding * TIME_SLICE_US : 50,
                            .most_doublings = 5,
-                           .ring_fragment = VBUF_RING_FRAGMENT + VBUF_LINE,
+                           .ring_fragment = fragment + VBUF_LINE,
                            .budget = {.limit = vbuf_max(host->config->max_shared, set_aside),
                                       .set_aside = set_aside,
                                       .level = &host->counters->shared_bytes,

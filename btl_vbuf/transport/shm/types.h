@@ -26,6 +26,7 @@ struct shm_fill {
     uint64_t cycles[4];
     unsigned copies, questions;
     unsigned distant; /* for so many more timings */
+    uint32_t heard;   /* for vbuf_conn_is_answered */
 };
 
 struct shm_peer {

@@ -2,7 +2,13 @@
 # Messages by every route, and the rest of MPI.
 
 case_messages() {
-    healthy 2 messages quiet_peer busy_peer zero_copy all early_finalize
+    if [[ $PML == ob1 || $LINK != shm ]]; then
+        healthy 2 messages quiet_peer busy_peer zero_copy all early_finalize
+        return
+    fi
+    healthy 2 messages quiet_peer busy_peer all early_finalize
+    with stream_limit=0 # on some processors fresh messages would take the ring
+    healthy 2 messages zero_copy
 }
 
 case_no_rings() {
