@@ -107,6 +107,7 @@ const struct vbuf_link_events vbuf_peer_events = {
     .attach = vbuf_stream_attach,
     .lost = on_lost,
     .slot = vbuf_slot_arrived,
+    .slot_is_next = vbuf_slot_prefetch,
     .notified = vbuf_ring_notified,
     .transferred = vbuf_chunk_transferred,
     .unlock = on_unlock,

@@ -9,7 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BUSY_AFTER = 16 }; /* records, after which a peer is worth a ring */
+/* Records, after which a peer is worth a ring. */
+enum {
+    BUSY_AFTER = 16,
+    BUSY_IN_A_CROWD_AFTER = 256, /* its pages cost other ranks their turn, and it gains less */
+};
 
 static int compare_names(const void *a, const void *b)
 {
@@ -43,7 +47,8 @@ struct vbuf_peer *vbuf_peer_create(struct vbuf_context *context, struct vbuf_lin
     peer->relayed = relayed;
     peer->fragment =
         vbuf_min(context->config.eager_limit, link->ring_fragment ? link->ring_fragment : SIZE_MAX);
-    peer->ask_at = context->config.max_rings ? BUSY_AFTER * VBUF_LINE : UINT64_MAX;
+    uint64_t busy_after = link->crowding ? BUSY_IN_A_CROWD_AFTER : BUSY_AFTER;
+    peer->ask_at = context->config.max_rings ? busy_after * VBUF_LINE : UINT64_MAX;
     for (enum vbuf_port_id id = 0; id <= VBUF_PORT_CONTROL; id++) {
         peer->ports[id].id = id;
         vbuf_list_init(&peer->ports[id].inbox);

@@ -21,7 +21,10 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-enum { LARGEST_POOL = 64 * 1024 * 1024 };
+enum {
+    LARGEST_POOL = 64 * 1024 * 1024,
+    POOL_FOR_A_MATE = 16 * 1024, /* two buffers of each size that an all-to-all sends eagerly */
+};
 
 static void open_link(struct vbuf_context *context, enum vbuf_medium medium)
 {
@@ -43,6 +46,10 @@ static void open_link(struct vbuf_context *context, enum vbuf_medium medium)
     size_t spare = vbuf_budget_optional(&state->link->budget) / vbuf_max(state->link->rails, 1);
     vbuf_pool_init(&state->pool, state->link, context->config.max_send_size,
                    context->callbacks.buffer_extra, vbuf_min(spare / 2, LARGEST_POOL));
+    /* Each node mate would fault the pages in again, in every all-to-all that follows a pause. */
+    if (state->link->mapped)
+        state->pool.floor =
+            vbuf_min(state->pool.limit / 2, (size_t)context->config.local_size * POOL_FOR_A_MATE);
     VBUF_LOG(&context->config, VBUF_LOG_SETUP,
              "%s has a budget of %zu KiB, with %zu KiB set aside for connections and at most %zu "
              "KiB for pools",

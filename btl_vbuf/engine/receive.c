@@ -174,6 +174,20 @@ void vbuf_slot_arrived(struct vbuf_conn *conn, char *bytes, size_t size)
         vbuf_peer_garbled(peer);
 }
 
+void vbuf_slot_prefetch(struct vbuf_conn *conn, const char *bytes)
+{
+    enum { HEAD = 4 * VBUF_LINE };
+    const struct vbuf_header *header = (const struct vbuf_header *)bytes;
+    struct vbuf_pull pull;
+    vbuf_peer_prefetch(vbuf_peer_of(conn));
+    if (vbuf_word_kind(atomic_load_explicit(&header->word, memory_order_relaxed)) != VBUF_PULL)
+        return;
+    memcpy(&pull, header + 1, sizeof pull);
+    const char *lent = conn->link->ops->map_buffer(conn, pull.address, HEAD);
+    for (size_t at = 0; lent && at < HEAD; at += VBUF_LINE)
+        __builtin_prefetch(lent + at);
+}
+
 int vbuf_inbox_deliver(struct vbuf_peer *peer, struct vbuf_port *port)
 {
     int delivered = 0;

@@ -4,8 +4,9 @@
 
 #include "engine/credit.h"
 
-/* The link's `slot` and `notified` events. */
+/* The link's `slot`, `slot_is_next` and `notified` events. */
 void vbuf_slot_arrived(struct vbuf_conn *conn, char *bytes, size_t size);
+void vbuf_slot_prefetch(struct vbuf_conn *conn, const char *bytes);
 void vbuf_ring_notified(struct vbuf_conn *conn, uint32_t position);
 /* Takes a batch of records of any kind. */
 int vbuf_ring_poll(struct vbuf_peer *peer);

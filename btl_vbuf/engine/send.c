@@ -127,9 +127,9 @@ static struct vbuf_buffer *lend(struct vbuf_peer *peer, struct vbuf_buffer *buff
         buffer->holders++;
         return buffer;
     }
+    vbuf_loans_check(peer);
     if (buffer->size > peer->context->config.max_send_size)
         return NULL;
-    vbuf_loans_check(peer);
     struct vbuf_class *class = vbuf_pool_class(&vbuf_medium_of(peer)->pool, buffer->size);
     if (!vbuf_class_replenish(class, VBUF_OPTIONAL))
         return NULL;

@@ -219,6 +219,13 @@ static void queue(struct vbuf_request *request, struct vbuf_list *list)
         vbuf_stall_begin(peer);
 }
 
+static void prefetch_for_slot(const struct vbuf_peer *peer)
+{
+    vbuf_peer_prefetch(peer);
+    vbuf_stream_prefetch_slot(&peer->conn);
+    __builtin_prefetch(peer->loans.next); /* the buffer that is likely to be taken again */
+}
+
 bool vbuf_tagged_send(struct vbuf_peer *peer, struct vbuf_request *send)
 {
     struct vbuf_context *context = peer->context;
@@ -232,6 +239,8 @@ bool vbuf_tagged_send(struct vbuf_peer *peer, struct vbuf_request *send)
 
     vbuf_lock(&context->lock);
     context->counters->tagged_sends++;
+    if (peer->conn.mapped && peer->conn.is_up && !peer->conn.out.ring)
+        prefetch_for_slot(peer);
     vbuf_route_consider(send);
     if (!vbuf_route_is_eager(send)) {
         expose(send);

@@ -108,10 +108,12 @@ static void slab_free(struct vbuf_slab *slab)
 
 void vbuf_pool_trim(struct vbuf_pool *pool)
 {
-    for (struct vbuf_class *class = pool->classes; class < pool->classes + VBUF_CLASSES; class ++) {
+    for (size_t largest_first = VBUF_CLASSES; largest_first--;) {
+        struct vbuf_class *class = &pool->classes[largest_first];
         VBUF_LIST_EACH (node, &class->slabs) {
             struct vbuf_slab *slab = VBUF_OWNER(node, struct vbuf_slab, node);
-            bool kept = node == class->slabs.next || slab->block.need == VBUF_ESSENTIAL;
+            bool kept = node == class->slabs.next || slab->block.need == VBUF_ESSENTIAL ||
+                        pool->bytes <= pool->floor;
             if (kept || slab->used || slab->in_use) {
                 slab->used = false;
                 continue;

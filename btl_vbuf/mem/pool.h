@@ -47,6 +47,7 @@ struct vbuf_pool {
     struct vbuf_link *link;
     size_t buffer_size; /* of a struct vbuf_buffer with its extra */
     size_t bytes, limit, page;
+    size_t floor; /* a pool of up to so many bytes is not trimmed */
 };
 
 void vbuf_pool_init(struct vbuf_pool *pool, struct vbuf_link *link, size_t largest, size_t extra,

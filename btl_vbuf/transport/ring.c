@@ -55,6 +55,8 @@ size_t vbuf_ring_bytes(const struct vbuf_ring_terms *terms)
 static struct vbuf_ring_terms terms_for(const struct vbuf_link *link, size_t size, size_t largest)
 {
     struct vbuf_ring_terms terms = {.size = VBUF_LINE, .largest = largest};
+    if (link->crowding) /* the rings of several ranks share each core's cache */
+        size /= 2;
     size = vbuf_max(vbuf_min(size, allowance(link) / 8), least_size(largest));
     while (terms.size < size)
         terms.size *= 2;

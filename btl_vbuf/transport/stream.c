@@ -87,6 +87,13 @@ static struct vbuf_header *slot_header(const struct vbuf_conn *conn, unsigned sl
     return (struct vbuf_header *)(conn->slots + slot * VBUF_SLOT_SIZE);
 }
 
+void vbuf_stream_prefetch_slot(const struct vbuf_conn *conn)
+{
+    __builtin_prefetch(conn->state);
+    __builtin_prefetch(conn->mailbox);
+    __builtin_prefetch(slot_header(conn, data_slot(&conn->out, conn->out.position)), 1);
+}
+
 static size_t slot_size(const struct vbuf_conn *conn, unsigned slot)
 {
     return VBUF_HEADER + vbuf_word_size(atomic_load_explicit(&slot_header(conn, slot)->word,

@@ -17,6 +17,8 @@ void vbuf_stream_attach(struct vbuf_conn *conn, char *slots, struct vbuf_mailbox
 
 /* A record is placed, filled in and sealed; what is sealed is then flushed with vbuf_ring_flush. */
 char *vbuf_stream_place(struct vbuf_conn *conn, bool control, size_t size);
+/* For a mapped connection that is up: what the next data slot will touch outside `conn`. */
+void vbuf_stream_prefetch_slot(const struct vbuf_conn *conn);
 void vbuf_stream_seal(struct vbuf_conn *conn, bool control, uint64_t word, unsigned flags);
 /* Posts again what the peer lacks. False if its resume state is impossible. */
 bool vbuf_stream_replay(struct vbuf_conn *conn, struct vbuf_resume_state theirs);

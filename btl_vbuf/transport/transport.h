@@ -198,6 +198,8 @@ struct vbuf_link_events {
     /* The link has given up. The engine calls `close` before it returns. */
     void (*lost)(struct vbuf_conn *conn, const char *cause);
     void (*slot)(struct vbuf_conn *conn, char *bytes, size_t size);
+    /* A hint: this slot will be handed over after those of another peer. */
+    void (*slot_is_next)(struct vbuf_conn *conn, const char *bytes);
     void (*notified)(struct vbuf_conn *conn, uint32_t position);
     void (*transferred)(struct vbuf_rdma *rdma, enum vbuf_outcome outcome);
     /* Around a slow call inside `service`. In between, other threads may do all but service. */

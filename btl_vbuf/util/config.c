@@ -38,8 +38,8 @@ const struct vbuf_parameter vbuf_parameters[] = {
      "Smallest message of the PML for which a node mate that computes is interrupted to copy half. "
      "With 0, the rank that waits copies alone"},
     {FIELD(ring_size, SIZE), "256k", 4 * VBUF_KIB, VBUF_MAX_RING, NULL,
-     "Size of the ring that a busy peer is granted; raised to a power of two that holds two of "
-     "the largest fragments"},
+     "Size of the ring that a busy peer is granted; halved within a node that has more ranks than "
+     "cores, and raised to a power of two that holds two of the largest fragments"},
     {FIELD(max_rings, NUMBER), "32", 0, 1024, NULL,
      "Most peers that are granted a ring. Each ring is polled by every progress call"},
     {FIELD(max_connections, NUMBER), "0", 0, 1000000, NULL,

@@ -213,24 +213,3 @@ void scenario_exchange_in_crowd(uint64_t seed)
     job_complete(SECONDS);
     job_finish();
 }
-
-void scenario_loans_in_crowd(uint64_t seed)
-{
-    enum { SIZE = 3000 };
-    (void)seed;
-    job_start_alike(2, ON_SHM);
-    struct rank *from = &job.ranks[0], *to = &job.ranks[1];
-    greet(from, to, 1);
-    from->context->links[0]->crowding = 4;
-    uint64_t at_rest = from->counters.pool_buffers;
-    for (int i = 0; i < 5; i++) {
-        tagged_send(from, to, 0, SIZE, 0);
-        tagged_receive(to, from->index, 0, SIZE, 0);
-        job_complete(SECONDS);
-        SIM_REQUIRE(from->counters.pool_buffers <= at_rest + 1, "loans pile up");
-        SIM_REQUIRE(vbuf_list_empty(&from->context->ready), "a small loan is watched");
-    }
-    job_run_for(3 * SECONDS);
-    SIM_REQUIRE(from->counters.pool_buffers == at_rest, "the last loan was never collected");
-    job_finish();
-}

@@ -87,6 +87,23 @@ void scenario_rings_faulted_in(uint64_t seed)
     job_finish();
 }
 
+void scenario_rings_without_cores(uint64_t seed)
+{
+    bool is_crowded = seed % 2;
+    job_start_alike(2, ON_SHM);
+    struct rank *from = &job.ranks[0], *to = &job.ranks[1];
+    from->context->links[0]->crowding = is_crowded ? 4 : 0;
+    const struct vbuf_outgoing *out = &peer_of(from, to)->conn.out;
+    int sent = 0;
+    for (; !out->ring && sent < 1000; sent++) {
+        send_message(from, to, VBUF_PORT_MESSAGE, 8);
+        job_complete(SECONDS);
+    }
+    SIM_REQUIRE(sent / 16 == (is_crowded ? 16 : 1), "a ring came after %d messages", sent);
+    SIM_REQUIRE(out->mask + 1 == (is_crowded ? 128 : 256) * KIB, "it has %u bytes", out->mask + 1);
+    job_finish();
+}
+
 void scenario_rings_in_crowd(uint64_t seed)
 {
     (void)seed;

@@ -36,7 +36,8 @@ TEST_P(Pages, OnAFullNodeARankStartsWithAPageAndAMateCosts4KiB)
 
 TEST_P(Pages, AmongFewMatesTheFirstRingIsReadyAtTheStart)
 {
-    EXPECT_GE(shim_gather_on_node(33, 1, 1).shared_at_start, 256 * kib);
+    size_t ring = sysconf(_SC_NPROCESSORS_ONLN) < 33 ? 128 * kib : 256 * kib;
+    EXPECT_GE(shim_gather_on_node(33, 1, 1).shared_at_start, ring);
 }
 
 TEST_P(Pages, PoolsFillThemAndKeepTheirLimit)

@@ -102,7 +102,19 @@ static void prefetch_inboxes(struct shm_peer *const *peers, uint64_t rung)
         __builtin_prefetch(peer->inbox->slots[peer->seen[0] % VBUF_DATA_SLOTS]);
         __builtin_prefetch(peer->conn);
         __builtin_prefetch(&peer->conn->in);
+        __builtin_prefetch(&peer->conn->link);
     }
+}
+
+static void announce_slot(struct shm_link *shm, struct shm_peer *peer)
+{
+    if (!peer || !peer->remote_inbox ||
+        atomic_load_explicit(&peer->inbox->posted[0], memory_order_acquire) == peer->seen[0])
+        return;
+    __builtin_prefetch(&peer->jobs_seen);
+    __builtin_prefetch(&peer->remote_inbox->mailbox, 1);
+    shm->link.host->events->slot_is_next(peer->conn,
+                                         peer->inbox->slots[peer->seen[0] % VBUF_DATA_SLOTS]);
 }
 
 static int poll_inbox(struct shm_link *shm, struct shm_peer *peer)
@@ -126,8 +138,12 @@ static int poll_doorbells(struct shm_link *shm)
         struct shm_peer **peers = &shm->peers[64 * word];
         uint64_t bits = atomic_exchange(&shm->head->words[word], 0);
         prefetch_inboxes(peers, bits);
-        for (; bits; bits &= bits - 1)
-            events += poll_inbox(shm, peers[__builtin_ctzll(bits)]);
+        while (bits) {
+            struct shm_peer *peer = peers[__builtin_ctzll(bits)];
+            if ((bits &= bits - 1))
+                announce_slot(shm, peers[__builtin_ctzll(bits)]);
+            events += poll_inbox(shm, peer);
+        }
     }
     return events;
 }
