@@ -103,8 +103,8 @@ def crowds(place: Place) -> Group:
     crowd = 8 if place.kind == "lab" else 64
     pair = figures(latency=[8], rate=[8])
     pairs = [Job("pair", "mpibench", pair, label="2 ranks"),
-             Job("mingled", "mpibench", ("mingle:8", *pair), ranks=crowd, label=f"{crowd} ranks",
-                 set_up_seconds=30)]
+             Job("mingled", "mpibench", ("mingle:8", "mingle-long:8", *pair), ranks=crowd,
+                 label=f"{crowd} ranks", set_up_seconds=60)]
     sizes = [8, K, 3000, 4 * K, 16 * K, 32 * K, 128 * K]
     everyone = Job("all", "mpibench", figures(alltoall=sizes), ("--seconds", "1"), ranks=crowd,
                    busy_ranks=crowd, label=f"{crowd} ranks", set_up_seconds=60)
@@ -132,8 +132,9 @@ def full_node(place: Place) -> Group:
 
 
 def one_sided(_: Place) -> Group:
-    sizes = {"put": [8, 4 * K, M], "get": [8, 4 * K, M], "accumulate": [8, 4 * K], "fetch_op": [8],
-             "swap": [8], "put_strided": [64 * K]}
+    swept = [8, 4 * K, 11_000, 64 * K, M]
+    sizes = {"put": swept, "get": swept, "accumulate": swept, "fetch_op": [8], "swap": [8],
+             "put_strided": [64 * K]}
     return rated("One-sided operations, each with a flush", [
         Job(name, "mpibench", figures(**{call + ending: sizes[call] for call in sizes}))
         for name, ending in (("created", ""), ("allocated", "_alloc"))], Goal(0.8, 1), None)

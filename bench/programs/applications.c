@@ -102,12 +102,11 @@ static void wait_yielding(int count, MPI_Request *requests)
 /* Each rank has a spell with every other, but ranks 0 and 1 meet only afterwards. */
 void run_mingle(struct trial *t, long steps)
 {
-    enum { SPELL = 40 };
     MPI_Request requests[2];
     for (; steps--; t->step++)
         for (int round = 0; round < t->ranks; round++) {
             int peer = (t->ranks + round - t->rank) % t->ranks;
-            for (int i = 0; i < SPELL && t->rank + peer > 1 && peer != t->rank; i++) {
+            for (int i = 0; i < t->variant && t->rank + peer > 1 && peer != t->rank; i++) {
                 MPI_Irecv(t->in, t->size, MPI_BYTE, peer, DATA_TAG, t->comm, &requests[0]);
                 MPI_Isend(stamp(t->out, t->size, t->step + i), t->size, MPI_BYTE, peer, DATA_TAG,
                           t->comm, &requests[1]);
