@@ -199,7 +199,9 @@ static void burst_past(int absent)
             signal_peer();
         verify(buffer, MESSAGES * SIZE, 1 + round);
     }
-    EXPECT(job_total(counter("wakeups_sent")) > 0, "nobody was woken");
+    /* A request for a copy wakes its target too, and can leave no need for a wake-up. */
+    EXPECT(job_total(counter("wakeups_sent") + counter("shm_copy_messages")) > 0,
+           "nobody was woken");
     close_signals();
     expect_carried(ROUNDS * MESSAGES * SIZE);
     free(buffer);
