@@ -31,7 +31,7 @@ static void on_up(struct vbuf_conn *conn, struct vbuf_resume_state theirs)
     peer->idle.has_asked = peer->idle.is_agreed = false;
     if (!vbuf_stream_replay(conn, theirs))
         vbuf_peer_garbled(peer);
-    if (!peer->has_our_address)
+    if (!peer->has_our_address && !conn->mapped) /* a node mate never has to call back */
         vbuf_introduce(peer);
     /* Whatever we told it over an earlier connection may have been lost. */
     conn->in.told = conn->in.control_told = 0;

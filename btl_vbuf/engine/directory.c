@@ -135,6 +135,15 @@ struct vbuf_peer *vbuf_peer_add(struct vbuf_context *context, const struct vbuf_
     return peer;
 }
 
+struct vbuf_peer *vbuf_peer_known(struct vbuf_context *context, uint64_t name)
+{
+    vbuf_lock(&context->lock);
+    struct vbuf_peer *peer = find(context, name);
+    bool has_address = peer && peer->conn.address && !vbuf_peer_is_closed(peer);
+    vbuf_unlock(&context->lock);
+    return has_address ? peer : NULL;
+}
+
 /* Pinned only now, so that a job that another transport carries pays nothing. */
 static bool reserve_landing(struct vbuf_medium_state *medium)
 {

@@ -90,6 +90,8 @@ unsigned vbuf_service(struct vbuf_context *context, uint64_t now_ms);
  */
 struct vbuf_peer *vbuf_peer_add(struct vbuf_context *context, const struct vbuf_address *address,
                                 char why[VBUF_TEXT_SIZE]);
+/* The peer of that name if we have its address, from vbuf_peer_add or from its call, or NULL. */
+struct vbuf_peer *vbuf_peer_known(struct vbuf_context *context, uint64_t name);
 uint64_t vbuf_peer_name(const struct vbuf_peer *peer);
 
 enum vbuf_trial { VBUF_TRIAL_RUNS, VBUF_TRIAL_PASSED, VBUF_TRIAL_FAILED };

@@ -1,4 +1,5 @@
 /* The routes of a healthy job, also to a rank that computes or has been stopped. */
+#include "engine/peer.h"
 #include "scenarios.h"
 
 void scenario_routes(uint64_t seed)
@@ -108,5 +109,24 @@ void scenario_computing_target(uint64_t seed)
     }
     SIM_REQUIRE(target->counters.atomics_served == 40, "the target did not serve 40 atomics");
     target->computes_until = 0;
+    job_finish();
+}
+
+void scenario_first_call(uint64_t seed)
+{
+    bool on_node = seed % 2;
+    job_start_alike(2, on_node ? ON_SHM : 0);
+    struct rank *caller = &job.ranks[0], *called = &job.ranks[1];
+    SIM_REQUIRE(!vbuf_peer_known(rank_enter(caller), called->address.name), "a stranger is known");
+    send_message(caller, called, VBUF_PORT_MESSAGE, 8);
+    job_complete(SECONDS);
+    struct vbuf_peer *peer = peer_of(caller, called);
+    SIM_REQUIRE(vbuf_peer_known(rank_enter(caller), called->address.name) == peer,
+                "an address was forgotten");
+    SIM_REQUIRE(!peer->conn.out.control == on_node, "the caller sent %u control records",
+                (unsigned)peer->conn.out.control);
+    SIM_REQUIRE(!vbuf_peer_known(rank_enter(called), caller->address.name) == on_node,
+                "the called rank is wrong about having the address");
+    greet(called, caller, 1);
     job_finish();
 }

@@ -6,6 +6,7 @@
 
 #define SIM_SCENARIOS(X)                                                                           \
     X(routes, 9, "each route carries its share, on each kind of device")                           \
+    X(first_call, 2, "a caller tells its address over verbs, and on a node only sends its data")   \
     X(calm, 100, "random ranks, devices, parameters and traffic")                                  \
     X(storm, 300, "the same, with faults")                                                         \
     X(random_on_shm, 60, "the same over shared memory, where ranks may stop or compute")           \

@@ -248,6 +248,27 @@ static bool needs_trial(const opal_proc_t *proc)
            !has_better_btl(proc);
 }
 
+/* NULL, with the reason, if it has published none that a link of ours reaches. */
+static struct vbuf_peer *add_from_modex(opal_process_name_t name, char why[VBUF_TEXT_SIZE],
+                                        bool *peer_is_at_fault)
+{
+    size_t size = 0;
+    bool late = false;
+    uint8_t *packed = fetch_patiently(name, key_for(name), &size, &late);
+    if (late)
+        snprintf(why, VBUF_TEXT_SIZE,
+                 "the launcher has not delivered its address in %" PRIu64 " s. Either that rank or "
+                 "the launcher is stuck, or the rank has neither vbuf nor tcp.",
+                 address_patience_s());
+    *peer_is_at_fault = late;
+    if (!packed)
+        return NULL;
+    struct vbuf_address address = vbuf_address_unpack(packed, size);
+    free(packed);
+    *peer_is_at_fault = address.version != VBUF_WIRE_VERSION;
+    return vbuf_peer_add(btl_vbuf.context, &address, why);
+}
+
 struct vbuf_peer *btl_vbuf_reach(opal_proc_t *proc)
 {
     struct vbuf_context *context = btl_vbuf.context;
@@ -256,24 +277,13 @@ struct vbuf_peer *btl_vbuf_reach(opal_proc_t *proc)
     if (proc == opal_proc_local_get())
         return context ? vbuf_peer_add(context, vbuf_own_address(context), why) : NULL;
 
-    size_t size = 0;
-    bool late = false;
-    uint8_t *packed =
-        context ? fetch_patiently(proc->proc_name, key_for(proc->proc_name), &size, &late) : NULL;
-    struct vbuf_address address = {.version = VBUF_WIRE_VERSION};
-    if (packed)
-        address = vbuf_address_unpack(packed, size);
-    struct vbuf_peer *peer = packed ? vbuf_peer_add(context, &address, why) : NULL;
-    bool other_version = address.version != VBUF_WIRE_VERSION;
-    if (late)
-        snprintf(why, sizeof why,
-                 "the launcher has not delivered its address in %" PRIu64 " s. Either that rank or "
-                 "the launcher is stuck, or the rank has neither vbuf nor tcp.",
-                 address_patience_s());
-    bool unconnected = peer && needs_trial(proc) && !vbuf_peer_connects(peer, why);
-    free(packed);
-    if (peer && !unconnected)
+    /* Both front ends ask, and each look into the modex waits for another thread or node. */
+    bool peer_is_at_fault = false;
+    struct vbuf_peer *peer = NULL;
+    if (context && !(peer = vbuf_peer_known(context, btl_vbuf_name(proc->proc_name))))
+        peer = add_from_modex(proc->proc_name, why, &peer_is_at_fault);
+    if (peer && (!needs_trial(proc) || vbuf_peer_connects(peer, why)))
         return peer;
-    step_aside(proc, why, late || other_version || unconnected);
+    step_aside(proc, why, peer_is_at_fault || peer);
     return NULL;
 }
