@@ -23,6 +23,7 @@ EPILOG = """groups:
   applications
               fresh data by size, a job's first messages, strided types, queues, allreduce
   crowds      a pair that meets after 64 ranks have mingled, and collectives among 16 and 64
+  grids       halos and collectives among 4 and 27 busy ranks (this host only)
   full_node   shared memory and MPI_Finalize with 128 and 256 ranks (this host only)
   one_sided   put, get, accumulate and atomics, on created and on allocated windows
   programs    HPCC and LAMMPS, by their own timings (not in the lab)

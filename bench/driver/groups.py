@@ -119,6 +119,16 @@ def crowds(place: Place) -> Group:
     return Group("Crowds", [*pairs, *collectives], report)
 
 
+def grids(place: Place) -> Group:
+    sizes = [8, 700, 4 * K, 40_000, 256 * K]
+    chosen = {4: figures(halo=sizes, allreduce=sizes),
+              27: figures(halo=sizes, halo26=sizes, alltoall=sizes[:3], allreduce=sizes[:3])}
+    jobs = [Job(f"grid{ranks}", "mpibench", chosen[ranks], ("--seconds", "0.3"), ranks, ranks,
+                label=f"{ranks} ranks", set_up_seconds=30) for ranks in chosen]
+    return Group("Neighbours on a grid", jobs if place.kind == "host" else [], lambda tables: [
+        tables.figures(jobs), tables.ratio_verdicts(jobs, 1)])
+
+
 def full_node(place: Place) -> Group:
     def all_to_all(ranks: int) -> Job:
         return Job(f"node{ranks}", "memory", ("shared", "finalize"), ("shared",), ranks, ranks,
@@ -312,5 +322,5 @@ def memory(place: Place) -> Group:
 
 
 GROUPS = {group.__name__: group for group in (
-    targets, sweep, patterns, applications, crowds, full_node, one_sided, programs, idle, threads,
-    matching, depth, overlap, counts, neighbours, memory)}
+    targets, sweep, patterns, applications, crowds, grids, full_node, one_sided, programs, idle,
+    threads, matching, depth, overlap, counts, neighbours, memory)}
