@@ -7,6 +7,7 @@
 enum {
     SHARE_FROM = 24 * 1024,
     LARGEST_PART = 512 * 1024,
+    LARGEST_UNAIDED = 4 * LARGEST_PART, /* for a busy peer, fewer calls count for more */
     LARGEST_TRANSFER = 1024 * 1024 * 1024,
     PART_UNIT = 4096,
     HEAD_START = 32 * 1024,  /* while we copy this, a peer that polls finds its part */
@@ -49,7 +50,7 @@ enum vbuf_lane_state shm_find_lane(struct vbuf_conn *conn, const struct vbuf_key
 
 static bool is_one_copy(const struct vbuf_rdma *rdma)
 {
-    return rdma->size < SHARE_FROM || (rdma->peer_is_busy && rdma->size <= LARGEST_PART);
+    return rdma->size < SHARE_FROM || (rdma->peer_is_busy && rdma->size <= LARGEST_UNAIDED);
 }
 
 bool shm_copy_now(struct vbuf_conn *conn, const struct vbuf_rdma *rdma)
@@ -108,7 +109,7 @@ static void post_job(struct shm_peer *peer, unsigned index, struct vbuf_rdma *rd
 {
     struct shm_job *job = &peer->remote_inbox->jobs[index];
     size_t share = lone ? vbuf_round_up((rdma->size + 1) / 2, PART_UNIT) : rdma->size;
-    size_t part_size = vbuf_min(share, LARGEST_PART);
+    size_t part_size = vbuf_min(share, rdma->peer_is_busy ? LARGEST_UNAIDED : LARGEST_PART);
     uint64_t parts = (rdma->size + part_size - 1) / part_size;
     peer->jobs[index] = (struct shm_own_job){rdma, part_size, parts, 0, false};
     job->owner_writes = rdma->write;
