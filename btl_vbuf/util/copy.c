@@ -8,18 +8,19 @@ enum {
     COLD_STRING = 1024,      /* lines that are in no cache make up for its slow start sooner */
 };
 
-bool vbuf_is_zen5_or_later;
+bool vbuf_is_zen3_or_later, vbuf_is_zen5_or_later;
 static _Atomic size_t string_from = VBUF_LONG_STRING;
 
 /* Once, since in a virtual machine the instruction traps. */
 static __attribute__((constructor)) void read_family(void)
 {
-    enum { BASE_FAMILY = 0xf, ZEN5_FAMILY = 0x1a };
+    enum { BASE_FAMILY = 0xf, ZEN3_FAMILY = 0x19, ZEN5_FAMILY = 0x1a };
     unsigned signature, unused[3];
     __builtin_cpu_init();
     __cpuid(1, signature, unused[0], unused[1], unused[2]);
-    vbuf_is_zen5_or_later =
-        __builtin_cpu_is("amd") && BASE_FAMILY + (signature >> 20 & 0xff) >= ZEN5_FAMILY;
+    unsigned amd_family = __builtin_cpu_is("amd") ? BASE_FAMILY + (signature >> 20 & 0xff) : 0;
+    vbuf_is_zen3_or_later = amd_family >= ZEN3_FAMILY;
+    vbuf_is_zen5_or_later = amd_family >= ZEN5_FAMILY;
 }
 
 /* Not memcpy, which avoids this instruction on AMD in some versions of glibc. */

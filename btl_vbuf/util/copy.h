@@ -16,6 +16,7 @@ enum {
     VBUF_COPY_STEP = 2 * VBUF_LINE,
     VBUF_LONG_STRING = 6 * 1024, /* from here a string move earns back its slow start */
 };
+extern bool vbuf_is_zen3_or_later;
 /* There a string move leads a loop of vectors on such lines. On earlier Zen it is far behind. */
 extern bool vbuf_is_zen5_or_later;
 void vbuf_copy_by_string(char *to, const char *from, size_t size);

@@ -36,4 +36,16 @@ TEST(Copy, MovesEveryByteAndNoOther)
         check_sizes(copy, 8256, 8256);
     }
 }
+
+#ifdef __x86_64__
+TEST(Copy, TheRingTakesLargeMessagesOnlyWhereItLeads)
+{
+    constexpr size_t kib = 1024;
+    EXPECT_FALSE(shim_ring_leads_on_zen(0, 200 * kib));
+    EXPECT_TRUE(shim_ring_leads_on_zen(3, 256 * kib));
+    EXPECT_FALSE(shim_ring_leads_on_zen(3, 320 * kib));
+    EXPECT_TRUE(shim_ring_leads_on_zen(5, 1024 * kib));
+    EXPECT_FALSE(shim_ring_leads_on_zen(5, 2048 * kib));
+}
+#endif
 } // namespace

@@ -22,6 +22,8 @@ void shim_copy(char *to, const char *from, size_t size);
 /* By vectors on any processor that has them. */
 void shim_copy_as_on_amd(char *to, const char *from, size_t size);
 void shim_copy_as_on_zen5(char *to, const char *from, size_t size);
+/* To a near core, on x86-64 only. Generation 0 is any other processor. */
+bool shim_ring_leads_on_zen(int generation, size_t size);
 
 /* ---- Matching ---- */
 enum { SHIM_NO_ENTRY = -1 };

@@ -1,5 +1,6 @@
 #include "shim.h"
 
+#include "transport/shm/fill.h"
 #include "util/copy.h"
 
 void shim_copy(char *to, const char *from, size_t size)
@@ -26,3 +27,16 @@ void shim_copy_as_on_amd(char *to, const char *from, size_t size)
 #endif
     vbuf_copy(to, from, size);
 }
+
+#ifdef __x86_64__
+bool shim_ring_leads_on_zen(int generation, size_t size)
+{
+    const bool real[] = {vbuf_is_zen3_or_later, vbuf_is_zen5_or_later};
+    vbuf_is_zen3_or_later = generation >= 3;
+    vbuf_is_zen5_or_later = generation >= 5;
+    bool leads = shm_ring_leads(&(struct vbuf_conn){.state = &(struct shm_peer){0}}, size);
+    vbuf_is_zen3_or_later = real[0];
+    vbuf_is_zen5_or_later = real[1];
+    return leads;
+}
+#endif

@@ -16,8 +16,13 @@ enum {
     FIRST_RETRY = 16,  /* a program with fewer such messages would not earn it back */
 };
 
-/* Two string moves on Zen 5 beat one copy by the kernel, unless that has few pages to pin. */
-enum { HUGE_PAGE = 2 * 1024 * 1024 };
+/* Two copies beat the kernel's one, up to where that would lead if it had huge pages to pin. */
+static size_t near_ring_leads_below(void)
+{
+    if (vbuf_is_zen5_or_later)
+        return 2 * VBUF_MIB;
+    return vbuf_is_zen3_or_later ? 320 * VBUF_KIB : 0;
+}
 
 static void copy_past_caches(char *to, const char *from, size_t size)
 {
@@ -95,7 +100,7 @@ void shm_fill_ring(struct vbuf_conn *conn, char *to, const char *from, size_t si
 bool shm_ring_leads(struct vbuf_conn *conn, size_t size)
 {
     struct shm_fill *fill = &((struct shm_peer *)conn->state)->fill;
-    if (fill->distant || (vbuf_is_zen5_or_later && size < HUGE_PAGE))
+    if (fill->distant || size < near_ring_leads_below())
         return true;
     unsigned turn = (fill->questions++ - FIRST_RETRY) % RETRY_EVERY;
     if (turn == 0)
