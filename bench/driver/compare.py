@@ -24,7 +24,7 @@ EPILOG = """groups:
               fresh data by size, a job's first messages, strided types, queues, allreduce
   crowds      a pair that meets after 64 ranks have mingled, and collectives among 16 and 64
   grids       halos and collectives among 4 and 27 busy ranks (this host only)
-  full_node   shared memory and MPI_Finalize with 128 and 256 ranks (this host only)
+  full_node   all-to-all of 128 ranks; shared memory and MPI_Finalize, also with 256 (this host)
   one_sided   put, get, accumulate and atomics, on created and on allocated windows
   programs    HPCC and LAMMPS, by their own timings (not in the lab)
   idle        time lost by a rank that computes; loops of malloc, and of mmap and one message

@@ -134,7 +134,10 @@ def full_node(place: Place) -> Group:
         return Job(f"node{ranks}", "memory", ("shared", "finalize"), ("shared",), ranks, ranks,
                    label=f"{ranks} ranks", once=ranks > 128)
     jobs = [all_to_all(128), all_to_all(256)]
-    return Group("A full node", jobs if place.kind == "host" else [], lambda tables: [
+    timed = Job("all128", "mpibench", figures(alltoall=[8, 4 * K, 16 * K, 32 * K]),
+                ("--seconds", "1"), 128, 128, label="128 ranks", set_up_seconds=90)
+    return Group("A full node", [timed, *jobs] if place.kind == "host" else [], lambda tables: [
+        tables.figures([timed]), tables.ratio_verdicts([timed], 1),
         "The host's shared memory for each rank, after all have sent small messages to all, and "
         "the time of MPI_Finalize:", tables.figures(jobs),
         lines(tables.ratio_verdicts(jobs[:1], 0.5),
