@@ -166,8 +166,9 @@ def programs(place: Place) -> Group:
 
 
 def idle(_: Place) -> Group:
-    return plain("Beside a rank that computes, allocates or maps memory", Job(
-        "idle", "mpibench", figures(interrupted=[8], malloc=[100_000, 40 * M], mapped=[100_000])))
+    return plain("Beside a rank that computes, polls, allocates or maps memory", Job(
+        "idle", "mpibench", figures(interrupted=[8], test=[8], iprobe=[8],
+                                    malloc=[100_000, 40 * M], mapped=[100_000])))
 
 
 def threads(_: Place) -> Group:

@@ -1,11 +1,11 @@
-/* What a transport costs a rank that computes, or that keeps replacing its memory. */
+/* What a transport costs a rank that computes, polls in vain, or keeps replacing its memory. */
 #include "mpibench.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
-enum { PAGE = 4096 };
+enum { PAGE = 4096, POLLS = 1000, UNUSED_TAG = 999 };
 
 /* Each pass does the same small work, so one that takes far longer has been interrupted. */
 void run_interrupted(struct trial *t, long steps)
@@ -18,6 +18,24 @@ void run_interrupted(struct trial *t, long steps)
         t->waited_seconds += now - last > least_gap ? now - last : 0;
         last = now;
     }
+}
+
+void run_polls(struct trial *t, long steps)
+{
+    MPI_Request request;
+    MPI_Irecv(NULL, 0, MPI_BYTE, MPI_ANY_SOURCE, UNUSED_TAG, t->comm, &request);
+    for (int found = 0; steps--;) {
+        run_latency(t, 1);
+        for (int i = 0; i < POLLS && !found; i++)
+            if (t->variant == BY_PROBE)
+                MPI_Iprobe(MPI_ANY_SOURCE, UNUSED_TAG, t->comm, &found, MPI_STATUS_IGNORE);
+            else
+                MPI_Test(&request, &found, MPI_STATUS_IGNORE);
+        if (found)
+            fail("a poll found a message that nobody has sent");
+    }
+    MPI_Cancel(&request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
 static void touch(volatile char *bytes, int size)

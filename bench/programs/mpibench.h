@@ -100,6 +100,8 @@ void run_mingle(struct trial *t, long steps);
 
 /* idle.c */
 void run_interrupted(struct trial *t, long steps);
+enum poll { BY_TEST, BY_PROBE };
+void run_polls(struct trial *t, long steps);
 void run_malloc(struct trial *t, long steps);
 void run_mapped(struct trial *t, long steps);
 
