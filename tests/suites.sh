@@ -22,7 +22,7 @@ fabric_faults='node_without_device ipv6 peer_stopped rail_dead_from_start no_rai
 pml_any_version='pml_tagged pml_tagged_sources pml_tagged_threads pml_tagged_without_rings
     pml_deep_queues pml_floods pml_overlap pml_alone pml_over_tcp pml_monitoring pml_first_contact
     pml_one_sided pml_allocated_windows pml_spawn pml_connect pml_other_wire_version
-    pml_copied_link pml_accumulates'
+    pml_copied_link pml_accumulates pml_rests_vader'
 pml_verbs='pml_floods pml_overlap pml_remap pml_memlock_1024 pml_few_connections'
 pml_verbs_rest='pml_tagged_threads pml_alone pml_messages pml_queues pml_mixed_links pml_budget
     pml_no_rings pml_hpcc pml_spawn'

@@ -140,6 +140,14 @@ VBUF_INLINE int vbuf_tagged_progress(struct vbuf_context *context)
     return events;
 }
 
+/* If true, a probe would find nothing. */
+VBUF_INLINE bool vbuf_tagged_none_waits(struct vbuf_context *context)
+{
+    bool none = vbuf_lock_quickly(&context->lock) && vbuf_list_empty(&context->unexpected.order);
+    vbuf_unlock_quickly(&context->lock);
+    return none;
+}
+
 /* Whether no message waits and the lock is had quickly. After true comes vbuf_tagged_post. */
 VBUF_INLINE bool vbuf_tagged_post_begin(struct vbuf_context *context)
 {

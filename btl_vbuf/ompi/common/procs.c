@@ -215,7 +215,7 @@ static const char *own_obstacle(const opal_proc_t *proc)
 
 static bool has_better_btl(const opal_proc_t *proc)
 {
-    return OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags) && btl_vbuf_has_shared_memory();
+    return OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags) && btl_vbuf_shared_memory();
 }
 
 /* A fault of the peer's own is told in any case, and ahead of ours. */

@@ -50,15 +50,15 @@ bool btl_vbuf_is_selected(const char *component)
     return vbuf_words_contain(text + strspn(text, "^"), component) == is_list_of_names(text);
 }
 
-bool btl_vbuf_has_shared_memory(void)
+struct mca_btl_base_module_t *btl_vbuf_shared_memory(void)
 {
     const mca_btl_base_selected_module_t *selected;
     OPAL_LIST_FOREACH(selected, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t)
     {
         if (strcmp(selected->btl_component->btl_version.mca_component_name, SHARED_MEMORY) == 0)
-            return true;
+            return selected->btl_module;
     }
-    return false;
+    return NULL;
 }
 
 int btl_vbuf_register_enabled(void)

@@ -19,8 +19,8 @@ bool btl_vbuf_is_named(const char *component);
 /* Whether `btl` lets it take part: it is named, is not excluded, or there is no list. */
 bool btl_vbuf_is_selected(const char *component);
 
-/* Whether Open MPI's own BTL for node mates (vader, later sm) has started. */
-bool btl_vbuf_has_shared_memory(void);
+/* Open MPI's own BTL for node mates (vader, later sm), or NULL if it has not started. */
+struct mca_btl_base_module_t *btl_vbuf_shared_memory(void);
 
 /* Registers btl_vbuf_enabled and returns its index. Safe in an Open MPI that we were not built for.
  */

@@ -89,6 +89,8 @@ int pml_vbuf_add_comm(ompi_communicator_t *comm)
     bool is_ours = result == OMPI_SUCCESS && suits(comm);
     if (comm == MPI_COMM_WORLD)
         has_world = is_ours;
+    if (comm == MPI_COMM_WORLD && is_ours)
+        pml_vbuf_rest_shared_memory();
     if (comm == MPI_COMM_WORLD && own_terms.version)
         pml_vbuf_prefer_osc_sm();
     if (is_ours && !(pml_vbuf_peers[pml_vbuf_context_id(comm)] =

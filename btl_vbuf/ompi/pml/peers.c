@@ -215,6 +215,34 @@ static void arrived(mca_btl_base_module_t *btl, mca_btl_base_tag_t tag,
                         "memory. The job ends.");
 }
 
+/* Among the ranks of our job that have a process structure, as all node mates do. */
+static bool may_carry_messages(mca_btl_base_module_t *btl)
+{
+    size_t count = 0;
+    ompi_proc_t **procs = ompi_proc_get_allocated(&count);
+    bool does = !procs;
+    for (size_t i = 0; procs && i < count && !does; i++) {
+        mca_bml_base_endpoint_t *btls = procs[i]->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_BML];
+        does = btls && mca_bml_base_btl_array_find(&btls->btl_send, btl);
+    }
+    free(procs);
+    return does;
+}
+
+/*
+ * vader or sm counts as in use because a window could take it, and so would lengthen every MPI_Test
+ * by a quarter. With no message to carry, a turn in every eighth call is enough for it.
+ */
+void pml_vbuf_rest_shared_memory(void)
+{
+    mca_btl_base_module_t *btl = btl_vbuf_shared_memory();
+    if (!btl || may_carry_messages(btl))
+        return;
+    VBUF_LOG(&btl_vbuf_config, VBUF_LOG_SETUP, "%s carries no messages, and is polled less often",
+             btl->btl_component->btl_version.mca_component_name);
+    opal_progress_register_lp(btl->btl_component->btl_progress);
+}
+
 void pml_vbuf_peers_start(void)
 {
     mca_bml.bml_register(RELAY_TAG, arrived, NULL);

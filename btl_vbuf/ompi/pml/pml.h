@@ -96,6 +96,8 @@ int pml_vbuf_del_comm(ompi_communicator_t *comm);
 /* peers.c */
 void pml_vbuf_peers_start(void);
 void pml_vbuf_peers_stop(void);
+/* Once ob1 has its BTLs for all node mates. */
+void pml_vbuf_rest_shared_memory(void);
 /* NULL if no BTL reaches it either. */
 struct vbuf_peer *pml_vbuf_find_peer(ompi_proc_t *proc);
 /* Hands another BTL what waits for relayed peers. */

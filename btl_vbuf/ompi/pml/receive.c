@@ -105,18 +105,25 @@ static int blocking_receive(void *buffer, size_t count, ompi_datatype_t *datatyp
 
 /* ---- Probes. With a place for a message, they take what they find ---- */
 
-static int look(int rank, int tag, ompi_communicator_t *comm, int *matched,
-                ompi_message_t **message, ompi_status_public_t *status)
+VBUF_INLINE bool find(int rank, int tag, ompi_communicator_t *comm, bool take,
+                      struct vbuf_probe *found)
 {
     struct vbuf_context *context = pml_vbuf_engine();
+    return (opal_using_threads() || !vbuf_tagged_none_waits(context)) &&
+           vbuf_tagged_probe(context, pattern_of(comm, rank, tag), take, found);
+}
+
+VBUF_INLINE int look(int rank, int tag, ompi_communicator_t *comm, int *matched,
+                     ompi_message_t **message, ompi_status_public_t *status)
+{
     struct vbuf_probe found;
     ompi_message_t *taken = message ? ompi_message_alloc() : NULL;
     if (message && !taken)
         return OMPI_ERR_OUT_OF_RESOURCE;
-    *matched = vbuf_tagged_probe(context, pattern_of(comm, rank, tag), taken, &found);
+    *matched = find(rank, tag, comm, taken, &found);
     if (!*matched) {
         opal_progress();
-        *matched = vbuf_tagged_probe(context, pattern_of(comm, rank, tag), taken, &found);
+        *matched = find(rank, tag, comm, taken, &found);
     }
     if (*matched && status != MPI_STATUS_IGNORE) {
         status->MPI_SOURCE = found.envelope.source;

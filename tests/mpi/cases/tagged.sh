@@ -73,6 +73,20 @@ case_pml_alone() {
     reported_traffic
 }
 
+# vader or sm is still polled, since a window may go through it.
+case_pml_rests_vader() {
+    local other=sm
+    ((OMPI_MAJOR > 4)) || other=vader
+    BTLS=''
+    with verbose=1
+    SETTINGS+=(--mca "btl_${other}_latency" 0)
+    run_checks 2 tagged_messages windows
+    logged 0 "$other carries no messages, and is polled less often"
+    BTLS=vbuf,$other,self
+    run_checks 2 tagged_messages windows
+    ! grep 'polled less often' err || fail "ob1's BTL for node mates is polled less often"
+}
+
 case_pml_accumulates() {
     healthy 2 tagged_messages long_accumulates
     SETTINGS+=(--mca osc_rdma_buffer_size 32768)
