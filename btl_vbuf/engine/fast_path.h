@@ -115,6 +115,8 @@ VBUF_INLINE bool vbuf_tagged_try_send(struct vbuf_peer *peer, struct vbuf_envelo
 {
     struct vbuf_context *context = peer->context;
     size_t record = sizeof envelope + size;
+    if (VBUF_UNLIKELY(peer->self))
+        return vbuf_tagged_try_own(peer, envelope, bytes, size);
     if (record > peer->fragment)
         return false;
     vbuf_lock(&context->lock);

@@ -55,6 +55,23 @@ bool vbuf_tagged_whole_arrived(struct vbuf_peer *peer, struct vbuf_envelope enve
     return true;
 }
 
+bool vbuf_tagged_try_own(struct vbuf_peer *self, struct vbuf_envelope envelope, const char *bytes,
+                         size_t size)
+{
+    struct vbuf_context *context = self->context;
+    const struct vbuf_port *port = &self->ports[VBUF_PORT_TAGGED];
+    if (sizeof envelope + size > context->config.eager_limit)
+        return false;
+    vbuf_lock(&context->lock);
+    bool is_next = vbuf_list_empty(&self->tagged.sends) && vbuf_list_empty(&port->outbox) &&
+                   vbuf_list_empty(&port->inbox);
+    bool is_sent = is_next && !self->tagged.is_throttled &&
+                   vbuf_tagged_whole_arrived(self, envelope, bytes, size);
+    context->counters->tagged_sends += is_sent;
+    vbuf_unlock(&context->lock);
+    return is_sent;
+}
+
 /* For vbuf_tagged_take_lines. False leaves the record to the general path. */
 static __attribute__((noinline)) bool take_line(struct vbuf_peer *peer, const char *payload,
                                                 size_t length)

@@ -12,6 +12,9 @@ bool vbuf_tagged_arrived(struct vbuf_peer *peer, uint8_t kind, const char *bytes
 /* The same for VBUF_TAGGED_WHOLE, once the envelope has been copied. */
 bool vbuf_tagged_whole_arrived(struct vbuf_peer *peer, struct vbuf_envelope envelope,
                                const char *bytes, size_t size);
+/* vbuf_tagged_try_send to this rank itself, where an eager message needs no record. */
+bool vbuf_tagged_try_own(struct vbuf_peer *self, struct vbuf_envelope envelope, const char *bytes,
+                         size_t size);
 /*
  * For a thread of the program: takes up to so many one-line messages from a node mate's ring, while
  * a receive is posted. Returns how many.

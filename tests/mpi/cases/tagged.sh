@@ -35,7 +35,8 @@ case_pml_deep_queues() {
 case_pml_floods() {
     if on_shm; then healthy 2 tagged_messages flood_of_large; fi
     with max_unexpected=1M
-    healthy 2 tagged_messages flood_of_large flood_of_small past_the_bound mixed_sizes every_mode
+    healthy 2 tagged_messages flood_of_large flood_of_small past_the_bound mixed_sizes every_mode \
+        own_queue
 }
 
 remove_signals() {

@@ -13,6 +13,7 @@ int main(int argc, char **argv)
         {"restarts", restarts, false},
         {"replace", replace, false},
         {"to_self", to_self, false},
+        {"own_queue", own_queue, true},
 #if HAS_PARTITIONS
         {"partitioned", partitioned, false},
 #endif

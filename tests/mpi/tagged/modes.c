@@ -252,6 +252,33 @@ void to_self(void)
     }
 }
 
+/* A small message must not pass one that takes the long way, nor a flood the bound. */
+void own_queue(void)
+{
+    enum { SMALL = 8, LARGE = 100000, FLOOD_SIZE = 30000 };
+    struct pending large = post_send(WORLD, rank, TAG, LARGE, 1);
+    struct pending small = post_send(WORLD, rank, TAG, SMALL, 2);
+    receive_message(WORLD, rank, TAG, LARGE, 1);
+    receive_message(WORLD, rank, TAG, SMALL, 2);
+    finish_send(&large);
+    finish_send(&small);
+    if (!pml_is("vbuf"))
+        return;
+
+    uint64_t bound = parameter("max_unexpected");
+    size_t count = 4 * bound / FLOOD_SIZE;
+    struct pending *sends = allocate(count * sizeof *sends);
+    for (size_t i = 0; i < count; i++)
+        sends[i] = post_send(WORLD, rank, TAG, FLOOD_SIZE, i);
+    EXPECT(counter("unexpected_bytes") < bound + MIB, "%lu bytes are held",
+           counter("unexpected_bytes"));
+    for (size_t i = 0; i < count; i++) {
+        receive_message(WORLD, rank, TAG, FLOOD_SIZE, i);
+        finish_send(&sends[i]);
+    }
+    free(sends);
+}
+
 #if HAS_PARTITIONS
 void partitioned(void)
 {
