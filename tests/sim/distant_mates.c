@@ -2,6 +2,7 @@
  * bytes. */
 #include "scenarios.h"
 #include "tagged.h"
+#include "transport/shm/types.h"
 
 #include "engine/fast_path.h"
 #include "transport/shm/types.h"
@@ -210,6 +211,39 @@ void scenario_exchange_in_crowd(uint64_t seed)
     for (int i = 1; i < RANKS; i++)
         shared += ((const struct shm_peer *)peer_of(hub, &job.ranks[i])->conn.state)->jobs_posted;
     SIM_REQUIRE(shared == (seed % 2 ? 1 : RANKS - 1), "help was asked for %u copies", shared);
+    job_complete(SECONDS);
+    job_finish();
+}
+
+/* We play the helper, which claims the second half of a get and takes long over it. */
+void scenario_late_helper(uint64_t seed)
+{
+    (void)seed;
+    job_place_alike(2, ON_SHM);
+    job.largest_transfer = 300 * KIB;
+    EACH_RANK (rank)
+        rank_open(rank);
+    struct rank *owner = &job.ranks[0], *helper = &job.ranks[1];
+    greet(owner, helper, 1);
+    struct vbuf_peer *peer = peer_of(owner, helper);
+    peer->polled.skips = 1; /* so that it takes cross-memory attach */
+    start_transfer(owner, helper, VBUF_GET, 256 * KIB);
+    peer->conn.link->ops->poll(peer->conn.link, false);
+    struct shm_job *shared = ((struct shm_peer *)peer->conn.state)->remote_inbox->jobs;
+    SIM_REQUIRE(shared->unclaimed == (UINT64_C(2) << 32 | 1), "%" PRIx64 " is unclaimed",
+                (uint64_t)shared->unclaimed);
+    shared->unclaimed -= UINT64_C(1) << 32;
+    rank_progress(owner);
+    owner->computes_until = UINT64_MAX;
+    job_run_for(3);
+    SIM_REQUIRE(!vbuf_list_empty(&peer->open), "it ended while the helper was at work");
+
+    memcpy((char *)(uintptr_t)shared->at_owner + shared->part_size,
+           (char *)(uintptr_t)shared->at_helper + shared->part_size, shared->part_size);
+    shared->helped++;
+    job_run_for(3);
+    SIM_REQUIRE(vbuf_list_empty(&peer->open), "the end of the copy waits for a timer");
+    owner->computes_until = 0;
     job_complete(SECONDS);
     job_finish();
 }

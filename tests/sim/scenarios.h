@@ -27,6 +27,7 @@
     X(tagged_prompt_credit, 8, "an offer is acknowledged before its get is prepared")              \
     X(tagged_overlap, 20, "a large message moves while either side computes")                      \
     X(distant_mates, 4, "fresh bytes for a distant core take the ring, and others one copy")       \
+    X(late_helper, 1, "a copy ends soon after its helper has, while its owner computes")           \
     X(tagged_patience, 10, "a rank that had learnt to wait long unlearns it by needed wake-ups")   \
     X(tagged_busy_receiver, 10,                                                                    \
       "over verbs, a rank that was held up in MPI still gets its offers")                          \

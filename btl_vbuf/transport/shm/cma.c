@@ -11,7 +11,8 @@ enum {
     LARGEST_TRANSFER = 1024 * 1024 * 1024,
     PART_UNIT = 4096,
     HEAD_START = 32 * 1024,  /* while we copy this, a peer that polls finds its part */
-    POLLS_FOR_HELPER = 2000, /* longer than a part takes, unless the helper has lost its core */
+    POLLS_FOR_HELPER = 2000, /* longer than most parts take, unless the helper has lost its core */
+    LOOK_FOR_HELPER_MS = 1,
 };
 
 static bool copy(struct shm_peer *peer, bool write, uint64_t here, uint64_t there, size_t size)
@@ -262,6 +263,15 @@ static bool keeps_waiting_for_helper(struct shm_link *shm, struct shm_peer *peer
     if (peer->polls_for_helper == POLLS_FOR_HELPER)
         vbuf_link_wake(shm->link.host);
     return waits && peer->polls_for_helper < POLLS_FOR_HELPER;
+}
+
+/* A helper that finishes wakes nobody. */
+unsigned shm_await_helpers(struct shm_link *shm)
+{
+    VBUF_LIST_EACH (node, &shm->copying)
+        if (VBUF_OWNER(node, struct shm_peer, copying)->polls_for_helper >= POLLS_FOR_HELPER)
+            return LOOK_FOR_HELPER_MS;
+    return VBUF_NEVER;
 }
 
 int shm_copy(struct shm_link *shm, bool is_serving)

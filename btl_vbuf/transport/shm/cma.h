@@ -18,6 +18,8 @@ bool shm_copy_now(struct vbuf_conn *conn, const struct vbuf_rdma *rdma);
 void shm_check_jobs(struct shm_link *shm, struct shm_peer *peer);
 /* Copies a part for each peer that has jobs, and returns how much got done. */
 int shm_copy(struct shm_link *shm, bool is_serving);
+/* For the service thread: in how many ms it is to look for the end of a part that a peer copies. */
+unsigned shm_await_helpers(struct shm_link *shm);
 void shm_cancel_transfers(struct shm_peer *peer);
 
 #endif

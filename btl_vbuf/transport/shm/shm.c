@@ -165,7 +165,7 @@ static unsigned service(struct vbuf_link *link)
     if (!shm->holds_alive)
         shm->holds_alive = pthread_mutex_trylock(&shm->head->alive) == 0;
     shm_take_wakes(shm);
-    unsigned due = shm_handshake(shm);
+    unsigned due = vbuf_min(shm_handshake(shm), shm_await_helpers(shm));
     return vbuf_min(due, shm_check_peers(shm));
 }
 
