@@ -25,8 +25,7 @@ static char *describe_loss(const struct vbuf_peer *peer, const char *cause, cons
     conn->link->ops->describe(conn, true, theirs, sizeof theirs);
     return asprintf(&text, "rank %u on %s (%s) lost rank %u on %s (%s): %s. %s",
                     (uint32_t)address->name, address->host, ours, (uint32_t)conn->name,
-                    conn->address ? peer->link_address->host : "an unknown host", theirs, cause,
-                    outcome) < 0
+                    vbuf_peer_host(peer, "an unknown host"), theirs, cause, outcome) < 0
                ? NULL
                : text;
 }

@@ -109,7 +109,7 @@ VBUF_INLINE int vbuf_tagged_line_send(struct vbuf_peer *peer, struct vbuf_envelo
                           sizeof envelope + size);
 }
 
-/* Sends without a request, if the message fits one record and the ring has room. */
+/* Sends without a request, if the message fits one record and the ring has room, or stays here. */
 VBUF_INLINE bool vbuf_tagged_try_send(struct vbuf_peer *peer, struct vbuf_envelope envelope,
                                       const char *bytes, size_t size)
 {

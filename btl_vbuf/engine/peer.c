@@ -42,3 +42,11 @@ uint64_t vbuf_peer_name(const struct vbuf_peer *peer)
 {
     return peer->conn.name;
 }
+
+/* A node mate that calls us does not introduce itself. */
+const char *vbuf_peer_host(const struct vbuf_peer *peer, const char *if_unknown)
+{
+    if (peer->conn.address)
+        return peer->link_address->host;
+    return peer->conn.mapped ? peer->context->address.host : if_unknown;
+}

@@ -153,6 +153,7 @@ struct vbuf_peer {
 
 /* The state changes here and nowhere else. docs/internals/design.md has the diagram. */
 void vbuf_peer_enter(struct vbuf_peer *peer, enum vbuf_conn_state state);
+const char *vbuf_peer_host(const struct vbuf_peer *peer, const char *if_unknown);
 
 static inline struct vbuf_peer *vbuf_peer_of(struct vbuf_conn *conn)
 {

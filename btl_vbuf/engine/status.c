@@ -69,8 +69,7 @@ static void describe(struct vbuf_peer *peer, struct vbuf_peer_status *status)
         .oldest_send_ms = vbuf_max(oldest_send(peer, now), requests ? quiet_ms : 0),
         .last_progress_ms = quiet_ms,
     };
-    snprintf(status->host, sizeof status->host, "%s",
-             peer->conn.address ? peer->link_address->host : "");
+    snprintf(status->host, sizeof status->host, "%s", vbuf_peer_host(peer, ""));
     peer->conn.link->ops->describe(&peer->conn, false, status->device, sizeof status->device);
 }
 
@@ -95,7 +94,8 @@ static struct vbuf_unmatched oldest_of(struct vbuf_match_queue *queue)
 /* A send that finds room does not poll. With none queued before, any new one is the program's. */
 static void count_sends_as_polls(struct vbuf_context *context)
 {
-    uint64_t sends = vbuf_messages_sent(context->counters, VBUF_ROUTE_PIECES);
+    uint64_t sends = vbuf_messages_sent(context->counters, VBUF_ROUTE_PIECES) +
+                     context->counters->tagged_sends; /* those to ourselves take no route */
     if (sends > context->sends_at_status)
         context->last_poll_at = context->host.now;
     context->sends_at_status = sends;

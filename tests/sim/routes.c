@@ -1,4 +1,5 @@
 /* The routes of a healthy job, also to a rank that computes or has been stopped. */
+#include "engine/context.h"
 #include "engine/peer.h"
 #include "scenarios.h"
 
@@ -127,6 +128,9 @@ void scenario_first_call(uint64_t seed)
                 (unsigned)peer->conn.out.control);
     SIM_REQUIRE(!vbuf_peer_known(rank_enter(called), caller->address.name) == on_node,
                 "the called rank is wrong about having the address");
+    const struct vbuf_peer *accepted =
+        VBUF_OWNER(rank_enter(called)->peers.next, struct vbuf_peer, node);
+    SIM_REQUIRE(*vbuf_peer_host(accepted, ""), "the caller's host has no name");
     greet(called, caller, 1);
     job_finish();
 }
