@@ -27,7 +27,7 @@ EPILOG = """groups:
   full_node   all-to-all of 128 ranks; shared memory and MPI_Finalize, also with 256 (this host)
   one_sided   put, get, accumulate and atomics, on created and on allocated windows
   programs    HPCC and LAMMPS, by their own timings (not in the lab)
-  idle        time lost by a rank that computes; loops of polls, of malloc, and of mmap and a message
+  idle        time lost by a rank that computes; loops of polls, of malloc, and of mapped sends
   threads     message rate under MPI_THREAD_MULTIPLE
   matching    1,024 posted receives, and 1,024 unexpected messages, matched in reverse
   depth       the cost of a match in queues of 1 to 100,000 (vbuf-pml and ucx only)

@@ -5,7 +5,6 @@
 #include "transport/shm/types.h"
 
 #include "engine/fast_path.h"
-#include "transport/shm/types.h"
 
 #include <inttypes.h>
 #include <string.h>
