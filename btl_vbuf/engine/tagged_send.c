@@ -144,7 +144,7 @@ static bool advance_send(struct vbuf_request *send)
     if (!send_data(send, SIZE_MAX))
         return false;
     /* It has time until the answer, unless other ranks wait for its core. */
-    if (send->is_awaited && send->size > peer->fragment && !peer->tagged.ring_is_cold)
+    if (send->is_awaited && send->size > peer->fragment && !peer->conn.link->crowding)
         vbuf_ring_expect(&peer->conn, send->size);
     if (send->synchronous)
         vbuf_request_move(send, &peer->tagged.waiting, VBUF_OFFERED);

@@ -184,6 +184,41 @@ void scenario_cold_rings(uint64_t seed)
     job_finish();
 }
 
+/* The real one times this machine's caches, and may then leave no lines to be cleared. */
+static void fill_plainly(struct vbuf_conn *conn, char *to, const char *from, size_t size)
+{
+    conn->out.prefetch_takes_lines = conn->out.overwrites_lines = false;
+    memcpy(to, from, size);
+}
+
+/* The seed tells whether the ranks have a core each. */
+void scenario_clearing_ahead(uint64_t seed)
+{
+    enum { SIZE = 30 * KIB, PAST_ONE_FRAGMENT = 24 * KIB, SENDS = 20 };
+    bool is_crowded = seed % 2;
+    unsigned cleared = 0;
+    job_start_alike(2, ON_SHM);
+    struct rank *from = &job.ranks[0], *to = &job.ranks[1];
+    greet(from, to, 40);
+    struct vbuf_conn *conn = &peer_of(from, to)->conn;
+    static struct vbuf_link_ops ops;
+    ops = *conn->link->ops;
+    ops.fill_ring = fill_plainly;
+    conn->link->ops = &ops;
+    conn->link->crowding = is_crowded ? 4 : 0;
+
+    for (int i = 0; i < SENDS; i++) {
+        struct vbuf_header *later =
+            vbuf_ring_header(&conn->out, conn->out.position + SIZE + PAST_ONE_FRAGMENT);
+        later->word = 1;
+        SIM_REQUIRE(way_after(0, SIZE, true) == STREAMED, "a busy pair was not streamed");
+        cleared += !later->word;
+    }
+    SIM_REQUIRE(is_crowded ? !cleared : cleared > SENDS / 2,
+                "%u of %d sends cleared the place of the next", cleared, SENDS);
+    job_finish();
+}
+
 /* The seed tells whether the ranks have a core each. */
 void scenario_exchange_in_crowd(uint64_t seed)
 {
