@@ -12,7 +12,8 @@ tests_sim_sim_SOURCES = \
 	tests/sim/networks.c tests/sim/node_mates.c tests/sim/queues.c tests/sim/relays.c \
 	tests/sim/polled.c tests/sim/rings.c tests/sim/routes.c \
 	tests/sim/random_jobs.c tests/sim/scale.c tests/sim/scenarios.h tests/sim/slow_calls.c \
-	tests/sim/tagged.c tests/sim/tagged.h tests/sim/tagged_jobs.c tests/sim/threads.c \
+	tests/sim/tagged.c tests/sim/tagged.h tests/sim/tagged_edges.c \
+	tests/sim/tagged_floods.c tests/sim/tagged_job.h tests/sim/tagged_overlap.c tests/sim/threads.c \
 	tests/sim/traffic.c tests/sim/transfers.c tests/sim/trials.c tests/sim/windows.c
 tests_sim_sim_LDADD = libvbuf.la $(HWLOC_LIBS)
 tests_sim_sim_LDFLAGS = $(AM_LDFLAGS) \

@@ -1,73 +1,10 @@
-/* Tagged messages: floods, overlap with computing, lost peers and relays. */
+/* Large tagged messages while a rank computes: who moves the bytes, and who is woken. */
 #include "scenarios.h"
-#include "tagged.h"
+#include "tagged_job.h"
 
 #include "engine/stall.h"
 
 #include <inttypes.h>
-
-enum { LARGE = 512 * KIB, PROMPT_MS = 10, MOST_UNEXPECTED = 256 * KIB };
-
-enum { LINKS = SIM_PROFILES + 1 };
-
-/* The seed picks a device or shared memory, and then whether there are rings. */
-static void start_connected(int size, uint64_t seed)
-{
-    job_place_alike(size, seed);
-    job.largest_transfer = LARGE;
-    EACH_RANK (rank) {
-        rank->config.max_rings = seed / LINKS % 2 ? 0 : size;
-        rank->config.max_unexpected = MOST_UNEXPECTED;
-        rank_open(rank);
-    }
-    for (int i = 1; i < size; i++)
-        greet(&job.ranks[0], &job.ranks[i], 40);
-    job_run_for(SECONDS);
-}
-
-/* Blocking sends, until one blocks. */
-static void flood(struct rank *from, struct rank *to, size_t size)
-{
-    for (size_t sent = 0; from->awaited == 0; sent += size) {
-        SIM_REQUIRE(sent < 8 * MOST_UNEXPECTED, "nothing holds rank %d back", from->index);
-        tagged_send(from, to, 0, size, AWAITED);
-        job_run_for(from->awaited ? PROMPT_MS : 0);
-    }
-}
-
-void scenario_tagged_flood(uint64_t seed)
-{
-    enum { LAST_TAG = 1, MORE = 40, SHARE = 128 * KIB };
-    start_connected(3, seed);
-    struct rank *hub = job.ranks;
-    const size_t size = (seed + seed / LINKS) % 2 ? 30000 : 2000;
-    for (int i = 1; i < job.size; i++) {
-        flood(&job.ranks[i], hub, size);
-        for (int more = 0; more < MORE; more++)
-            tagged_send(&job.ranks[i], hub, 0, size, 0);
-        tagged_send(&job.ranks[i], hub, LAST_TAG, size, 0);
-    }
-    job_run_for(SECONDS);
-    SIM_REQUIRE(hub->counters.throttles == 2 && hub->counters.unexpected_bytes > MOST_UNEXPECTED &&
-                    hub->counters.unexpected_bytes < MOST_UNEXPECTED + 2 * SHARE,
-                "%" PRIu64 " bytes wait, after %" PRIu64 " throttles",
-                hub->counters.unexpected_bytes, hub->counters.throttles);
-
-    long awaited = hub->awaited;
-    for (int i = 1; i < job.size; i++)
-        tagged_receive(hub, i, LAST_TAG, size, AWAITED);
-    job_run_for(PROMPT_MS);
-    SIM_REQUIRE(hub->awaited == awaited - 2, "a message is stuck behind the flood");
-    job.sweeps = true;
-    job_complete(SECONDS);
-
-    job.sweeps = false;
-    tagged_send(&job.ranks[1], hub, 0, size, AWAITED);
-    job_run_for(PROMPT_MS);
-    SIM_REQUIRE(job.ranks[1].awaited == 0, "a sender is still throttled");
-    job.sweeps = true;
-    job_finish();
-}
 
 static uint64_t bytes_moved_by(const struct rank *rank)
 {
@@ -120,7 +57,7 @@ static void overlap(struct rank *computer, bool receive_is_first, unsigned conve
 
 void scenario_tagged_overlap(uint64_t seed)
 {
-    start_connected(2, seed);
+    tagged_start_job(2, seed);
     EACH_RANK (computer)
         for (int way = 0; way < 4; way++)
             overlap(computer, way % 2, way / 2 ? CONVERTED : 0);
@@ -145,7 +82,7 @@ static const struct rank *mover_of_late_receive(struct rank *computer)
 
 void scenario_tagged_late_receives(uint64_t seed)
 {
-    start_connected(2, seed % SIM_PROFILES + seed / SIM_PROFILES * LINKS);
+    tagged_start_job(2, seed % SIM_PROFILES + seed / SIM_PROFILES * LINKS);
     struct rank *sender = &job.ranks[0], *receiver = &job.ranks[1];
     int gets = 0;
     SIM_REQUIRE(mover_of_late_receive(receiver) == sender, "a rank that left began a get");
@@ -170,7 +107,7 @@ static void require_acknowledgement(const void *address)
 
 void scenario_tagged_prompt_credit(uint64_t seed)
 {
-    start_connected(2, seed % SIM_PROFILES + seed / SIM_PROFILES * LINKS);
+    tagged_start_job(2, seed % SIM_PROFILES + seed / SIM_PROFILES * LINKS);
     acknowledged_registrations = 0;
     sim.during_slow_call = require_acknowledgement;
     tagged_receive(&job.ranks[1], 0, 0, LARGE, AWAITED);
@@ -184,7 +121,7 @@ void scenario_tagged_prompt_credit(uint64_t seed)
 /* The offer comes during a long call of the receiver, which then computes. */
 void scenario_tagged_busy_receiver(uint64_t seed)
 {
-    start_connected(2, seed);
+    tagged_start_job(2, seed);
     struct rank *sender = &job.ranks[0], *receiver = &job.ranks[1];
     tagged_receive(receiver, sender->index, 0, LARGE, 0);
     receiver->computes_until = receiver->stopped_until = UINT64_MAX;
@@ -202,7 +139,7 @@ void scenario_tagged_busy_receiver(uint64_t seed)
 void scenario_tagged_patience(uint64_t seed)
 {
     enum { NEEDLESS = 3, SETTLING_MS = 210 };
-    start_connected(2, seed);
+    tagged_start_job(2, seed);
     struct rank *sender = &job.ranks[0], *receiver = &job.ranks[1];
     struct vbuf_peer *peer = peer_of(sender, receiver);
     for (int i = 0; i < NEEDLESS; i++)
@@ -241,7 +178,7 @@ static uint64_t ms_until_wake(struct rank *sender, struct rank *receiver)
 
 void scenario_tagged_habit(uint64_t seed)
 {
-    start_connected(2, seed);
+    tagged_start_job(2, seed);
     struct rank *sender = &job.ranks[0], *receiver = &job.ranks[1];
     SIM_REQUIRE(ms_until_wake(sender, receiver) > 1, "a receiver was woken with no patience");
     SIM_REQUIRE(ms_until_wake(sender, receiver) <= 1, "one that computes again was waited for");
@@ -254,7 +191,7 @@ void scenario_tagged_habit(uint64_t seed)
 
 void scenario_tagged_no_wakeups(uint64_t seed)
 {
-    start_connected(2, seed);
+    tagged_start_job(2, seed);
     struct rank *a = &job.ranks[0], *b = &job.ranks[1];
     /* A stream that ends on its last slot is taken for a stalled one. */
     unsigned allowed = a->config.max_rings ? ~0U : ~(unsigned)CONVERTED;
@@ -272,116 +209,5 @@ void scenario_tagged_no_wakeups(uint64_t seed)
     }
     job_run_for(SECONDS);
     SIM_REQUIRE(a->counters.wakeups_sent + b->counters.wakeups_sent == 0, "a rank woke the other");
-    job_finish();
-}
-
-void scenario_tagged_unthrottled(uint64_t seed)
-{
-    enum { SEVERAL_RECORDS = 20000 };
-    (void)seed;
-    start_connected(2, ON_SHM);
-    struct rank *a = &job.ranks[0], *b = &job.ranks[1];
-    while (!a->awaited)
-        send_message(a, b, VBUF_PORT_MESSAGE, 8);
-    peer_of(a, b)->tagged.throttles_us = true;
-    tagged_send(a, b, 0, SEVERAL_RECORDS, CONVERTED);
-    peer_of(a, b)->tagged.throttles_us = false;
-    tagged_receive(b, a->index, 0, SEVERAL_RECORDS, 0);
-    job_complete(SECONDS);
-    SIM_REQUIRE(!a->counters.tagged_rendezvous, "it did not go eagerly");
-    job_finish();
-}
-
-void scenario_tagged_killed_peer(uint64_t seed)
-{
-    enum { OFFERS = 4 };
-    start_connected(3, seed);
-    struct rank *survivor = &job.ranks[0], *other = &job.ranks[1], *victim = &job.ranks[2];
-    survivor->may_lose_peers = true;
-    for (int tag = 0; tag < OFFERS; tag++)
-        tagged_send(victim, survivor, tag, LARGE, 0);
-    tagged_send(survivor, victim, 0, LARGE, CALLED_BACK);
-    tagged_send(survivor, victim, 0, 8, SYNCHRONOUS);
-    job_settle();
-    sim_kill(victim->node);
-    mate_end_thread(victim);
-
-    /* A get, a put and a stream that are begun before the death is known. */
-    tagged_receive(survivor, victim->index, 0, LARGE, AWAITED);
-    tagged_receive(survivor, victim->index, 1, LARGE, CALLED_BACK);
-    tagged_receive(survivor, victim->index, 2, LARGE, CONVERTED);
-    tagged_send(survivor, victim, 0, LARGE, CONVERTED);
-    job_run_for(survivor->config.recovery_timeout * SECONDS);
-    /* A node mate's memory outlives it here, so the two gets may succeed. */
-    const int failed = survivor->failed_requests;
-    SIM_REQUIRE(survivor->failures == 1 &&
-                    failed >= (survivor->config.links == 1 << VBUF_SHM ? 4 : 6),
-                "%d reports, and %d failed requests", survivor->failures, failed);
-
-    tagged_receive(survivor, victim->index, 3, LARGE, sim_random(STYLES));
-    tagged_send(survivor, victim, 0, 8, sim_random(STYLES));
-    tagged_receive(other, survivor->index, 0, LARGE, 0);
-    tagged_send(survivor, other, 0, LARGE, 0);
-    job_run_for(SECONDS);
-    SIM_REQUIRE(survivor->failed_requests == failed + 2 && survivor->awaited == 0,
-                "a later request did not fail");
-    SIM_REQUIRE(other->awaited == 0, "the survivors no longer talk");
-    job_destroy();
-}
-
-void scenario_tagged_truncation(uint64_t seed)
-{
-    static const size_t sizes[] = {100, 20000, 100000, LARGE};
-    start_connected(2, seed);
-    for (size_t i = 0; i < VBUF_COUNT(sizes); i++)
-        for (unsigned style = 0; style < STYLES; style += 1 + sim_random(4)) {
-            tagged_send(&job.ranks[0], &job.ranks[1], 0, sizes[i], style | CONVERTED);
-            job_run_for(sim_random(2));
-            tagged_receive(&job.ranks[1], 0, 0, sizes[i] / 2 + 1, sim_random(STYLES));
-            job_complete(SECONDS);
-        }
-    job_finish();
-}
-
-void scenario_tagged_last_record(uint64_t seed)
-{
-    start_connected(2, seed);
-    struct rank *stayer = &job.ranks[0], *leaver = &job.ranks[1];
-    tagged_receive(stayer, leaver->index, 0, 2000, 0);
-    tagged_send(stayer, leaver, 0, LARGE, CONVERTED);
-    job_settle();
-    tagged_send(leaver, stayer, 0, 2000, 0);
-    tagged_receive(leaver, stayer->index, 0, LARGE, 0);
-    job_complete(SECONDS);
-
-    vbuf_leave(rank_enter(leaver));
-    job_run_for(SECONDS);
-    SIM_REQUIRE(vbuf_has_left(rank_enter(leaver)), "a rank cannot leave");
-    rank_close(leaver);
-    job_run_for(2 * stayer->config.recovery_timeout * SECONDS);
-    job_finish();
-}
-
-void scenario_tagged_relays(uint64_t seed)
-{
-    struct sim_port_spec port = plain_port(seed % SIM_PROFILES, 1, 100);
-    job_create(3);
-    job.is_relayed = true;
-    job.reply_percent = 20;
-    EACH_RANK (rank) {
-        rank_place(rank, &port, 1);
-        rank->config.max_unexpected = seed % 2 ? 0 : MOST_UNEXPECTED;
-        rank_open(rank);
-    }
-    for (int i = 0; i < 150; i++) {
-        start_any_tagged(&job.ranks[sim_random(job.size)], &job.ranks[sim_random(job.size)]);
-        for (uint64_t turns = sim_random(4); turns > 0; turns--)
-            rank_progress(&job.ranks[sim_random(job.size)]);
-    }
-    job.sweeps = true;
-    job_complete(SECONDS);
-    EACH_RANK (rank)
-        SIM_REQUIRE(rank->counters.tagged_relayed > 0 && rank->node->queue_pairs == 0,
-                    "rank %d did not relay", rank->index);
     job_finish();
 }
