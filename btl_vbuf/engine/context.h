@@ -52,6 +52,7 @@ struct vbuf_context {
     _Atomic bool has_finished_requests; /* perhaps; read without the lock */
     struct vbuf_match_queue posted, unexpected;
     struct vbuf_spares spares[2]; /* for small unexpected messages, and for others */
+    size_t large_receives;        /* at least as many as are posted, and may have been left */
 
     uint64_t away_from_us;     /* while output is queued: when the next progress call is overdue */
     pthread_t progress_thread; /* the one that is `progressing`, unless the lock is biased */

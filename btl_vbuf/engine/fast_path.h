@@ -8,6 +8,7 @@
 
 #include "engine/progress.h"
 #include "engine/send.h"
+#include "engine/stall.h"
 #include "engine/tagged_arrival.h"
 #include "util/copy.h"
 
@@ -164,6 +165,7 @@ VBUF_INLINE void vbuf_tagged_post(struct vbuf_context *context, struct vbuf_requ
     receive->failed = false;
     vbuf_request_enter(receive, VBUF_POSTED);
     vbuf_match_append(&context->posted, &receive->match);
+    vbuf_stalls_note_posted(context, receive);
     vbuf_unlock_quickly(&context->lock);
 }
 
@@ -177,6 +179,7 @@ VBUF_INLINE bool vbuf_tagged_receive(struct vbuf_context *context, struct vbuf_r
         vbuf_match_message(&context->unexpected, &receive->match.envelope);
     if (!message) {
         vbuf_match_append(&context->posted, &receive->match);
+        vbuf_stalls_note_posted(context, receive);
         vbuf_unlock(&context->lock);
         return false;
     }

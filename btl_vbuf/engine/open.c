@@ -57,6 +57,8 @@ static void open_link(struct vbuf_context *context, enum vbuf_medium medium)
              state->link->budget.set_aside / VBUF_KIB, state->pool.limit / VBUF_KIB);
     context->links[context->links[0] != NULL] = state->link;
     context->doorbells[medium] = state->link->doorbell;
+    if (state->link->lacks_receives)
+        *state->link->lacks_receives = true;
     context->address.links |= 1U << medium;
 }
 

@@ -58,6 +58,7 @@ struct vbuf_tagged_peer {
     struct vbuf_unexpected *storing;
     size_t unexpected_bytes;
     uint64_t needs_reading;     /* the end of our last record that must not wait for its program */
+    uint64_t acceptance_end;    /* of the last of those that was not an offer */
     uint16_t heard_at_stream;   /* how far its records had come when we last streamed a message */
     uint16_t sends_to_distrust; /* large ones that the program may leave as soon as they start */
     uint16_t receives_to_trust; /* large ones that it will wait for, it seems */

@@ -48,9 +48,11 @@ static uint64_t outgoing_mark(const struct vbuf_outgoing *out)
     return out->position + out->acknowledged;
 }
 
-void vbuf_stall_unless_read(struct vbuf_peer *peer)
+void vbuf_stall_unless_read(struct vbuf_peer *peer, bool is_offer)
 {
     peer->tagged.needs_reading = peer->conn.out.position;
+    if (!is_offer)
+        peer->tagged.acceptance_end = peer->conn.out.position;
     vbuf_schedule(peer, VBUF_PORT_CONTROL);
 }
 
@@ -59,6 +61,21 @@ bool vbuf_peer_has_not_read(const struct vbuf_peer *peer)
     const struct vbuf_outgoing *out = &peer->conn.out;
     return out->acknowledged < peer->tagged.needs_reading &&
            !(peer->credit_wait.has_woken && peer->credit_wait.mark == outgoing_mark(out));
+}
+
+void vbuf_stalls_note_unposted(struct vbuf_context *context, const struct vbuf_request *receive)
+{
+    if (vbuf_list_empty(&context->posted.order))
+        vbuf_stalls_count_receives(context, 0);
+    else if (receive && vbuf_receive_may_be_left(receive))
+        vbuf_stalls_count_receives(context, context->large_receives - 1);
+}
+
+static bool is_late_for_offers(const struct vbuf_peer *peer)
+{
+    const struct vbuf_conn *conn = &peer->conn;
+    return conn->mapped && conn->out.acknowledged >= peer->tagged.acceptance_end &&
+           conn->link->ops->peer_lacks_receives(conn);
 }
 
 static bool emit_if_room(struct vbuf_peer *peer, enum vbuf_tag tag)
@@ -147,7 +164,7 @@ void vbuf_stalls_watch(struct vbuf_context *context)
             wait_on(peer, &peer->data_wait, incoming_mark(&peer->conn.in), now_us);
         if (sends && needs_credit(peer, port))
             vbuf_stall_begin(peer);
-        if (is_unread || (sends && needs_credit(peer, port)))
+        if ((is_unread && !is_late_for_offers(peer)) || (sends && needs_credit(peer, port)))
             wait_on(peer, &peer->credit_wait, outgoing_mark(&peer->conn.out), now_us);
     }
     if (!context->serving)

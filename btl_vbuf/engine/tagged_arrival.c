@@ -1,5 +1,6 @@
 #include "engine/tagged_arrival.h"
 #include "engine/credit.h"
+#include "engine/stall.h"
 #include "engine/tagged_send.h"
 #include "engine/unexpected.h"
 
@@ -16,6 +17,7 @@ static struct vbuf_request *take_receive(struct vbuf_request *receive, struct vb
                                          const struct vbuf_announcement *announcement)
 {
     vbuf_match_remove(&peer->context->posted, &receive->match);
+    vbuf_stalls_note_unposted(peer->context, receive);
     vbuf_receive_bind(receive, peer, announcement);
     return receive;
 }
@@ -150,12 +152,13 @@ static bool offer_arrived(struct vbuf_peer *peer, enum vbuf_tagged_kind kind,
         return false;
     acknowledge_step(peer, offer->announcement.length);
     struct vbuf_request *receive = match(peer, &offer->announcement.envelope);
-    if (receive)
+    if (receive) {
         vbuf_receive_offer(take_receive(receive, peer, &offer->announcement), &offer->source, kind,
                            receive->is_awaited || program_is_inside(peer));
-    else
-        vbuf_unexpected_keep(peer, &offer->announcement, kind, &offer->source,
-                             sizeof offer->source);
+        return true;
+    }
+    vbuf_stalls_note_unposted(peer->context, NULL);
+    vbuf_unexpected_keep(peer, &offer->announcement, kind, &offer->source, sizeof offer->source);
     return true;
 }
 

@@ -1,5 +1,6 @@
 #include "engine/tagged_receive.h"
 #include "engine/region.h"
+#include "engine/stall.h"
 #include "engine/tagged_send.h"
 #include "engine/unexpected.h"
 
@@ -155,6 +156,7 @@ bool vbuf_tagged_cancel(struct vbuf_context *context, struct vbuf_request *recei
     bool is_posted = receive->state == VBUF_POSTED;
     if (is_posted) {
         vbuf_match_remove(&context->posted, &receive->match);
+        vbuf_stalls_note_unposted(context, receive);
         vbuf_request_enter(receive, VBUF_FINISHED);
     }
     vbuf_unlock(&context->lock);

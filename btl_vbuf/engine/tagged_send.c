@@ -91,7 +91,7 @@ static void await_peer(struct vbuf_request *request, enum vbuf_request_state sta
 {
     vbuf_request_move(request, &request->peer->tagged.waiting, state);
     if (request->to_move >= VBUF_OVERLAP_FROM && !request->peer->conn.link->crowding)
-        vbuf_stall_unless_read(request->peer);
+        vbuf_stall_unless_read(request->peer, state == VBUF_OFFERED);
 }
 
 static void expose(struct vbuf_request *send)

@@ -275,6 +275,8 @@ struct vbuf_link_ops {
     bool (*copy_now)(struct vbuf_conn *conn, const struct vbuf_rdma *rdma);
     /* Whether that many fresh bytes reach the peer much sooner by fill_ring than by a transfer. */
     bool (*ring_leads)(struct vbuf_conn *conn, size_t size);
+    /* The peer's `lacks_receives`. */
+    bool (*peer_lacks_receives)(const struct vbuf_conn *conn);
     /*
      * Optional. Each direction numbers some requests, and exactly one side gets each: the target if
      * it claims it, or the origin by withdrawing all before `end`. That returns the first it got.
@@ -304,6 +306,8 @@ struct vbuf_link_ops {
 
 struct vbuf_link {
     const _Atomic uint64_t *doorbell; /* polling is pointless while this is 0 */
+    /* Optional. A hint of the engine's to peers: waking us for a large offer would gain nothing. */
+    _Atomic bool *lacks_receives;
     const struct vbuf_link_ops *ops;
     struct vbuf_link_host *host;
     enum vbuf_medium medium;

@@ -32,6 +32,7 @@
     X(tagged_busy_receiver, 10,                                                                    \
       "over verbs, a rank that was held up in MPI still gets its offers")                          \
     X(tagged_habit, 10, "a receiver that computed last time is woken sooner, and no other")        \
+    X(tagged_late_mate, 10, "a node mate is woken for an offer only once it has a receive")        \
     X(tagged_no_wakeups, 20, "ranks that are inside MPI do not wake each other for one")           \
     X(tagged_killed_peer, 20, "requests that need a killed peer end as failed")                    \
     X(tagged_truncation, 20, "a message with gaps is cut off in the middle of an element")         \

@@ -180,7 +180,10 @@ static struct errand *create_receive(struct rank *rank, struct vbuf_envelope pat
 static void post(struct rank *rank, struct vbuf_envelope pattern, size_t size, unsigned style)
 {
     struct errand *receive = create_receive(rank, pattern, size, style);
-    if (vbuf_tagged_receive(rank_enter(rank), &receive->request))
+    struct vbuf_context *context = rank_enter(rank);
+    if (sim_chance(50) && vbuf_tagged_post_begin(context))
+        vbuf_tagged_post(context, &receive->request);
+    else if (vbuf_tagged_receive(context, &receive->request))
         finish(receive);
 }
 
@@ -291,9 +294,23 @@ static void require_report_before_failure(const struct rank *rank)
                     "rank %d: a request failed before the cause was reported", rank->index);
 }
 
+/* Otherwise a sender would wait for this rank's computing to end. */
+static void require_large_receives_are_shown(const struct rank *rank)
+{
+    const struct vbuf_link *shm = rank->context->media[VBUF_SHM].link;
+    const struct errand *errand;
+    if (!shm || !*shm->lacks_receives)
+        return;
+    TAILQ_FOREACH (errand, &errands, link)
+        SIM_REQUIRE(errand->rank != rank || errand->request.state != VBUF_POSTED ||
+                        errand->request.is_awaited || errand->request.size < VBUF_OVERLAP_FROM,
+                    "rank %d hides a large receive from its node mates", rank->index);
+}
+
 bool tagged_progress(struct rank *rank)
 {
     require_report_before_failure(rank);
+    require_large_receives_are_shown(rank);
     struct vbuf_context *context = rank_enter(rank);
     bool busy = (sim_chance(80) ? vbuf_tagged_progress(context) : vbuf_progress(context)) > 0;
     for (struct errand *errand = TAILQ_FIRST(&errands), *next; errand; errand = next) {

@@ -189,6 +189,46 @@ void scenario_tagged_habit(uint64_t seed)
     job_finish();
 }
 
+/* The receiver posts late, and computes again. Returns the wake-ups before it has posted. */
+static uint64_t wakeups_while_late(struct rank *sender, struct rank *receiver)
+{
+    uint64_t before = sender->counters.wakeups_sent;
+    receiver->computes_until = UINT64_MAX;
+    tagged_send(sender, receiver, 0, LARGE, AWAITED);
+    for (int ms = 0; ms < PROMPT_MS; ms++)
+        job_run_for(1);
+    uint64_t wakeups = sender->counters.wakeups_sent - before;
+    tagged_receive(receiver, sender->index, 0, LARGE, 0);
+    require_prompt(sender, PROMPT_MS);
+    receiver->computes_until = 0;
+    job_run_for(2 * SECONDS);
+    return wakeups;
+}
+
+void scenario_tagged_late_mate(uint64_t seed)
+{
+    enum { OTHER_TAG = 1 };
+    tagged_start_job(2, ON_SHM + seed * LINKS);
+    struct rank *sender = &job.ranks[0], *receiver = &job.ranks[1];
+    SIM_REQUIRE(!wakeups_while_late(sender, receiver), "a rank with no receive was woken");
+
+    tagged_receive(receiver, sender->index, OTHER_TAG, LARGE, 0);
+    tagged_send(sender, receiver, OTHER_TAG, 8, 0);
+    job_complete(SECONDS);
+    wakeups_while_late(sender, receiver);
+    SIM_REQUIRE(!wakeups_while_late(sender, receiver), "a receive that is over still counts");
+
+    tagged_receive(receiver, sender->index, OTHER_TAG, LARGE, 0);
+    tagged_close(receiver);
+    SIM_REQUIRE(!wakeups_while_late(sender, receiver), "a cancelled receive still counts");
+
+    tagged_receive(receiver, sender->index, OTHER_TAG, 8, 0);
+    for (int i = 0; i < 2; i++)
+        SIM_REQUIRE(!wakeups_while_late(sender, receiver), "a small receive had it woken");
+    tagged_send(sender, receiver, OTHER_TAG, 8, 0);
+    job_finish();
+}
+
 void scenario_tagged_no_wakeups(uint64_t seed)
 {
     tagged_start_job(2, seed);

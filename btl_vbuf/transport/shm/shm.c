@@ -67,6 +67,12 @@ static void post_credit(struct vbuf_conn *conn, uint64_t data, uint64_t control,
     atomic_store_explicit(&mailbox->check, check, memory_order_relaxed);
 }
 
+static bool peer_lacks_receives(const struct vbuf_conn *conn)
+{
+    const struct shm_peer *peer = conn->state;
+    return atomic_load_explicit(&peer->head->lacks_receives, memory_order_relaxed);
+}
+
 static bool claim(struct vbuf_conn *conn, uint32_t request)
 {
     const struct shm_peer *peer = conn->state;
@@ -211,6 +217,7 @@ static const struct vbuf_link_ops ops = {
     .fill_ring = shm_fill_ring,
     .copy_now = shm_copy_now,
     .ring_leads = shm_ring_leads,
+    .peer_lacks_receives = peer_lacks_receives,
     .claim = claim,
     .withdraw = withdraw,
 };
@@ -275,6 +282,7 @@ struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *address,
         prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
     vbuf_link_wake(host); /* to take `alive` */
     shm->link.doorbell = &shm->head->summary;
+    shm->link.lacks_receives = &shm->head->lacks_receives;
     memcpy(address, &shm->address, sizeof shm->address);
     return &shm->link;
 }
