@@ -5,8 +5,10 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 /* pthread_create says EAGAIN both at the limit on threads and with no room for a stack. */
 static inline int vbuf_thread_error(int error)
@@ -37,6 +39,17 @@ static inline bool vbuf_thread_start(pthread_t *thread, const char *name, void *
     else
         pthread_setname_np(*thread, name);
     return !error;
+}
+
+/* Inline, since a return to a caller from before a context switch is always mispredicted. */
+VBUF_INLINE void vbuf_yield(void)
+{
+#ifdef __x86_64__
+    long call = SYS_sched_yield;
+    __asm__ volatile("syscall" : "+a"(call) : : "rcx", "r11", "memory");
+#else
+    sched_yield();
+#endif
 }
 
 #endif

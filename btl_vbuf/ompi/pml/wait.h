@@ -3,6 +3,7 @@
 #define VBUF_OMPI_PML_WAIT_H
 
 #include "ompi/pml/request.h"
+#include "util/thread.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -20,16 +21,21 @@ void pml_vbuf_waits_stop(void);
 
 #pragma GCC visibility pop
 
-/* The rest of Open MPI has one turn in this many. */
-enum { PML_VBUF_POLLS_A_TURN = 64 };
+/* The rest of Open MPI has one turn in this many. Yields may take long, so fewer of those. */
+enum { PML_VBUF_POLLS_A_TURN = 64, PML_VBUF_YIELDS_A_TURN = 8 };
 
 VBUF_INLINE void pml_vbuf_poll(struct vbuf_context *context)
 {
     unsigned polls = atomic_load_explicit(&pml_vbuf_polls, memory_order_relaxed) + 1;
     atomic_store_explicit(&pml_vbuf_polls, polls, memory_order_relaxed);
-    if (VBUF_UNLIKELY(polls % PML_VBUF_POLLS_A_TURN == 0) ||
-        (!vbuf_tagged_progress(context) && opal_progress_yield_when_idle))
+    if (VBUF_UNLIKELY(polls % PML_VBUF_POLLS_A_TURN == 0)) {
         opal_progress();
+    } else if (!vbuf_tagged_progress(context) && opal_progress_yield_when_idle) {
+        if (polls % PML_VBUF_YIELDS_A_TURN)
+            vbuf_yield();
+        else
+            opal_progress(); /* which yields too */
+    }
 }
 
 #endif
