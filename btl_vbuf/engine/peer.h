@@ -66,7 +66,8 @@ struct vbuf_tagged_peer {
     uint64_t fingerprints[4]; /* of the latest of those */
     struct vbuf_repeats repeats;
     uint64_t large_send_ns; /* when the last one began, if there are more ranks than cores */
-    bool ring_is_cold;      /* by the pause before that, and a single copy is to be had */
+    bool has_paused;        /* before that */
+    bool ring_is_cold;      /* by the last two pauses, and a single copy is to be had */
     bool is_throttled, throttles_us;
     bool overlaps; /* its program left the receive for our last large send, and will again */
 };

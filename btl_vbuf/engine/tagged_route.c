@@ -71,14 +71,16 @@ static bool ring_wins_repeats(const struct vbuf_request *send)
 
 /*
  * With more ranks than cores, a long pause between large sends means that others had our core. They
- * have then pushed the ring out of the caches, and its reader will hardly run while we write.
+ * have then pushed the ring out of the caches, and its reader will hardly run while we write. One
+ * short pause proves little: collectives often send to a peer twice in a row.
  */
 static void note_pause(const struct vbuf_request *send)
 {
     struct vbuf_tagged_peer *tagged = &send->peer->tagged;
     uint64_t now_ns = vbuf_clock_ns();
-    tagged->ring_is_cold = (now_ns - tagged->large_send_ns) / COLD_NS_A_BYTE > send->size &&
-                           vbuf_can_copy_once(send->peer);
+    bool had_paused = tagged->has_paused;
+    tagged->has_paused = (now_ns - tagged->large_send_ns) / COLD_NS_A_BYTE > send->size;
+    tagged->ring_is_cold = (tagged->has_paused || had_paused) && vbuf_can_copy_once(send->peer);
     tagged->large_send_ns = now_ns;
 }
 

@@ -119,14 +119,17 @@ static bool is_urgent(const struct vbuf_transfer *transfer)
            !transfer->peer->conn.link->crowding && vbuf_list_empty(&transfer->peer->tagged.waiting);
 }
 
-/* On a crowded node, a rank that deals with many peers cannot expect any one to have a core. */
+/*
+ * On a crowded node, a rank that deals with many peers, at once or in turn, cannot expect any one
+ * to have a core.
+ */
 static bool peer_is_busy(const struct vbuf_peer *peer)
 {
     const struct vbuf_context *context = peer->context;
     bool has_other_messages =
         !vbuf_list_empty(&context->posted.order) || !vbuf_list_empty(&context->unexpected.order);
     return !vbuf_list_empty(&peer->tagged.waiting) ||
-           (peer->conn.link->crowding && has_other_messages);
+           (peer->conn.link->crowding && (has_other_messages || peer->tagged.ring_is_cold));
 }
 
 static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
@@ -315,8 +318,9 @@ bool vbuf_copy_at_once(struct vbuf_peer *peer, enum vbuf_opcode opcode, void *lo
                        uint64_t remote, size_t size)
 {
     struct vbuf_conn *conn = &peer->conn;
-    return conn->mapped && size < VBUF_OVERLAP_FROM && vbuf_peer_is_up(peer) &&
-           !peer->context->host.under_valgrind &&
+    /* For a large offer, credit has to go first where its sender would wake us. */
+    return conn->mapped && (size < VBUF_OVERLAP_FROM || conn->link->crowding) &&
+           vbuf_peer_is_up(peer) && !peer->context->host.under_valgrind &&
            conn->link->ops->copy_now(conn, &(struct vbuf_rdma){.write = opcode == VBUF_PUT,
                                                                .peer_is_busy = peer_is_busy(peer),
                                                                .local = local,

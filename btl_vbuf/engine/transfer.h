@@ -10,8 +10,8 @@
 /* vbuf_transfer_start for one of the engine's own. */
 void vbuf_transfer_begin(struct vbuf_peer *peer, struct vbuf_transfer *transfer);
 /*
- * Tries a small get or put with a node mate, for which a transfer's queues and chunks would cost a
- * third as much as the system call. If false, it is still to be done.
+ * Tries a get or put that a node mate would not help with. A transfer's queues and chunks would
+ * cost a third as much as a short system call. If false, it is still to be done.
  */
 bool vbuf_copy_at_once(struct vbuf_peer *peer, enum vbuf_opcode opcode, void *local,
                        uint64_t remote, size_t size);

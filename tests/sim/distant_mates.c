@@ -169,18 +169,42 @@ void scenario_cold_rings(uint64_t seed)
         ((struct shm_peer *)peer_of(from, to)->conn.state)->pid = 0;
 
     SIM_REQUIRE(way_after(LONG_NS, MEDIUM, true) == when_cold, "a medium send after a pause");
+    SIM_REQUIRE(way_after(BRIEF_NS, MEDIUM, true) == when_cold, "a second one right after it");
     SIM_REQUIRE(way_after(BRIEF_NS, MEDIUM, true) == STREAMED, "a busy pair was not streamed");
     SIM_REQUIRE(way_after(LONG_NS, EAGER, false) == STREAMED, "a lone send was not eager");
 
     struct vbuf_request other = {.match.envelope.tag = 1};
     vbuf_tagged_receive(rank_enter(from), &other);
     SIM_REQUIRE(way_after(LONG_NS, EAGER, false) == when_cold, "an exchange after a pause");
+    way_after(BRIEF_NS, EAGER, false);
     SIM_REQUIRE(way_after(BRIEF_NS, EAGER, false) == STREAMED, "a busy exchange was not eager");
     SIM_REQUIRE(way_after(LONG_NS, EAGER, true) == STREAMED, "a blocking send was not eager");
     SIM_REQUIRE(way_after(LONG_NS, SMALL, false) == STREAMED, "a small send was not eager");
     struct vbuf_request answer = {.match.envelope.tag = 1};
     vbuf_tagged_send(peer_of(to, from), &answer);
     run_until_over(&answer, &other);
+    job_finish();
+}
+
+/* The seed tells whether the ranks have a core each. */
+void scenario_cold_mate(uint64_t seed)
+{
+    enum { LONG_NS = 5000000 };
+    bool is_crowded = seed % 2;
+    job_start_alike(2, ON_SHM);
+    struct rank *getter = &job.ranks[0], *mate = &job.ranks[1];
+    greet(getter, mate, 40);
+    getter->context->links[0]->crowding = is_crowded ? 4 : 0;
+    way_after(LONG_NS, MEDIUM, true);
+
+    struct vbuf_request send = {.buffer = out, .size = LARGE};
+    struct vbuf_request receive = {.buffer = in, .size = LARGE, .is_awaited = true};
+    vbuf_tagged_send(peer_of(mate, getter), &send);
+    rank_progress(getter);
+    bool is_over = vbuf_tagged_receive(rank_enter(getter), &receive);
+    SIM_REQUIRE(is_over == is_crowded, "the get was %s", is_over ? "not shared" : "shared");
+    run_until_over(&send, &receive);
+    SIM_REQUIRE(!memcmp(in, out, LARGE), "the bytes differ");
     job_finish();
 }
 
