@@ -11,6 +11,9 @@
 #define BSEND_FREE(comm, buffer) mca_pml_base_bsend_request_free(buffer)
 #endif
 
+/* Up to here, packing a blocking send on the stack costs less than a request that packs it. */
+enum { LARGEST_PACKED = 1024 };
+
 VBUF_INLINE struct vbuf_envelope envelope_of(const ompi_communicator_t *comm, int tag)
 {
     return (struct vbuf_envelope){comm->c_my_rank, tag, pml_vbuf_context_id(comm)};
@@ -147,13 +150,9 @@ VBUF_INLINE bool sends_at_once(const void *buffer, size_t count, ompi_datatype_t
                                 count * datatype->super.size);
 }
 
-static __attribute__((noinline)) int send_any(const void *buffer, size_t count,
-                                              ompi_datatype_t *datatype, int rank, int tag,
-                                              mca_pml_base_send_mode_t mode,
-                                              ompi_communicator_t *comm)
+VBUF_INLINE int send_and_wait(const void *buffer, size_t count, ompi_datatype_t *datatype, int rank,
+                              int tag, mca_pml_base_send_mode_t mode, ompi_communicator_t *comm)
 {
-    if (!pml_vbuf_has(comm))
-        return pml_vbuf_ob1.pml_send(buffer, count, datatype, rank, tag, mode, comm);
     struct vbuf_peer *peer = peer_at(comm, rank);
     if (sends_at_once(buffer, count, datatype, peer, tag, mode, comm))
         return OMPI_SUCCESS;
@@ -174,6 +173,35 @@ static __attribute__((noinline)) int send_any(const void *buffer, size_t count,
     else
         pml_vbuf_wait(&send);
     return send.failed ? MPI_ERR_INTERN : OMPI_SUCCESS;
+}
+
+static __attribute__((noinline)) int send_packed(const void *buffer, size_t count,
+                                                 ompi_datatype_t *datatype, int rank, int tag,
+                                                 mca_pml_base_send_mode_t mode,
+                                                 ompi_communicator_t *comm)
+{
+    char packed[LARGEST_PACKED];
+    struct pml_vbuf_strided strided;
+    size_t size = count * datatype->super.size;
+    int result = OMPI_SUCCESS;
+    if (pml_vbuf_strided_init(&strided, buffer, count, &datatype->super))
+        pml_vbuf_strided_copy(&strided, packed, size, true);
+    else
+        result = ompi_datatype_sndrcv(buffer, (int)count, datatype, packed, (int)size, MPI_PACKED);
+    return result == OMPI_SUCCESS ? send_and_wait(packed, size, MPI_BYTE, rank, tag, mode, comm)
+                                  : result;
+}
+
+static __attribute__((noinline)) int send_any(const void *buffer, size_t count,
+                                              ompi_datatype_t *datatype, int rank, int tag,
+                                              mca_pml_base_send_mode_t mode,
+                                              ompi_communicator_t *comm)
+{
+    if (!pml_vbuf_has(comm))
+        return pml_vbuf_ob1.pml_send(buffer, count, datatype, rank, tag, mode, comm);
+    if (!pml_vbuf_is_plain(datatype, count) && count * datatype->super.size <= LARGEST_PACKED)
+        return send_packed(buffer, count, datatype, rank, tag, mode, comm);
+    return send_and_wait(buffer, count, datatype, rank, tag, mode, comm);
 }
 
 static __attribute__((noinline)) int isend_any(const void *buffer, size_t count,

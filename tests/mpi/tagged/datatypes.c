@@ -109,7 +109,11 @@ static void between(enum shape from, enum shape to, int blocks, int other, bool 
     if (expected) {
         MPI_Irecv(in.base, in.count, in.type, other, TAG, WORLD, &receive);
         MPI_Barrier(WORLD);
-        send = send_layout(&out, WORLD, other, seed + rank);
+        send = to % 2 ? send_layout(&out, WORLD, other, seed + rank) : MPI_REQUEST_NULL;
+        if (to % 2 == 0) {
+            scatter(&out, out.buffer.bytes, size, seed + rank);
+            (to ? MPI_Send : MPI_Ssend)(out.base, out.count, out.type, other, TAG, WORLD);
+        }
         MPI_Wait(&receive, &status);
     } else {
         send = send_layout(&out, WORLD, other, seed + rank);
@@ -170,6 +174,10 @@ static void against_pack(MPI_Datatype type, int count)
         MPI_Wait(&send, MPI_STATUS_IGNORE);
         EXPECT(!memcmp(packed.bytes, due.bytes, due.size), "%d x %d bytes, packed", count, size);
     }
+    memset(packed.bytes, 0, packed.size);
+    MPI_Sendrecv(spread.bytes - true_lower, count, type, peer, TAG, packed.bytes, packed.size,
+                 MPI_PACKED, peer, TAG, WORLD, MPI_STATUS_IGNORE);
+    EXPECT(!memcmp(packed.bytes, due.bytes, due.size), "%d x %d bytes, blocking", count, size);
     MPI_Sendrecv(due.bytes, due.size, MPI_PACKED, peer, TAG, back.bytes - true_lower, count, type,
                  peer, TAG, WORLD, MPI_STATUS_IGNORE);
     EXPECT(!memcmp(back.bytes, due_back.bytes, span), "%d x %d bytes, unpacked", count, size);
@@ -182,7 +190,8 @@ static void against_pack(MPI_Datatype type, int count)
 
 void columns(void)
 {
-    static const int blocks[] = {1, 2, 3, 4}, rows[][2] = {{1500, 1}, {7, 400}, {1, 2500}};
+    static const int blocks[] = {1, 2, 3, 4},
+                     rows[][2] = {{1500, 1}, {7, 400}, {1, 2500}, {8, 8}, {1, 257}};
     MPI_Datatype type, column;
     for (size_t b = 0; b < COUNT(blocks); b++)
         for (size_t r = 0; r < COUNT(rows); r++) {
@@ -200,8 +209,10 @@ void columns(void)
     MPI_Type_create_subarray(3, (int[]){30, 30, 30}, (int[]){20, 20, 3}, (int[]){1, 2, 3},
                              MPI_ORDER_C, MPI_DOUBLE, &type);
     against_pack(type, 2);
-    MPI_Type_indexed(3, (int[]){1, 4, 2}, (int[]){0, 3, 11}, MPI_DOUBLE, &type);
-    against_pack(type, 1000);
+    for (int count = 1; count <= 1000; count *= 10) {
+        MPI_Type_indexed(3, (int[]){1, 4, 2}, (int[]){0, 3, 11}, MPI_DOUBLE, &type);
+        against_pack(type, count);
+    }
 }
 
 /* A message may end in the middle of the receiver's datatype. */
