@@ -104,13 +104,14 @@ static void between(enum shape from, enum shape to, int blocks, int other, bool 
     size_t size = (size_t)blocks * BLOCK;
     uint64_t seed = size + from * SHAPES + to;
     struct layout out = lay_out(from, blocks), in = lay_out(to, blocks);
-    MPI_Request send, receive;
+    MPI_Request send = MPI_REQUEST_NULL, receive;
     MPI_Status status;
     if (expected) {
         MPI_Irecv(in.base, in.count, in.type, other, TAG, WORLD, &receive);
         MPI_Barrier(WORLD);
-        send = to % 2 ? send_layout(&out, WORLD, other, seed + rank) : MPI_REQUEST_NULL;
-        if (to % 2 == 0) {
+        if (to % 2) { /* so that each shape is sent in each way */
+            send = send_layout(&out, WORLD, other, seed + rank);
+        } else {
             scatter(&out, out.buffer.bytes, size, seed + rank);
             (to ? MPI_Send : MPI_Ssend)(out.base, out.count, out.type, other, TAG, WORLD);
         }
