@@ -32,6 +32,8 @@ libvbuf_la_SOURCES = \
     btl_vbuf/engine/peer.h \
     btl_vbuf/engine/polled.c \
     btl_vbuf/engine/polled.h \
+    btl_vbuf/engine/polled_route.c \
+    btl_vbuf/engine/polled_route.h \
     btl_vbuf/engine/progress.c \
     btl_vbuf/engine/progress.h \
     btl_vbuf/engine/receive.c \

@@ -1,5 +1,5 @@
 #include "engine/backlog.h"
-#include "util/clock.h"
+#include "engine/polled_route.h"
 
 enum {
     PEER_SEND_BYTES = 16 * 1024 * 1024,
@@ -97,10 +97,8 @@ void vbuf_transfer_finish(struct vbuf_transfer *transfer)
         vbuf_count(peer, transfer->emulated || transfer->bounced ? VBUF_ROUTE_COPY : direct,
                    transfer->size);
     }
-    if (transfer->race) /* by the piece, since one race serves all large sizes */
-        vbuf_race_record(transfer->race, (vbuf_clock_ns() - transfer->started_ns) *
-                                             VBUF_POLLED_PIECE /
-                                             vbuf_max(transfer->size, VBUF_POLLED_PIECE));
+    if (transfer->race)
+        vbuf_route_record_time(transfer);
     vbuf_list_remove(&transfer->open);
     if (transfer->internal) {
         transfer->done(transfer);

@@ -77,6 +77,19 @@ enum {
     VBUF_LARGEST_STREAM = 8 * 1024 * 1024, /* more has left the caches, and one copy beats two */
 };
 
+/* See engine/polled_route.h. */
+struct vbuf_update {
+    enum { VBUF_NO_UPDATE, VBUF_FETCHED, VBUF_WRITTEN_BACK } stage;
+    bool by_system_call;
+    uint64_t address;
+    size_t size;
+    uint64_t get_ns; /* 0 unless that was timed, and is over */
+};
+
+struct vbuf_races {
+    struct vbuf_race gets, puts, updates;
+};
+
 /* See engine/polled.h. */
 struct vbuf_polled {
     struct vbuf_list unanswered;  /* our transfers, oldest first */
@@ -86,7 +99,8 @@ struct vbuf_polled {
     uint32_t skips, penalty;
     uint32_t silent_turns;
     uint64_t silent_since_us;
-    struct vbuf_race races[2][11]; /* against a system call: of gets and of puts, by size */
+    struct vbuf_update update;
+    struct vbuf_races races[11]; /* by size */
 };
 
 /* See engine/idle.h. */

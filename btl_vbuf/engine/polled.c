@@ -3,16 +3,14 @@
 #include "engine/emulated.h"
 #include "engine/failure.h"
 #include "engine/grant.h"
+#include "engine/polled_route.h"
 #include "engine/record.h"
 #include "engine/region.h"
 #include "engine/send.h"
 #include "util/clock.h"
 
 enum {
-    LARGEST_IN_A_BURST = 32 * 1024, /* of larger ones, each rank can copy some by itself */
     MOST_REQUESTS = 64 * 1024 / VBUF_POLLED_PIECE, /* unanswered, before a large piece waits */
-    RACED_ABOVE = 128,
-    RACE_EVERY = 1024, /* operations */
     PATIENCE_US = 10,
     USUAL_CALLS = 16, /* of progress, until the answer */
     TURNS_A_LOOK = 8, /* at the clock */
@@ -110,38 +108,6 @@ static void watch_soon(struct vbuf_peer *peer)
     peer->context->calls_until_work = USUAL_CALLS;
 }
 
-/* Pieces need both ranks to run. Without attach, the copy port streams with fewer records. */
-static bool may_go_in_pieces(const struct vbuf_transfer *transfer)
-{
-    return transfer->size <= VBUF_LARGEST_STREAM && !transfer->peer->conn.link->crowding &&
-           vbuf_peer_is_up(transfer->peer) && vbuf_can_copy_once(transfer->peer);
-}
-
-/*
- * The ring takes two copies and a round trip. For a lone get or put of some size, one copy by the
- * kernel is faster on some machines. In a burst the round trips overlap, and the ring leads.
- */
-static bool loses_to_system_call(struct vbuf_transfer *transfer)
-{
-    struct vbuf_peer *peer = transfer->peer;
-    if (transfer->size <= RACED_ABOVE)
-        return false;
-    size_t record = sizeof(struct vbuf_polled_request) + piece_at(transfer, 0);
-    if (record > vbuf_ring_payload(&peer->context->config) ||
-        (has_pieces(transfer) && !may_go_in_pieces(transfer)))
-        return true;
-    if (peer->backlog.transfers > 1)
-        return transfer->size > LARGEST_IN_A_BURST;
-    size_t size_class = vbuf_min(31 - __builtin_clz((transfer->size - 1) / RACED_ABOVE),
-                                 VBUF_COUNT(peer->polled.races[0]) - 1);
-    struct vbuf_race *race = &peer->polled.races[transfer->opcode == VBUF_PUT][size_class];
-    if (vbuf_race_is_on(race)) {
-        transfer->race = race;
-        transfer->started_ns = vbuf_clock_ns();
-    }
-    return vbuf_race_takes_second(race, RACE_EVERY);
-}
-
 bool vbuf_polled_try(struct vbuf_transfer *transfer)
 {
     struct vbuf_peer *peer = transfer->peer;
@@ -154,7 +120,7 @@ bool vbuf_polled_try(struct vbuf_transfer *transfer)
         polled->skips -= vbuf_min(polled->skips, 1 + transfer->size / VBUF_POLLED_PIECE);
         return false;
     }
-    if (loses_to_system_call(transfer))
+    if (vbuf_route_has_choice(transfer) && vbuf_route_takes_system_call(transfer))
         return false;
     bool waits = polled->unsent ||
                  (transfer->size > VBUF_POLLED_PIECE / 2 && polled->requests >= MOST_REQUESTS);

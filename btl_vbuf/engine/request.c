@@ -94,6 +94,7 @@ void vbuf_request_transfer(struct vbuf_request *request, enum vbuf_opcode opcode
     transfer->size = request->to_move;
     transfer->done = transferred;
     transfer->internal = true;
+    transfer->is_update = false;
     vbuf_transfer_begin(peer, transfer);
     /* A link that does the copying itself has finished before this progress call returns. */
     if (may_be_left && !peer->conn.link->has_more)

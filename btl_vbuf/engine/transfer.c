@@ -5,6 +5,7 @@
 #include "engine/emulated.h"
 #include "engine/failure.h"
 #include "engine/polled.h"
+#include "engine/polled_route.h"
 #include "engine/region.h"
 #include "engine/send.h"
 #include "util/memcheck.h"
@@ -148,7 +149,7 @@ static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
                                      .local = (char *)transfer->local + transfer->issued,
                                      .remote = transfer->remote + transfer->issued,
                                      .key = &transfer->remote_key.key,
-                                     .peer_is_busy = peer_is_busy(peer),
+                                     .peer_is_busy = transfer->is_update || peer_is_busy(peer),
                                      .is_urgent = is_urgent(transfer),
                                      .size = vbuf_min(transfer->size - transfer->issued, most)},
                             .transfer = transfer,
@@ -367,12 +368,15 @@ void vbuf_transfer_begin(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
     }
 }
 
-void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
+bool vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
 {
     transfer->peer = peer;
     transfer->internal = false;
     vbuf_lock(&peer->context->lock);
     vbuf_backlog_add_transfer(transfer);
-    vbuf_transfer_begin(peer, transfer);
+    transfer->is_update = vbuf_route_has_choice(transfer) && vbuf_route_note_update(transfer);
+    bool writes_back = transfer->is_update && transfer->opcode == VBUF_PUT;
+    vbuf_transfer_begin(peer, transfer); /* another thread may end it meanwhile */
     vbuf_unlock(&peer->context->lock);
+    return writes_back;
 }

@@ -190,6 +190,7 @@ struct vbuf_transfer {
     uint16_t requests; /* that a polling node mate is to answer */
     bool internal;     /* the engine's own: `done` runs under the lock, on any thread */
     bool is_pull, emulated, bounced;
+    bool is_update;   /* a put of what was just got, or the next get after one */
     bool was_refused; /* an atomic, by the adapter */
     bool registering; /* a thread does so for its next chunk, perhaps without the lock */
 };
@@ -201,8 +202,8 @@ struct vbuf_transfer {
 bool vbuf_one_sided_must_wait(struct vbuf_peer *peer, enum vbuf_opcode opcode, bool holds_too_much);
 /* For a caller that cannot wait, but can have a message sent instead of getting it. */
 bool vbuf_has_too_many_gets(struct vbuf_context *context);
-/* Never refuses. */
-void vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer);
+/* Never refuses. After true, progress should follow at once: the next get wants the buffer. */
+bool vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer);
 /* Carries one out at once, on memory that we can address ourselves. There is no callback. */
 void vbuf_transfer_locally(const struct vbuf_transfer *transfer, void *target);
 

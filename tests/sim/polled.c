@@ -2,6 +2,7 @@
 #include "engine/peer.h"
 #include "scenarios.h"
 #include "transport/ring.h"
+#include "transport/shm/types.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -111,6 +112,60 @@ void scenario_faster_way(uint64_t seed)
 
     polled_at_cost(opcode, size, 1200, 1000, 100000);
     SIM_REQUIRE(polled_at_cost(opcode, size, 1200, 1000, 66000) > 1180, "the ring never came back");
+    finish_with_window();
+}
+
+struct costs {
+    unsigned kernel_ns, ring_ns[2]; /* of the get, and of the put */
+};
+
+/* How many of these updates go through the ring. The program computes longer after the kernel. */
+static unsigned updates_at_cost(size_t size, int count, struct costs costs)
+{
+    static char here[128 * KIB], there[sizeof here];
+    struct vbuf_remote_key *key =
+        vbuf_register(rank_enter(target), NULL, there, size, VBUF_ACCESS_ALL);
+    uint64_t by_ring[2] = {0};
+    job.step_ns = costs.kernel_ns;
+    for (int i = 0; i < 2 * count; i++) {
+        bool is_put = i % 2;
+        struct vbuf_transfer transfer = {.opcode = is_put ? VBUF_PUT : VBUF_GET,
+                                         .local = here,
+                                         .remote = (uintptr_t)there,
+                                         .remote_key = *key,
+                                         .size = size,
+                                         .done = on_done};
+        memcpy(is_put ? here : there, some_noise(size), size);
+        count_awaited(origin, 1);
+        SIM_REQUIRE(vbuf_transfer_start(peer_of(origin, target), &transfer) == is_put,
+                    "progress is to follow the put alone");
+        bool takes_ring = !vbuf_list_empty(&peer_of(origin, target)->polled.unanswered);
+        by_ring[is_put] += takes_ring;
+        job.spent_ns += takes_ring ? (uint64_t)costs.ring_ns[is_put] - costs.kernel_ns : 0;
+        complete_in_turns();
+        job.spent_ns += takes_ring ? 0 : 50000;
+        SIM_REQUIRE(!memcmp(here, there, size), "wrong bytes");
+    }
+    SIM_REQUIRE(by_ring[0] == by_ring[1], "the ring took %" PRIu64 " gets and %" PRIu64 " puts",
+                by_ring[0], by_ring[1]);
+    vbuf_deregister(rank_enter(target), key);
+    return by_ring[0];
+}
+
+void scenario_faster_update(uint64_t seed)
+{
+    static const size_t sizes[] = {4 * KIB, 32 * KIB, 128 * KIB};
+    size_t size = sizes[seed / 2 % VBUF_COUNT(sizes)];
+    struct costs slow_ring = {2000, {1000, 1000}}, fast_ring = slow_ring;
+    slow_ring.ring_ns[seed % 2] = 4000;
+    fast_ring.ring_ns[seed % 2] = 2500;
+    start_with_window(true);
+    greet(target, origin, 40);
+    SIM_REQUIRE(updates_at_cost(size, 200, slow_ring) < 20, "the slower ring was kept");
+    const struct shm_peer *mate = peer_of(origin, target)->conn.state;
+    SIM_REQUIRE(!mate->jobs_posted, "the target was offered %u copies", mate->jobs_posted);
+    updates_at_cost(size, 200, fast_ring);
+    SIM_REQUIRE(updates_at_cost(size, 200, fast_ring) > 190, "the faster ring was left out");
     finish_with_window();
 }
 

@@ -152,7 +152,9 @@ VBUF_INLINE int start(endpoint_t *endpoint, const handle_t *remote_handle,
         transfer->opcode = VBUF_PUT; /* an empty one, for its callback */
         transfer->size = 0;
     }
-    vbuf_transfer_start(btl_vbuf_peer(endpoint), transfer);
+    if (vbuf_transfer_start(btl_vbuf_peer(endpoint), transfer) &&
+        completion.local_handle != (handle_t *)&put_source)
+        vbuf_progress(btl_vbuf.context);
     return OPAL_SUCCESS;
 }
 

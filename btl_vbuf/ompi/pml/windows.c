@@ -7,7 +7,7 @@
 #include <limits.h>
 #include <string.h>
 
-enum { OSC_RDMA_BUFFER = 256 * 1024 };
+enum { OSC_RDMA_BUFFER = 1024 * 1024 };
 
 static ompi_osc_base_component_t *find_osc(const char *name)
 {

@@ -158,7 +158,7 @@ static void accumulate_in_parts_of(size_t part)
 
 void long_accumulates(void)
 {
-    accumulate_in_parts_of(32 * KIB);
+    accumulate_in_parts_of(128 * KIB);
 }
 
 /* For a job that sets osc_rdma_buffer_size to 32 KiB, which is Open MPI's default. */
