@@ -27,10 +27,10 @@ bool vbuf_atomic_issue(struct vbuf_transfer *transfer)
                                                        .key = &transfer->remote_key.key,
                                                        .size = sizeof(uint64_t)},
                                               .transfer = transfer};
-    peer->awaits_adapter = true;
-    peer->conn.link->ops->atomic(&lane, &transfer->own_chunk.rdma, transfer->operand,
-                                 transfer->opcode == VBUF_COMPARE_SWAP ? &transfer->compare : NULL);
-    return true;
+    peer->awaits_adapter = peer->conn.link->ops->atomic(
+        &lane, &transfer->own_chunk.rdma, transfer->operand,
+        transfer->opcode == VBUF_COMPARE_SWAP ? &transfer->compare : NULL);
+    return peer->awaits_adapter || vbuf_emulated_issue(transfer);
 }
 
 void vbuf_atomic_ended(struct vbuf_transfer *transfer, enum vbuf_outcome outcome)

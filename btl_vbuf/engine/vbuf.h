@@ -179,13 +179,13 @@ struct vbuf_transfer {
     void (*done)(struct vbuf_transfer *transfer); /* a put's data is then at the target */
     bool failed; /* set for `done`: the peer is lost, which has been reported */
 
+    uint32_t chunks; /* with the link */
     struct vbuf_list node, open;
     struct vbuf_chunk own_chunk; /* so that most need no allocation */
     struct vbuf_peer *peer;
     struct vbuf_race *race; /* if it is being timed */
     uint64_t started_ns;
     size_t issued, copy_received;
-    uint32_t chunks;   /* with the link */
     uint32_t handle;   /* while the peer is to answer */
     uint16_t requests; /* that a polling node mate is to answer */
     bool internal;     /* the engine's own: `done` runs under the lock, on any thread */

@@ -285,8 +285,11 @@ struct vbuf_link_ops {
     uint32_t (*withdraw)(struct vbuf_conn *conn, uint32_t end);
 
     /* Other links only. */
-    /* Adds the operand to a word, or with `compare` swaps it in. One at a time for each peer. */
-    void (*atomic)(const struct vbuf_lane *lane, struct vbuf_rdma *rdma, uint64_t operand,
+    /*
+     * Adds the operand to a word, or with `compare` swaps it in. One at a time for each peer. False
+     * if our device would not take it, and the lane then has no atomics.
+     */
+    bool (*atomic)(const struct vbuf_lane *lane, struct vbuf_rdma *rdma, uint64_t operand,
                    const uint64_t *compare);
     /* Ends a connection that both ends have agreed to close. `down` follows. */
     void (*hang_up)(struct vbuf_conn *conn);

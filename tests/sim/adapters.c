@@ -110,10 +110,10 @@ static struct vbuf_transfer atomic_on(uint64_t *word, const struct vbuf_remote_k
                                   .done = count_atomic};
 }
 
-/* By the seed, the adapter's atomic goes well, is refused for a wrong key, or is cut off. */
+/* By the seed, the adapter's atomic goes well, is refused at either end, or is cut off. */
 void scenario_adapter_atomic_faults(uint64_t seed)
 {
-    enum { HEALTHY, WRONG_KEY, BREAK } fault = seed % 3;
+    enum { HEALTHY, WRONG_KEY, NOT_POSTED, BREAK } fault = seed % 4;
     static uint64_t word, old[2];
     start_with_atomics(2, IBV_ATOMIC_GLOB, true);
     struct rank *origin = job.ranks, *target = &job.ranks[1];
@@ -125,6 +125,7 @@ void scenario_adapter_atomic_faults(uint64_t seed)
     struct vbuf_transfer swap = atomic_on(&word, key, VBUF_SWAP, &old[1]);
     sim.has_liar = fault == WRONG_KEY;
     add.remote_key.key.rkey[0] += fault == WRONG_KEY ? 1000 : 0;
+    origin->node->refuses_atomics = fault == NOT_POSTED;
     origin->may_lose_peers = target->may_lose_peers = fault == BREAK;
     vbuf_transfer_start(peer_of(origin, target), &add);
     vbuf_transfer_start(peer_of(origin, target), &swap);
@@ -137,6 +138,8 @@ void scenario_adapter_atomic_faults(uint64_t seed)
     } else {
         SIM_REQUIRE(atomics_done == 2 && old[0] == 1 && old[1] == 6 && word == 5,
                     "the atomics were lost, repeated or reordered");
+        add_to_tally(origin, target);
+        job_complete(SECONDS);
     }
     vbuf_deregister(rank_enter(target), key);
     job_destroy();

@@ -21,12 +21,17 @@ bool verbs_post_receives(struct verbs_qp *qp, unsigned first, unsigned end);
 bool verbs_repost(struct verbs_qp *qp);
 unsigned verbs_open_notifications(struct vbuf_conn *conn);
 
-VBUF_INLINE void verbs_post(struct verbs_qp *qp, struct ibv_send_wr *first, unsigned count)
+VBUF_INLINE bool verbs_try_post(struct verbs_qp *qp, struct ibv_send_wr *first, unsigned count)
 {
     struct ibv_send_wr *bad;
     qp->counters->verbs_doorbells++;
     qp->counters->verbs_work_requests += count;
-    if (VBUF_UNLIKELY(ibv_post_send(qp->native, first, &bad) != 0))
+    return ibv_post_send(qp->native, first, &bad) == 0;
+}
+
+VBUF_INLINE void verbs_post(struct verbs_qp *qp, struct ibv_send_wr *first, unsigned count)
+{
+    if (VBUF_UNLIKELY(!verbs_try_post(qp, first, count)))
         verbs_break(qp->peer, qp, "our device refused a work request");
 }
 

@@ -111,7 +111,7 @@ void verbs_transfer(struct vbuf_conn *conn, const struct vbuf_lane *lane, struct
     verbs_post(qp, &first, first.next ? 2 : 1);
 }
 
-void verbs_atomic(const struct vbuf_lane *lane, struct vbuf_rdma *rdma, uint64_t operand,
+bool verbs_atomic(const struct vbuf_lane *lane, struct vbuf_rdma *rdma, uint64_t operand,
                   const uint64_t *compare)
 {
     struct verbs_qp *qp = lane->qp;
@@ -123,9 +123,13 @@ void verbs_atomic(const struct vbuf_lane *lane, struct vbuf_rdma *rdma, uint64_t
     atomic.wr.atomic.compare_add = compare ? *compare : operand;
     atomic.wr.atomic.swap = operand;
     atomic.wr.atomic.rkey = rdma->key->rkey[qp->remote_rail];
+    if (!verbs_try_post(qp, &atomic, 1)) {
+        qp->theirs.has_atomics = false;
+        return false;
+    }
     qp->atomic = rdma;
     track(qp, rdma);
-    verbs_post(qp, &atomic, 1);
+    return true;
 }
 
 void verbs_probe(struct verbs_qp *qp)

@@ -7,7 +7,7 @@
 enum vbuf_lane_state verbs_find_lane(struct vbuf_conn *conn, const struct vbuf_key *key,
                                      bool stripe, struct vbuf_lane *lane);
 unsigned verbs_rails_to(struct vbuf_conn *conn, bool stripe);
-void verbs_atomic(const struct vbuf_lane *lane, struct vbuf_rdma *rdma, uint64_t operand,
+bool verbs_atomic(const struct vbuf_lane *lane, struct vbuf_rdma *rdma, uint64_t operand,
                   const uint64_t *compare);
 void verbs_transfer(struct vbuf_conn *conn, const struct vbuf_lane *lane, struct vbuf_rdma *rdma);
 /* Reads the peer's mailbox, unless a read or write is under way already. */

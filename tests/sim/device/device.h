@@ -104,7 +104,7 @@ struct sim_qp {
     struct sim_batch batch;
     struct sim_end *end;
     struct ibv_qp_cap cap;
-    bool signals_all, has_received;
+    bool signals_all, has_received, has_refused_atomic;
     struct sim_requests queue, reads; /* reads: those the responder has yet to answer */
     struct sim_request *unsent;
     STAILQ_HEAD(, sim_receive) receives;

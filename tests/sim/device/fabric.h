@@ -84,7 +84,8 @@ struct sim_node {
 
     unsigned failure_percent; /* of the calls that can fail for want of resources */
     size_t memlock_limit;
-    int max_backlog; /* of connection requests, as net.rdma_ucm.max_backlog */
+    int max_backlog;      /* of connection requests, as net.rdma_ucm.max_backlog */
+    bool refuses_atomics; /* when they are posted, whatever its devices advertise */
     const char *read_only;
     size_t read_only_length;
     /* These may change what it sends: payloads and immediate data, and rdma_cm's private data. */

@@ -257,6 +257,12 @@ int sim_post_send(struct ibv_qp *public, struct ibv_send_wr *wr, struct ibv_send
     for (; wr && !error; wr = wr->next) {
         struct ibv_sge sge = wr->num_sge ? *wr->sg_list : (struct ibv_sge){0};
         check_send(qp, wr, sge.length);
+        if (sim_is_atomic(wr) && qp->end->node->refuses_atomics) {
+            SIM_REQUIRE(!qp->has_refused_atomic, "a refused atomic is posted again");
+            qp->has_refused_atomic = true;
+            *bad = wr;
+            return EINVAL;
+        }
         size_t payload = wr->opcode == IBV_WR_RDMA_READ ? 0 : sge.length;
         struct sim_request *request = malloc(sizeof(*request) + payload);
         SIM_REQUIRE(request, "out of memory");
