@@ -45,14 +45,25 @@ static void leave_address_space(size_t bytes)
     REQUIRE(setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}) == 0);
 }
 
-static void no_space_for_a_ring(void)
+static bool gets_ring_without_space(void)
 {
     transfer(8, 0);
     leave_address_space(8 * MIB);
     for (int i = 0; i < 200; i++)
         transfer(8, i % 2);
-    EXPECT(routed("ring", "messages") == 0, "there was space for a ring");
     expect_carried(200 * 8);
+    return routed("ring", "messages") > 0;
+}
+
+static void first_ring_is_mapped(void)
+{
+    EXPECT(gets_ring_without_space(), "the ring needed a mapping of its own");
+}
+
+/* For a job whose rings are too large to be mapped at first contact. */
+static void no_space_for_a_ring(void)
+{
+    EXPECT(!gets_ring_without_space(), "there was space for a ring");
 }
 
 static void no_space_for_a_buffer(void)
@@ -130,6 +141,7 @@ int main(int argc, char **argv)
 {
     static const struct check checks[] = {
         {"cost_of_a_mate", cost_of_a_mate, true},
+        {"first_ring_is_mapped", first_ring_is_mapped, true},
         {"no_space_for_a_ring", no_space_for_a_ring, true},
         {"no_space_for_a_buffer", no_space_for_a_buffer, true},
         {"no_descriptors", no_descriptors, true},

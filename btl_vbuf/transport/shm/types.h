@@ -32,10 +32,11 @@ struct shm_fill {
 struct shm_peer {
     struct vbuf_conn *conn;
     struct shm_inbox *inbox, *remote_inbox; /* in our segment, and in its */
-    struct shm_head *head;       /* the start of its segment, which may move; NULL until up */
-    char *inbox_page;            /* the mapping that holds remote_inbox */
+    struct shm_head *head; /* the start of its segment, which may move; NULL until up */
+    char *tail;            /* the mapping that holds remote_inbox, and perhaps a ring */
+    size_t tail_address, tail_size;
     size_t viewed, segment_size; /* what we have mapped from there, and the most there is */
-    char *ring;
+    char *ring;                  /* if it has a mapping of its own */
     size_t ring_size;
     struct shm_fill fill;
     uint64_t socket;

@@ -9,7 +9,7 @@
 #define MADV_POPULATE_READ 22 /* Linux 5.14 */
 #endif
 
-enum { GROWTH_UNIT = 256 * 1024 };
+enum { GROWTH_UNIT = 256 * 1024, LONGEST_TAIL = 512 * 1024 };
 
 static size_t page_of(const struct shm_peer *peer)
 {
@@ -24,6 +24,16 @@ static bool is_in_segment(const struct shm_peer *peer, uint64_t address, size_t 
     return false;
 }
 
+/*
+ * A spare ring lies behind the inboxes, and the peer has one if we have. Taking it along costs
+ * nothing, whereas mapping it later would hold up a job's first messages.
+ */
+static size_t tail_size(const struct shm_peer *peer)
+{
+    size_t rest = peer->segment_size - peer->tail_address;
+    return peer->conn->link->spare_ring_bytes && rest <= LONGEST_TAIL ? rest : page_of(peer);
+}
+
 bool shm_view_open(struct shm_peer *peer, int fd, uint64_t inbox)
 {
     struct stat status;
@@ -32,15 +42,18 @@ bool shm_view_open(struct shm_peer *peer, int fd, uint64_t inbox)
         return false;
     peer->segment_size = (size_t)status.st_size;
     peer->viewed = page;
-    if (!is_in_segment(peer, inbox - inbox % page, page, page) ||
-        !is_in_segment(peer, inbox, sizeof(struct shm_inbox), sizeof(struct shm_inbox)) ||
-        !(peer->inbox_page = shm_map_file(fd, inbox - inbox % page, page)))
+    peer->tail_address = inbox - inbox % page;
+    if (!is_in_segment(peer, peer->tail_address, page, page) ||
+        !is_in_segment(peer, inbox, sizeof(struct shm_inbox), sizeof(struct shm_inbox)))
+        return false;
+    peer->tail_size = tail_size(peer);
+    if (!(peer->tail = shm_map_file(fd, peer->tail_address, peer->tail_size)))
         return false;
     if (!(peer->head = shm_map_file(fd, 0, page))) {
-        munmap(peer->inbox_page, page);
+        munmap(peer->tail, peer->tail_size);
         return false;
     }
-    peer->remote_inbox = (struct shm_inbox *)(peer->inbox_page + inbox % page);
+    peer->remote_inbox = (struct shm_inbox *)(peer->tail + inbox % page);
     return true;
 }
 
@@ -57,7 +70,7 @@ void shm_view_close(struct shm_peer *peer)
     if (!peer->head)
         return;
     munmap(peer->head, peer->viewed);
-    munmap(peer->inbox_page, page_of(peer));
+    munmap(peer->tail, peer->tail_size);
     shm_unmap_ring(peer->conn);
 }
 
@@ -87,29 +100,39 @@ char *shm_map_buffer(struct vbuf_conn *conn, uint64_t address, size_t size)
  * Each page that nobody has touched would fault on both sides. The owner has touched those of a
  * spare ring, and mapping them all would only delay a job's first messages.
  */
-static void fault_in_ring(const struct shm_peer *peer)
+static void fault_in_ring(char *ring, size_t size, size_t page)
 {
     unsigned char residence = 0;
-    mincore(peer->ring + peer->ring_size - page_of(peer), page_of(peer), &residence);
+    mincore(ring + size - page, page, &residence);
     if (!(residence & 1))
-        madvise(peer->ring, peer->ring_size, MADV_POPULATE_READ);
+        madvise(ring, size, MADV_POPULATE_READ);
     /* The kernel maps the pages around one that is read, and only the one that is written. */
-    (void)*(volatile char *)peer->ring;
+    (void)*(volatile char *)ring;
 }
 
 /* Grows the mapping to the ring's end, and unmaps what lies between the two. */
-char *shm_map_ring(struct vbuf_conn *conn, uint64_t address, size_t size)
+static char *map_apart(struct shm_peer *peer, uint64_t address, size_t size)
 {
-    struct shm_peer *peer = conn->state;
     size_t kept = vbuf_min(peer->viewed, address);
-    size = vbuf_round_up(size, page_of(peer));
-    if (!is_in_segment(peer, address, size, page_of(peer)) || !resize(peer, address + size))
+    if (!resize(peer, address + size))
         return NULL;
     if (address > kept)
         munmap((char *)peer->head + kept, address - kept);
     peer->viewed = kept;
     peer->ring_size = size;
-    peer->ring = (char *)peer->head + address;
-    fault_in_ring(peer);
-    return peer->ring;
+    return peer->ring = (char *)peer->head + address;
+}
+
+char *shm_map_ring(struct vbuf_conn *conn, uint64_t address, size_t size)
+{
+    struct shm_peer *peer = conn->state;
+    size = vbuf_round_up(size, page_of(peer));
+    if (!is_in_segment(peer, address, size, page_of(peer)))
+        return NULL;
+    char *ring = vbuf_within(address, size, peer->tail_address, peer->tail_size)
+                     ? peer->tail + (address - peer->tail_address)
+                     : map_apart(peer, address, size);
+    if (ring)
+        fault_in_ring(ring, size, page_of(peer));
+    return ring;
 }

@@ -1,6 +1,7 @@
 /*
  * What we map of a peer's segment: our inbox, our ring, and the start of it as far as its buffers
- * have reached. We keep no descriptor for it, so the last two come from growing the mapping.
+ * have reached. We keep no descriptor for it, so the last two come from growing the mapping,
+ * unless the ring came with the inbox.
  */
 #ifndef VBUF_SHM_VIEW_H
 #define VBUF_SHM_VIEW_H

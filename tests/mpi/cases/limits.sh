@@ -7,9 +7,11 @@ case_many_mates() {
 }
 
 case_short_of_address_space() {
-    healthy 2 limits no_space_for_a_ring
+    healthy 2 limits first_ring_is_mapped
     doomed 2 limits no_space_for_a_buffer
     said_once 'ulimit -v' 'rank 1 .* lost rank 0'
+    SETTINGS=(--mca btl_vbuf_ring_size 1m)
+    healthy 2 limits no_space_for_a_ring
 }
 
 case_no_descriptors() {
