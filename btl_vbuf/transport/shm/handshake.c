@@ -155,7 +155,6 @@ static bool receive_all(struct shm_link *shm)
     return true;
 }
 
-/* With none free, accept fails even if nobody connects, and then there is nothing to give up on. */
 static void track_descriptor_shortage(struct shm_link *shm, bool out_of_fds)
 {
     const struct vbuf_link_host *host = shm->link.host;
@@ -163,7 +162,7 @@ static void track_descriptor_shortage(struct shm_link *shm, bool out_of_fds)
         vbuf_link_ignore(host, shm->listen_fd);
     else if (shm->out_of_fds && !out_of_fds)
         vbuf_link_listen(host, shm->listen_fd);
-    if (!shm->out_of_fds || !out_of_fds || !shm_has_incoming(shm))
+    if (!shm->out_of_fds || !out_of_fds)
         shm->could_accept_at = host->now;
     shm->out_of_fds = out_of_fds;
     if (!has_lasted_too_long(shm, shm->could_accept_at))

@@ -65,12 +65,6 @@ bool shm_listen(struct shm_link *shm)
            listen(shm->listen_fd, SHM_MAX_PEERS) == 0;
 }
 
-bool shm_has_incoming(const struct shm_link *shm)
-{
-    return shm->listen_fd < 0 || !vbuf_list_empty(&shm->incoming) ||
-           poll(&(struct pollfd){shm->listen_fd, POLLIN, 0}, 1, 0) > 0;
-}
-
 void shm_close_listener(struct shm_link *shm)
 {
     VBUF_LIST_EACH (node, &shm->incoming)
@@ -128,6 +122,9 @@ int shm_send_connect_data(const struct shm_link *shm, uint64_t socket,
 
 int shm_accept(struct shm_link *shm)
 {
+    /* Even with nobody waiting, accept4 makes a socket first, and fails if it cannot. */
+    if (poll(&(struct pollfd){shm->listen_fd, POLLIN, 0}, 1, 0) == 0)
+        return EAGAIN;
     int fd = accept4(shm->listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd < 0)
         return errno;

@@ -19,8 +19,6 @@ struct shm_incoming {
 bool shm_listen(struct shm_link *shm);
 void shm_close_listener(struct shm_link *shm);
 void shm_stop_listening(struct shm_link *shm);
-/* Also once the listener is closed, since some may then connect in vain. */
-bool shm_has_incoming(const struct shm_link *shm);
 
 /* These three return 0 or an errno, of which ECONNREFUSED means that the process has ended. */
 /* With no connect data it only finds out whether the process is there. */
