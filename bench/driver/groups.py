@@ -109,7 +109,8 @@ def crowds(place: Place) -> Group:
     everyone = Job("all", "mpibench", figures(alltoall=sizes), ("--seconds", "1"), ranks=crowd,
                    busy_ranks=crowd, label=f"{crowd} ranks", set_up_seconds=60)
     few = min(crowd, 16)  # so few that each rank has a ring to every other
-    with_rings = Job("few", "mpibench", figures(alltoall=sizes, allreduce=[64 * K, 256 * K]),
+    with_rings = Job("few", "mpibench",
+                     figures(alltoall=sizes, allreduce=[64 * K, 256 * K], iallreduce=[8, 64 * K]),
                      ("--seconds", "0.3"), ranks=few, busy_ranks=few, label=f"{few} ranks",
                      set_up_seconds=30)
     collectives = [with_rings, everyone] if few < crowd else [everyone]

@@ -92,6 +92,25 @@ void run_allreduce(struct trial *t, long steps)
     }
 }
 
+/* Even ranks wait for a message, which their partners send only when the reduction is over. */
+void run_iallreduce(struct trial *t, long steps)
+{
+    int count = doubles_in(t), partner = (t->rank ^ 1) < t->ranks ? t->rank ^ 1 : MPI_PROC_NULL;
+    double *in = (double *)t->in;
+    for (; steps--; t->step++) {
+        MPI_Request request;
+        for (int i = 0; i < count; i++)
+            ((double *)t->out)[i] = (double)t->step;
+        MPI_Iallreduce(t->out, in, count, MPI_DOUBLE, MPI_SUM, t->comm, &request);
+        if (t->rank % 2 == 0)
+            MPI_Recv(NULL, 0, MPI_BYTE, partner, DATA_TAG, t->comm, MPI_STATUS_IGNORE);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        if (t->rank % 2)
+            MPI_Send(NULL, 0, MPI_BYTE, partner, DATA_TAG, t->comm);
+        check_double(in[count - 1], (double)t->step * t->ranks);
+    }
+}
+
 /* The job is set up for two busy ranks, so Open MPI would not yield. */
 static void wait_yielding(int count, MPI_Request *requests)
 {

@@ -96,6 +96,7 @@ void run_strided(struct trial *t, long steps);
 void close_strided(struct trial *t);
 void open_allreduce(struct trial *t);
 void run_allreduce(struct trial *t, long steps);
+void run_iallreduce(struct trial *t, long steps);
 void run_mingle(struct trial *t, long steps);
 
 /* idle.c */

@@ -48,6 +48,8 @@ const struct pattern patterns[] = {
      .run = run_alltoall},
     {"allreduce", "one MPI_Allreduce of fresh doubles among all ranks", STEP_US, .all_ranks = true,
      .open = open_allreduce, .run = run_allreduce},
+    {"iallreduce", "the same with MPI_Iallreduce, while half of the ranks wait in MPI_Recv",
+     STEP_US, .all_ranks = true, .open = open_allreduce, .run = run_iallreduce},
     {"mingle", "40 exchanges with each rank in turn, but none between 0 and 1", STEP_US,
      .all_ranks = true, .only_steps = 1, .open = open_ping_pong, .run = run_mingle, .variant = 40},
     {"mingle-long", "the same with 300, which uses up the rings of a crowded node too", STEP_US,

@@ -51,6 +51,7 @@ static int irecv(void *buffer, size_t count, ompi_datatype_t *datatype, int rank
 {
     struct vbuf_context *context = btl_vbuf.context;
     struct pml_vbuf_request *made;
+    pml_vbuf_note_receive(tag);
     if (VBUF_UNLIKELY(opal_using_threads() || !pml_vbuf_has(comm) ||
                       !(datatype->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) ||
                       !(made = pml_vbuf_spare_requests) || !vbuf_tagged_post_begin(context)))

@@ -6,7 +6,7 @@ enum {
     MOST_POLLS_AMONG_THREADS = 256,          /* it also lets all threads but one sleep */
 };
 
-_Atomic unsigned pml_vbuf_polls;
+_Atomic unsigned pml_vbuf_polls, pml_vbuf_turns_owed;
 static ompi_request_fns_t theirs;
 
 int pml_vbuf_progress(void)

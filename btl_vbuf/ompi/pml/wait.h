@@ -5,10 +5,13 @@
 #include "ompi/pml/request.h"
 #include "util/thread.h"
 
+#include "ompi/mca/coll/base/coll_tags.h"
+
 #pragma GCC visibility push(hidden)
 
 /* It runs on from wait to wait, so that many short ones starve nothing. Threads may lose counts. */
 extern _Atomic unsigned pml_vbuf_polls;
+extern _Atomic unsigned pml_vbuf_turns_owed; /* in a row, to the rest of Open MPI */
 
 int pml_vbuf_progress(void);
 /* For a program with one thread in MPI. */
@@ -24,11 +27,30 @@ void pml_vbuf_waits_stop(void);
 /* The rest of Open MPI has one turn in this many. Yields may take long, so fewer of those. */
 enum { PML_VBUF_POLLS_A_TURN = 64, PML_VBUF_YIELDS_A_TURN = 8 };
 
+VBUF_INLINE void pml_vbuf_owe_turns(unsigned turns)
+{
+    atomic_store_explicit(&pml_vbuf_turns_owed, turns, memory_order_relaxed);
+    atomic_store_explicit(&pml_vbuf_polls, PML_VBUF_POLLS_A_TURN - 1, memory_order_relaxed);
+}
+
+/* A nonblocking collective advances only in opal_progress, and other ranks may be waiting for it.
+ */
+VBUF_INLINE void pml_vbuf_note_receive(int tag)
+{
+    enum { TURNS_FOR_A_ROUND = 256 };
+    if (VBUF_UNLIKELY(tag <= MCA_COLL_BASE_TAG_NONBLOCKING_BASE) &&
+        tag >= MCA_COLL_BASE_TAG_NONBLOCKING_END)
+        pml_vbuf_owe_turns(TURNS_FOR_A_ROUND);
+}
+
 VBUF_INLINE void pml_vbuf_poll(struct vbuf_context *context)
 {
     unsigned polls = atomic_load_explicit(&pml_vbuf_polls, memory_order_relaxed) + 1;
     atomic_store_explicit(&pml_vbuf_polls, polls, memory_order_relaxed);
     if (VBUF_UNLIKELY(polls % PML_VBUF_POLLS_A_TURN == 0)) {
+        unsigned owed = atomic_load_explicit(&pml_vbuf_turns_owed, memory_order_relaxed);
+        if (owed)
+            pml_vbuf_owe_turns(owed - 1);
         opal_progress();
     } else if (!vbuf_tagged_progress(context) && opal_progress_yield_when_idle) {
         if (polls % PML_VBUF_YIELDS_A_TURN)
