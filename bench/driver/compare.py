@@ -19,7 +19,7 @@ from tables import Tables
 EPILOG = """groups:
   targets     latency, message rate and bandwidth, against the project's targets
   sweep       latency and bandwidth by size, with the plot
-  patterns    rewritten and fresh buffers, both ways at once, all-to-all, halo, quiet peers
+  patterns    rewritten and fresh buffers, one way and both at once, all-to-all, halo, quiet peers
   applications
               fresh data by size, a job's first messages, strided types, queues, allreduce
   crowds      a pair that meets after 64 ranks have mingled, and collectives among 16 and 64

@@ -81,7 +81,8 @@ def patterns(place: Place) -> Group:
     crowd = 8 if place.kind == "lab" else 32
     sizes = [4 * K, 64 * K, M]
     return rated("What ping-pong hides", [
-        Job("buffers", "mpibench", figures(rewritten=sizes, fresh=sizes, both_ways=sizes)),
+        Job("buffers", "mpibench", figures(rewritten=sizes, fresh=sizes, both_ways=sizes,
+                                           one_way=[24_000, *sizes], put_exchange=sizes)),
         Job("eight", "mpibench", figures(alltoall=[8, 4 * K, 64 * K], halo=[8, 4 * K, 64 * K]),
             ranks=8, busy_ranks=8, label="8 ranks"),
         Job("quiet", "mpibench", figures(latency=[8], rate=[8]), ranks=crowd,

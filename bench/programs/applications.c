@@ -4,12 +4,12 @@
 #include <sched.h>
 #include <string.h>
 
-static void fill(const struct trial *t)
+void fill_all(const struct trial *t)
 {
     memset(t->out, (uint8_t)t->step, t->size);
 }
 
-static void check_all(const struct trial *t)
+void check_all(const struct trial *t)
 {
     check(t->in, t->size, t->step);
     if (t->size && memcmp(t->in, t->in + 1, t->size - 1) != 0)
@@ -22,7 +22,7 @@ void run_rewritten(struct trial *t, long steps)
     for (; steps--; t->step++)
         for (int sender = 0; sender < 2; sender++) {
             if (t->rank == sender) {
-                fill(t);
+                fill_all(t);
                 MPI_Send(t->out, t->size, MPI_BYTE, peer, DATA_TAG, t->comm);
             } else {
                 MPI_Recv(t->in, t->size, MPI_BYTE, peer, DATA_TAG, t->comm, MPI_STATUS_IGNORE);
@@ -31,11 +31,23 @@ void run_rewritten(struct trial *t, long steps)
         }
 }
 
+void run_one_way(struct trial *t, long steps)
+{
+    for (; steps--; t->step++)
+        if (t->rank == 0) {
+            fill_all(t);
+            MPI_Send(t->out, t->size, MPI_BYTE, 1, DATA_TAG, t->comm);
+        } else {
+            MPI_Recv(t->in, t->size, MPI_BYTE, 0, DATA_TAG, t->comm, MPI_STATUS_IGNORE);
+            check_all(t);
+        }
+}
+
 void run_exchange(struct trial *t, long steps)
 {
     MPI_Request requests[2];
     for (; steps--; t->step++) {
-        fill(t);
+        fill_all(t);
         MPI_Irecv(t->in, t->size, MPI_BYTE, 1 - t->rank, DATA_TAG, t->comm, &requests[0]);
         MPI_Isend(t->out, t->size, MPI_BYTE, 1 - t->rank, DATA_TAG, t->comm, &requests[1]);
         MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);

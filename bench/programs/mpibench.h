@@ -89,7 +89,10 @@ void run_bare_latency(struct trial *t, long steps);
 void run_bare_bandwidth(struct trial *t, long steps);
 
 /* applications.c */
+void fill_all(const struct trial *t);
+void check_all(const struct trial *t);
 void run_rewritten(struct trial *t, long steps);
+void run_one_way(struct trial *t, long steps);
 void run_exchange(struct trial *t, long steps);
 void open_strided(struct trial *t);
 void run_strided(struct trial *t, long steps);
@@ -111,6 +114,9 @@ enum access { PUT, PUT_STRIDED, GET, ACCUMULATE, FETCH_AND_OP, COMPARE_AND_SWAP,
 void open_window(struct trial *t);
 void run_one_sided(struct trial *t, long steps);
 void close_window(struct trial *t);
+void open_fenced(struct trial *t);
+void run_fenced(struct trial *t, long steps);
+void close_fenced(struct trial *t);
 
 /* matching.c */
 enum backlog { BY_TAG = 0, BY_SOURCE = 1, BY_COMM = 2, UNEXPECTED = 4, IN_ORDER = 8 };

@@ -72,6 +72,29 @@ void run_one_sided(struct trial *t, long steps)
         check_double(t->exposed[last_of(t)], (double)t->step);
 }
 
+void open_fenced(struct trial *t)
+{
+    map_buffers(t, 1, 2);
+    MPI_Win_create(t->in, t->size, 1, MPI_INFO_NULL, t->comm, &t->window);
+}
+
+/* Here both ranks are origins, and touch all their data. */
+void run_fenced(struct trial *t, long steps)
+{
+    for (; steps--; t->step++) {
+        fill_all(t);
+        MPI_Win_fence(MPI_MODE_NOPRECEDE, t->window);
+        MPI_Put(t->out, t->size, MPI_BYTE, 1 - t->rank, 0, t->size, MPI_BYTE, t->window);
+        MPI_Win_fence(MPI_MODE_NOSUCCEED, t->window);
+        check_all(t);
+    }
+}
+
+void close_fenced(struct trial *t)
+{
+    MPI_Win_free(&t->window);
+}
+
 void close_window(struct trial *t)
 {
     MPI_Win_unlock_all(t->window);

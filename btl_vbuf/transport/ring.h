@@ -119,7 +119,8 @@ uint64_t vbuf_ring_easy_limit(const struct vbuf_conn *conn);
 /* Writes the record that was placed. It may wait for vbuf_ring_flush, to share a frame. */
 void vbuf_ring_append(struct vbuf_conn *conn, uint64_t word, unsigned flags);
 void vbuf_ring_flush(struct vbuf_conn *conn);
-/* After a message of several records: readies the place of another of that size. */
+/* After a message of several records: readies the place of another of that size, except in a
+ * stream. */
 void vbuf_ring_expect(struct vbuf_conn *conn, size_t size);
 /* Sends all records from that position again. False if none starts there. */
 bool vbuf_ring_replay(struct vbuf_conn *conn, uint64_t from);
@@ -181,7 +182,7 @@ VBUF_INLINE void vbuf_ring_ready_next(struct vbuf_conn *conn, const struct vbuf_
         vbuf_ring_look_ahead(header, span);
     else if (span == VBUF_LINE && VBUF_UNLIKELY(out->position % RUN == 0))
         vbuf_ring_clear_ahead(out, RUN);
-    else if (span != VBUF_LINE && vbuf_conn_is_answered(conn, &conn->out.heard))
+    else if (span != VBUF_LINE && vbuf_conn_is_answered(conn, &conn->out.heard[0]))
         vbuf_ring_clear_ahead(out, span - VBUF_RING_MARGIN);
 }
 
