@@ -120,17 +120,14 @@ static bool is_urgent(const struct vbuf_transfer *transfer)
            !transfer->peer->conn.link->crowding && vbuf_list_empty(&transfer->peer->tagged.waiting);
 }
 
-/*
- * On a crowded node, a rank that deals with many peers, at once or in turn, cannot expect any one
- * to have a core.
- */
+/* On a crowded node, a rank that deals with many peers cannot expect any one to have a core. */
 static bool peer_is_busy(const struct vbuf_peer *peer)
 {
     const struct vbuf_context *context = peer->context;
     bool has_other_messages =
         !vbuf_list_empty(&context->posted.order) || !vbuf_list_empty(&context->unexpected.order);
     return !vbuf_list_empty(&peer->tagged.waiting) ||
-           (peer->conn.link->crowding && (has_other_messages || peer->tagged.ring_is_cold));
+           (peer->conn.link->crowding && has_other_messages);
 }
 
 static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_lane *lane)

@@ -186,25 +186,39 @@ void scenario_cold_rings(uint64_t seed)
     job_finish();
 }
 
-/* The seed tells whether the ranks have a core each. */
-void scenario_cold_mate(uint64_t seed)
+/* For how many of these gets the target is asked to help. */
+static unsigned shared_gets(unsigned count, bool target_helps)
 {
-    enum { LONG_NS = 5000000 };
-    bool is_crowded = seed % 2;
-    job_start_alike(2, ON_SHM);
-    struct rank *getter = &job.ranks[0], *mate = &job.ranks[1];
-    greet(getter, mate, 40);
-    getter->context->links[0]->crowding = is_crowded ? 4 : 0;
-    way_after(LONG_NS, MEDIUM, true);
+    struct rank *getter = &job.ranks[0], *target = &job.ranks[1];
+    struct vbuf_peer *peer = peer_of(getter, target);
+    const struct shm_peer *mate = peer->conn.state;
+    uint32_t before = mate->jobs_posted;
+    for (; count; count--) {
+        peer->polled.skips = 1; /* so that it takes cross-memory attach */
+        start_transfer(getter, target, VBUF_GET, 100 * KIB);
+        peer->conn.link->ops->poll(peer->conn.link, false);
+        if (target_helps)
+            rank_progress(target);
+        while (getter->awaited)
+            rank_progress(getter);
+    }
+    return mate->jobs_posted - before;
+}
 
-    struct vbuf_request send = {.buffer = out, .size = LARGE};
-    struct vbuf_request receive = {.buffer = in, .size = LARGE, .is_awaited = true};
-    vbuf_tagged_send(peer_of(mate, getter), &send);
-    rank_progress(getter);
-    bool is_over = vbuf_tagged_receive(rank_enter(getter), &receive);
-    SIM_REQUIRE(is_over == is_crowded, "the get was %s", is_over ? "not shared" : "shared");
-    run_until_over(&send, &receive);
-    SIM_REQUIRE(!memcmp(in, out, LARGE), "the bytes differ");
+/* The seed tells whether the ranks have a core each. */
+void scenario_absent_helper(uint64_t seed)
+{
+    bool is_crowded = seed % 2;
+    job_place_alike(2, ON_SHM);
+    job.largest_transfer = 100 * KIB;
+    EACH_RANK (rank)
+        rank_open(rank);
+    greet(&job.ranks[0], &job.ranks[1], 1);
+    job.ranks[0].context->links[0]->crowding = is_crowded ? 4 : 0;
+    unsigned shared = shared_gets(200, false);
+    SIM_REQUIRE(is_crowded ? shared <= 10 : shared == 200, "it was asked %u times in vain", shared);
+    shared_gets(64, true);
+    SIM_REQUIRE(shared_gets(20, true) == 20, "a helper that is back is left out");
     job_finish();
 }
 
@@ -240,6 +254,14 @@ void scenario_clearing_ahead(uint64_t seed)
     }
     SIM_REQUIRE(is_crowded ? !cleared : cleared > SENDS / 2,
                 "%u of %d sends cleared the place of the next", cleared, SENDS);
+
+    for (int i = 0; i < SENDS; i++) {
+        struct vbuf_header *later =
+            vbuf_ring_header(&conn->out, conn->out.position + SIZE + PAST_ONE_FRAGMENT);
+        later->word = 1;
+        pass_message(from, to, SIZE, true);
+        SIM_REQUIRE(later->word, "a send that got no answer cleared the place of the next");
+    }
     job_finish();
 }
 

@@ -13,6 +13,7 @@ enum {
     HEAD_START = 32 * 1024,  /* while we copy this, a peer that polls finds its part */
     POLLS_FOR_HELPER = 2000, /* longer than most parts take, unless the helper has lost its core */
     LOOK_FOR_HELPER_MS = 1,
+    MOST_DOUBLINGS = 5,
 };
 
 static bool copy(struct shm_peer *peer, bool write, uint64_t here, uint64_t there, size_t size)
@@ -49,14 +50,35 @@ enum vbuf_lane_state shm_find_lane(struct vbuf_conn *conn, const struct vbuf_key
     return peer->pid ? VBUF_LANE_OPEN : VBUF_LANE_NONE;
 }
 
-static bool is_one_copy(const struct vbuf_rdma *rdma)
+/* After true, the caller copies all of it. */
+static bool takes_one_copy(struct shm_peer *peer, const struct vbuf_rdma *rdma)
 {
-    return rdma->size < SHARE_FROM || (rdma->peer_is_busy && rdma->size <= LARGEST_UNAIDED);
+    if (rdma->size < SHARE_FROM || rdma->size > LARGEST_UNAIDED)
+        return rdma->size < SHARE_FROM;
+    if (!peer->copies_alone)
+        return rdma->peer_is_busy;
+    peer->copies_alone--;
+    return true;
+}
+
+/*
+ * A peer that has no core leaves us with twice the system calls. So on a crowded node, jobs come
+ * half as often after one that we did alone, and twice as often after one that it helped with.
+ */
+static void note_help(struct shm_peer *peer, bool has_helped)
+{
+    if (!peer->conn->link->crowding)
+        return;
+    if (has_helped)
+        peer->doublings -= peer->doublings > 0;
+    else
+        peer->doublings += peer->doublings < MOST_DOUBLINGS;
+    peer->copies_alone = (1U << peer->doublings) - 1;
 }
 
 bool shm_copy_now(struct vbuf_conn *conn, const struct vbuf_rdma *rdma)
 {
-    return is_one_copy(rdma) &&
+    return takes_one_copy(conn->state, rdma) &&
            copy(conn->state, rdma->write, (uintptr_t)rdma->local, rdma->remote, rdma->size);
 }
 
@@ -144,7 +166,7 @@ static int post_jobs(struct shm_link *shm, struct shm_peer *peer)
         if (peer->jobs[index].rdma)
             continue;
         struct vbuf_rdma *rdma = VBUF_OWNER(vbuf_list_pop(&peer->waiting), struct vbuf_rdma, node);
-        if (is_one_copy(rdma)) {
+        if (takes_one_copy(peer, rdma)) {
             finish(peer, rdma, copy_own(peer, rdma, 0, rdma->size));
             finished++;
         } else {
@@ -216,6 +238,7 @@ static int finish_jobs(struct shm_peer *peer, bool *busy)
         /* The peer may be unable to reach us although we can reach it. */
         bool helper_failed = atomic_load_explicit(&job->helper_failed, memory_order_relaxed);
         own->rdma = NULL;
+        note_help(peer, own->copied < own->parts);
         finish(peer, rdma, !own->failed && (!helper_failed || copy_own(peer, rdma, 0, rdma->size)));
         finished++;
     }

@@ -56,6 +56,7 @@ struct shm_peer {
     struct shm_own_job jobs[SHM_JOBS];
     uint32_t jobs_posted, jobs_seen;
     unsigned current_job;
+    unsigned copies_alone, doublings; /* until the next job, and of that interval */
     uint64_t polls_for_helper;
 };
 
