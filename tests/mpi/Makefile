@@ -9,14 +9,15 @@ CHECKED = dynamic edges faults limits memory messages onesided peers queues rema
 CHECKED += $(if $(wildcard $(addsuffix /opal_config.h,$(shell mpicc --showme:incdirs))),gpu)
 CHECKED += $(if $(wildcard /usr/include/valgrind/memcheck.h),defined)
 
+HELPERS = check.o check_counters.o check_data.o check_process.o
 TAGGED = $(patsubst $(VPATH)tagged/%.c,tagged_%.o,$(wildcard $(VPATH)tagged/*.c))
 # mpifort may be there without its compiler. The case that needs the program says what to install.
 FORTRAN := $(shell mpifort --version >/dev/null 2>&1 && echo fortran)
 
 all: $(CHECKED) $(FORTRAN) forbid tagged_messages coherent.so
-$(CHECKED): %: %.o check.o
-$(CHECKED:=.o) check.o: check.h
-tagged_messages: $(TAGGED) check.o
+$(CHECKED): %: %.o $(HELPERS)
+$(CHECKED:=.o) $(HELPERS): check.h
+tagged_messages: $(TAGGED) $(HELPERS)
 	$(LINK.o) $^ -o $@
 tagged_%.o: tagged/%.c tagged/tagged.h check.h
 	$(COMPILE.c) $< -o $@

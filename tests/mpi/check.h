@@ -53,6 +53,9 @@ void transfer(size_t size, int sender);
 void exchange(MPI_Comm comm, int other, size_t size, int tag);
 void all_to_all(size_t block);
 
+/* For run_checks: once, and before each check. */
+void open_counters(const char *link);
+void restart_counters(void);
 bool link_is(const char *name);
 bool pml_is(const char *name);
 uint64_t parameter(const char *name);
