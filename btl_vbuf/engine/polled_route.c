@@ -37,7 +37,7 @@ static bool suits_ring(const struct vbuf_transfer *transfer)
 static struct vbuf_race *race_of(const struct vbuf_transfer *transfer)
 {
     struct vbuf_polled *polled = &transfer->peer->polled;
-    size_t size_class = vbuf_min(31 - __builtin_clz((transfer->size - 1) / VBUF_RACED_ABOVE),
+    size_t size_class = vbuf_min(31 - __builtin_clz((transfer->size - 1) / VBUF_RACED_ABOVE | 1),
                                  VBUF_COUNT(polled->races) - 1);
     struct vbuf_races *races = &polled->races[size_class];
     if (transfer->is_update)
@@ -74,6 +74,8 @@ void vbuf_route_record_time(const struct vbuf_transfer *transfer)
     uint64_t ns = vbuf_clock_ns() - transfer->started_ns;
     if (transfer->is_update && transfer->opcode == VBUF_GET)
         transfer->peer->polled.update.get_ns = ns;
+    else if (transfer->peer->conn.link->crowding)
+        vbuf_race_record_mean(transfer->race, ns);
     else /* by the piece, since one race serves all large sizes */
         vbuf_race_record(transfer->race,
                          ns * VBUF_POLLED_PIECE / vbuf_max(transfer->size, VBUF_POLLED_PIECE));

@@ -1,7 +1,9 @@
 /*
  * Chooses how a get or put reaches a node mate that polls. The ring takes two copies and a round
  * trip. For a lone operation of some size, one copy by the kernel is faster on some machines, so
- * the two ways race. In a burst the round trips overlap, and the ring leads.
+ * the two ways race. In a burst the round trips overlap, and the ring leads. With more ranks than
+ * cores the target may have to wait for one, so there small operations race too, by their mean
+ * time.
  *
  * An update is a get and then a put of the same bytes, which is how osc/rdma accumulates. The get
  * decides whose cache holds the bytes, so both halves go one way and are timed together. The target
@@ -12,11 +14,13 @@
 
 #include "engine/peer.h"
 
-enum { VBUF_RACED_ABOVE = 128 }; /* bytes; the others always take the ring */
+enum { VBUF_RACED_ABOVE = 128 }; /* bytes */
 
 static inline bool vbuf_route_has_choice(const struct vbuf_transfer *transfer)
 {
-    return transfer->size > VBUF_RACED_ABOVE && transfer->peer->conn.mapped;
+    const struct vbuf_conn *conn = &transfer->peer->conn;
+    return conn->mapped && transfer->opcode <= VBUF_PUT &&
+           (transfer->size > VBUF_RACED_ABOVE || conn->link->crowding);
 }
 
 /* Returns `is_update`. */

@@ -372,8 +372,9 @@ bool vbuf_transfer_start(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
     vbuf_lock(&peer->context->lock);
     vbuf_backlog_add_transfer(transfer);
     transfer->is_update = vbuf_route_has_choice(transfer) && vbuf_route_note_update(transfer);
-    bool writes_back = transfer->is_update && transfer->opcode == VBUF_PUT;
+    bool holds_heap =
+        transfer->is_update && transfer->opcode == VBUF_PUT && transfer->size > VBUF_POLLED_PIECE;
     vbuf_transfer_begin(peer, transfer); /* another thread may end it meanwhile */
     vbuf_unlock(&peer->context->lock);
-    return writes_back;
+    return holds_heap;
 }

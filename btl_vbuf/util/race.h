@@ -45,4 +45,12 @@ static inline void vbuf_race_record(struct vbuf_race *race, uint64_t ns)
     race->turn++;
 }
 
+/* In place of that, where a way is fast only by luck: its mean time counts. */
+static inline void vbuf_race_record_mean(struct vbuf_race *race, uint64_t ns)
+{
+    uint16_t *mean = &race->best_ns[race->turn >= VBUF_RACE_HEATS];
+    *mean = vbuf_min(ns / VBUF_RACE_HEATS + (race->turn % VBUF_RACE_HEATS ? *mean : 0), UINT16_MAX);
+    race->turn++;
+}
+
 #endif

@@ -115,6 +115,22 @@ void scenario_faster_way(uint64_t seed)
     finish_with_window();
 }
 
+/* The target has a core for one operation in four, and then for all. */
+void scenario_target_in_crowd(uint64_t seed)
+{
+    enum vbuf_opcode opcode = seed % 2 ? VBUF_PUT : VBUF_GET;
+    size_t size = seed / 2 % 2 ? 8 : 2 * KIB;
+    unsigned by_ring = 0;
+    start_with_window(true);
+    origin->context->links[0]->crowding = 4;
+    for (int i = 0; i < 200; i++)
+        by_ring += polled_at_cost(opcode, size, 1, i % 4 ? 20000 : 500, 2000);
+    SIM_REQUIRE(by_ring < 20, "%u operations waited for the target", by_ring);
+    polled_at_cost(opcode, size, 400, 500, 2000);
+    SIM_REQUIRE(polled_at_cost(opcode, size, 200, 500, 2000) > 190, "the ring never came back");
+    finish_with_window();
+}
+
 struct costs {
     unsigned kernel_ns, ring_ns[2]; /* of the get, and of the put */
 };
@@ -137,8 +153,9 @@ static unsigned updates_at_cost(size_t size, int count, struct costs costs)
                                          .done = on_done};
         memcpy(is_put ? here : there, some_noise(size), size);
         count_awaited(origin, 1);
-        SIM_REQUIRE(vbuf_transfer_start(peer_of(origin, target), &transfer) == is_put,
-                    "progress is to follow the put alone");
+        SIM_REQUIRE(vbuf_transfer_start(peer_of(origin, target), &transfer) ==
+                        (is_put && size > 16 * KIB),
+                    "progress is to follow a large put alone");
         bool takes_ring = !vbuf_list_empty(&peer_of(origin, target)->polled.unanswered);
         by_ring[is_put] += takes_ring;
         job.spent_ns += takes_ring ? (uint64_t)costs.ring_ns[is_put] - costs.kernel_ns : 0;

@@ -53,6 +53,7 @@
     X(polled_target, 2, "a node mate that polls carries out small operations")                     \
     X(faster_repeats, 4, "bytes that were sent before take the ring only if that is faster")       \
     X(faster_way, 14, "a lone get or put takes the ring or the kernel, whichever is faster")       \
+    X(target_in_crowd, 4, "with more ranks than cores, so does a small one, by its mean time")     \
     X(faster_update, 6, "a get and a put of the same bytes go one way, the faster for both")       \
     X(silent_target, 12, "one that does not poll is bypassed, and ignores what was withdrawn")     \
     X(early_rematch, 4, "a ring that lost while it was cold is soon tried again")                  \
