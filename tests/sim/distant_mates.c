@@ -186,6 +186,30 @@ void scenario_cold_rings(uint64_t seed)
     job_finish();
 }
 
+/* Another receive is posted meanwhile. The seed tells whether the ranks have a core each. */
+void scenario_get_at_once(uint64_t seed)
+{
+    bool is_crowded = seed % 2;
+    job_start_alike(2, ON_SHM);
+    struct rank *getter = &job.ranks[0], *mate = &job.ranks[1];
+    greet(getter, mate, 40);
+    getter->context->links[0]->crowding = is_crowded ? 4 : 0;
+    memset(out, out[0] + 1, LARGE);
+
+    struct vbuf_request other = {.match.envelope.tag = 1};
+    struct vbuf_request send = {.buffer = out, .size = LARGE};
+    struct vbuf_request receive = {.buffer = in, .size = LARGE, .is_awaited = true};
+    vbuf_tagged_receive(rank_enter(getter), &other);
+    vbuf_tagged_send(peer_of(mate, getter), &send);
+    rank_progress(getter);
+    bool is_over = vbuf_tagged_receive(rank_enter(getter), &receive);
+    SIM_REQUIRE(is_over == is_crowded, "the get was %s", is_over ? "not shared" : "shared");
+    run_until_over(&send, &receive);
+    SIM_REQUIRE(!memcmp(in, out, LARGE), "the bytes differ");
+    vbuf_tagged_cancel(rank_enter(getter), &other);
+    job_finish();
+}
+
 /* For how many of these gets the target is asked to help. */
 static unsigned shared_gets(unsigned count, bool target_helps)
 {

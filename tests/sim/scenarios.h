@@ -44,6 +44,7 @@
     X(rings_in_crowd, 1, "node mates with a small share of the traffic get no ring")               \
     X(exchange_in_crowd, 2, "an all-to-all on a node copies once, and keeps the pool small")       \
     X(cold_rings, 3, "with more ranks than cores, a large send after a pause is copied once")      \
+    X(get_at_once, 2, "a rank with other messages there gets a large one at once")                 \
     X(absent_helper, 2, "and a peer that does not help with copies is seldom asked")               \
     X(clearing_ahead, 2, "a large send clears the next one's place, unless others await the core") \
     X(rings_without_cores, 2, "with more ranks than cores a ring comes later, and is smaller")     \
