@@ -16,31 +16,28 @@ void check_all(const struct trial *t)
         fail("a message of %d bytes arrived with wrong data", t->size);
 }
 
+static inline void pass_rewritten(const struct trial *t, int sender)
+{
+    if (t->rank == sender) {
+        fill_all(t);
+        MPI_Send(t->out, t->size, MPI_BYTE, 1 - sender, DATA_TAG, t->comm);
+    } else {
+        MPI_Recv(t->in, t->size, MPI_BYTE, sender, DATA_TAG, t->comm, MPI_STATUS_IGNORE);
+        check_all(t);
+    }
+}
+
 void run_rewritten(struct trial *t, long steps)
 {
-    int peer = 1 - t->rank;
     for (; steps--; t->step++)
-        for (int sender = 0; sender < 2; sender++) {
-            if (t->rank == sender) {
-                fill_all(t);
-                MPI_Send(t->out, t->size, MPI_BYTE, peer, DATA_TAG, t->comm);
-            } else {
-                MPI_Recv(t->in, t->size, MPI_BYTE, peer, DATA_TAG, t->comm, MPI_STATUS_IGNORE);
-                check_all(t);
-            }
-        }
+        for (int sender = 0; sender < 2; sender++)
+            pass_rewritten(t, sender);
 }
 
 void run_one_way(struct trial *t, long steps)
 {
     for (; steps--; t->step++)
-        if (t->rank == 0) {
-            fill_all(t);
-            MPI_Send(t->out, t->size, MPI_BYTE, 1, DATA_TAG, t->comm);
-        } else {
-            MPI_Recv(t->in, t->size, MPI_BYTE, 0, DATA_TAG, t->comm, MPI_STATUS_IGNORE);
-            check_all(t);
-        }
+        pass_rewritten(t, 0);
 }
 
 void run_exchange(struct trial *t, long steps)

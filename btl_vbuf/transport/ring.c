@@ -252,7 +252,7 @@ void vbuf_ring_expect(struct vbuf_conn *conn, size_t size)
 {
     const struct vbuf_outgoing *out = &conn->out;
     if (!conn->mapped || !out->ring || out->prefetch_takes_lines || out->overwrites_lines ||
-        !vbuf_conn_is_answered(conn, &conn->out.heard[1]))
+        !vbuf_conn_is_answered(conn, &conn->out.heard_at_message))
         return;
     uint64_t end = room_ends_at(out) - VBUF_RING_MARGIN;
     vbuf_ring_clear_ahead(out, vbuf_min(size, end - vbuf_min(end, out->position)));

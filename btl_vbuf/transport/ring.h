@@ -182,7 +182,7 @@ VBUF_INLINE void vbuf_ring_ready_next(struct vbuf_conn *conn, const struct vbuf_
         vbuf_ring_look_ahead(header, span);
     else if (span == VBUF_LINE && VBUF_UNLIKELY(out->position % RUN == 0))
         vbuf_ring_clear_ahead(out, RUN);
-    else if (span != VBUF_LINE && vbuf_conn_is_answered(conn, &conn->out.heard[0]))
+    else if (span != VBUF_LINE && vbuf_conn_is_answered(conn, &conn->out.heard_at_record))
         vbuf_ring_clear_ahead(out, span - VBUF_RING_MARGIN);
 }
 

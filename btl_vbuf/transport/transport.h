@@ -91,7 +91,7 @@ struct vbuf_outgoing {
     uint64_t in_former_rings; /* positions that took no slot */
     bool prefetch_takes_lines; /* on this processor, from a cache that shares them */
     bool overwrites_lines;     /* set by fill_ring: the next fragment needs no lines fetched */
-    uint32_t heard[2];         /* for vbuf_conn_is_answered: after a record, and after several */
+    uint32_t heard_at_record, heard_at_message; /* for vbuf_conn_is_answered */
     unsigned unposted_flags;
     uint32_t notification_window, notifications;
     uint64_t stall_told_at; /* the end of our last record with VBUF_MAY_STALL */

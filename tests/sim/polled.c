@@ -38,6 +38,17 @@ static void on_done(struct vbuf_transfer *transfer)
     count_awaited(origin, -1);
 }
 
+static struct vbuf_transfer put_or_get(bool is_put, char *here, const char *there,
+                                       const struct vbuf_remote_key *key, size_t size)
+{
+    return (struct vbuf_transfer){.opcode = is_put ? VBUF_PUT : VBUF_GET,
+                                  .local = here,
+                                  .remote = (uintptr_t)there,
+                                  .remote_key = *key,
+                                  .size = size,
+                                  .done = on_done};
+}
+
 static void start_on_word(struct vbuf_transfer *transfer, enum vbuf_opcode opcode, uint64_t *local,
                           uint64_t operand)
 {
@@ -145,12 +156,7 @@ static unsigned updates_at_cost(size_t size, int count, struct costs costs)
     job.step_ns = costs.kernel_ns;
     for (int i = 0; i < 2 * count; i++) {
         bool is_put = i % 2;
-        struct vbuf_transfer transfer = {.opcode = is_put ? VBUF_PUT : VBUF_GET,
-                                         .local = here,
-                                         .remote = (uintptr_t)there,
-                                         .remote_key = *key,
-                                         .size = size,
-                                         .done = on_done};
+        struct vbuf_transfer transfer = put_or_get(is_put, here, there, key, size);
         memcpy(is_put ? here : there, some_noise(size), size);
         count_awaited(origin, 1);
         SIM_REQUIRE(vbuf_transfer_start(peer_of(origin, target), &transfer) ==
@@ -240,12 +246,7 @@ void scenario_target_leaves(uint64_t seed)
     const char *bytes = some_noise(SIZE);
     memset(is_put ? there : here, 0, SIZE);
     memcpy(is_put ? here : there, bytes, SIZE);
-    struct vbuf_transfer transfer = {.opcode = is_put ? VBUF_PUT : VBUF_GET,
-                                     .local = here,
-                                     .remote = (uintptr_t)there,
-                                     .remote_key = *key,
-                                     .size = SIZE,
-                                     .done = on_done};
+    struct vbuf_transfer transfer = put_or_get(is_put, here, there, key, SIZE);
     count_awaited(origin, 1);
     vbuf_transfer_start(peer_of(origin, target), &transfer);
     for (uint64_t turn = 0; turn <= seed / 4 % 2; turn++)

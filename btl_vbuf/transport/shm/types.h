@@ -35,7 +35,7 @@ struct shm_peer {
     struct shm_head *head; /* the start of its segment, which may move; NULL until up */
     char *tail;            /* the mapping that holds remote_inbox, and perhaps a ring */
     size_t tail_address, tail_size;
-    size_t viewed, segment_size; /* what we have mapped from there, and the most there is */
+    size_t viewed, segment_size; /* what we have mapped from `head`, and the most there is */
     char *ring;                  /* if it has a mapping of its own */
     size_t ring_size;
     struct shm_fill fill;
