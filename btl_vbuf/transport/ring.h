@@ -119,8 +119,7 @@ uint64_t vbuf_ring_easy_limit(const struct vbuf_conn *conn);
 /* Writes the record that was placed. It may wait for vbuf_ring_flush, to share a frame. */
 void vbuf_ring_append(struct vbuf_conn *conn, uint64_t word, unsigned flags);
 void vbuf_ring_flush(struct vbuf_conn *conn);
-/* After a message of several records: readies the place of another of that size, except in a
- * stream. */
+/* After a message of several records to a peer that answers: readies the place of another. */
 void vbuf_ring_expect(struct vbuf_conn *conn, size_t size);
 /* Sends all records from that position again. False if none starts there. */
 bool vbuf_ring_replay(struct vbuf_conn *conn, uint64_t from);

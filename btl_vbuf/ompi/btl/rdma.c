@@ -104,8 +104,8 @@ static bool must_refuse(struct vbuf_peer *peer, const handle_t *local_handle,
 }
 
 /*
- * Always calls back later: ob1 misreads an operation that is finished on return. Inline, since
- * copying the structures that its caller has just written would stall.
+ * Calls ob1 back only later, since it misreads an operation that is finished on return. Inline,
+ * since copying the structures that its caller has just written would stall.
  */
 VBUF_INLINE int start(endpoint_t *endpoint, const handle_t *remote_handle,
                       const struct wanted *wanted, struct completion completion)

@@ -33,8 +33,7 @@ VBUF_INLINE void pml_vbuf_owe_turns(unsigned turns)
     atomic_store_explicit(&pml_vbuf_polls, PML_VBUF_POLLS_A_TURN - 1, memory_order_relaxed);
 }
 
-/* A nonblocking collective advances only in opal_progress, and other ranks may be waiting for it.
- */
+/* A nonblocking collective advances only in opal_progress, and other ranks may wait for it. */
 VBUF_INLINE void pml_vbuf_note_receive(int tag)
 {
     enum { TURNS_FOR_A_ROUND = 256 };
