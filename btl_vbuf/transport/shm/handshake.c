@@ -168,11 +168,9 @@ static void track_descriptor_shortage(struct shm_link *shm, bool out_of_fds)
     if (!has_lasted_too_long(shm, shm->could_accept_at))
         return;
     shm_close_listener(shm); /* so that peers that connect end with a message */
-    VBUF_LIST_EACH (node, &shm->peer_list) {
-        struct shm_peer *peer = VBUF_OWNER(node, struct shm_peer, node);
-        if (!peer->head)
-            shm_peer_down(peer, vbuf_shortage_text(EMFILE));
-    }
+    VBUF_LIST_EACH (node, &shm->unsettled)
+        if (!shm_unsettled_at(node)->head)
+            shm_peer_down(shm_unsettled_at(node), vbuf_shortage_text(EMFILE));
 }
 
 unsigned shm_handshake(struct shm_link *shm)
@@ -182,8 +180,8 @@ unsigned shm_handshake(struct shm_link *shm)
     VBUF_LIST_EACH (node, &shm->incoming)
         retry |= shm->link.host->now - VBUF_OWNER(node, struct shm_incoming, node)->since <
                  SLOW_SENDER_MS;
-    VBUF_LIST_EACH (node, &shm->peer_list)
-        retry |= send_segment(shm, VBUF_OWNER(node, struct shm_peer, node));
+    VBUF_LIST_EACH (node, &shm->unsettled)
+        retry |= send_segment(shm, shm_unsettled_at(node));
     if (retry)
         return RETRY_MS;
     return shm->out_of_fds ? SHORTAGE_RETRY_MS : VBUF_NEVER;

@@ -268,6 +268,7 @@ struct vbuf_link *vbuf_shm_open(struct vbuf_link_host *host, void *address,
     shm->segment_fd = shm->listen_fd = shm->wake_fd = -1;
     vbuf_list_init(&shm->incoming);
     vbuf_list_init(&shm->peer_list);
+    vbuf_list_init(&shm->unsettled);
     vbuf_list_init(&shm->copying);
     if (!write_address(shm) || !shm_segment_create(shm) || !shm_listen(shm)) {
         bool is_missing = errno == ENOENT || errno == EPERM || errno == EACCES || errno == ENOSYS;

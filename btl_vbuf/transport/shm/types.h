@@ -44,6 +44,7 @@ struct shm_peer {
     uint32_t posted[2], seen[2];
     struct vbuf_block block;
     struct vbuf_list node;
+    struct vbuf_list unsettled; /* on the link's list while it connects, and once it has ended */
     enum shm_connect_kind our_kind;
     bool segment_sent;    /* in our request or reply */
     uint64_t tried_since; /* to send it */
@@ -74,9 +75,14 @@ struct shm_link {
     uint64_t could_accept_at, next_liveness_at, next_probe_at;
     bool *pages_taken;
     uint64_t token;
-    struct vbuf_list incoming, peer_list, copying;
+    struct vbuf_list incoming, peer_list, unsettled, copying;
     struct shm_peer *peers[SHM_MAX_PEERS];
 };
+
+static inline struct shm_peer *shm_unsettled_at(struct vbuf_list *node)
+{
+    return VBUF_OWNER(node, struct shm_peer, unsettled);
+}
 
 static inline struct shm_link *shm_link_of(struct vbuf_link *link)
 {

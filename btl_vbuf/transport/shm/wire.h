@@ -22,6 +22,7 @@ struct shm_head {
     _Alignas(VBUF_LINE) _Atomic bool armed;
     _Atomic bool would_help;     /* if woken; a hint, which is false while it copies */
     _Atomic bool lacks_receives; /* see struct vbuf_link */
+    _Atomic bool was_left;       /* by a peer that has set `closed_by` without parting */
     /* Robust, and held by the owner's service thread, so the kernel marks it when that ends. */
     _Alignas(VBUF_LINE) pthread_mutex_t alive;
 };
