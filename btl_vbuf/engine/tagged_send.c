@@ -11,6 +11,7 @@
 enum {
     SENDS_A_TURN = 256,
     FRAGMENTS_A_TURN = 8,
+    MOST_THROTTLED = 1000000, /* the other handles are for requests that cannot do without */
     RELAY_FRAGMENT = VBUF_RELAY_RECORD - sizeof(uint64_t),
 };
 
@@ -129,12 +130,18 @@ static bool begin_eagerly(struct vbuf_request *send)
     return send_record(send, VBUF_TAGGED_FIRST, &first, sizeof first, send->size);
 }
 
+/* Passing the receiver's bound is better than ending the job for want of a handle. */
+static bool is_throttled(const struct vbuf_peer *peer)
+{
+    return peer->tagged.throttles_us && peer->context->requests.count < MOST_THROTTLED;
+}
+
 /* For the first in the queue. Returns whether it has left that. */
 static bool advance_send(struct vbuf_request *send)
 {
     struct vbuf_peer *peer = send->peer;
     if (send->state == VBUF_UNSENT) {
-        if (send->registered || peer->tagged.throttles_us || !vbuf_route_is_eager(send))
+        if (send->registered || is_throttled(peer) || !vbuf_route_is_eager(send))
             return offer(send);
         if (!begin_eagerly(send))
             return false;

@@ -19,8 +19,11 @@ static void throttle(struct vbuf_peer *peer, bool is_throttled)
 {
     peer->tagged.is_throttled = is_throttled;
     peer->context->counters->throttles += is_throttled;
-    vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_THROTTLE, &(uint64_t){is_throttled},
-              sizeof(uint64_t), NULL, 0);
+    if (peer->self) /* a record would wait for a progress call, while the sends go on */
+        peer->tagged.throttles_us = is_throttled;
+    else
+        vbuf_emit(peer, VBUF_PORT_CONTROL, VBUF_TAG_THROTTLE, &(uint64_t){is_throttled},
+                  sizeof(uint64_t), NULL, 0);
 }
 
 static struct vbuf_unexpected *pop_spare(struct vbuf_spares *spares)

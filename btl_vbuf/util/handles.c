@@ -33,6 +33,7 @@ uint32_t vbuf_handles_add(struct vbuf_handles *table, void *object)
         return 0;
     struct vbuf_handle_entry *entry = entry_at(table, index);
     atomic_store_explicit(&entry->object, object, memory_order_release);
+    table->count++;
     return entry->handle;
 }
 
@@ -43,6 +44,7 @@ void vbuf_handles_remove(struct vbuf_handles *table, uint32_t handle)
     struct vbuf_handle_entry *entry = entry_at(table, index);
     atomic_store_explicit(&entry->object, NULL, memory_order_relaxed);
     atomic_store_explicit(&entry->handle, handle + VBUF_HANDLE_LIMIT, memory_order_relaxed);
+    table->count--;
     entry->next_free = 0;
     if (table->first_free)
         entry_at(table, table->last_free)->next_free = index;

@@ -20,7 +20,8 @@ struct vbuf_handle_entry {
 };
 
 struct vbuf_handles {
-    uint32_t used; /* the highest index given out; index 0 is not used */
+    uint32_t used;  /* the highest index given out; index 0 is not used */
+    uint32_t count; /* in use now */
     uint32_t first_free, last_free;
     _Atomic(struct vbuf_handle_entry *) pages[VBUF_HANDLE_PAGE];
 };

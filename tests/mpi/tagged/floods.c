@@ -87,3 +87,26 @@ void past_the_bound(void)
     expect_throttled_and_drained();
     free(sends);
 }
+
+/* More sends than can wait for their receives at once. It is meant for a small bound. */
+void over_a_million(void)
+{
+    enum { COUNT = 1200000 };
+    int *values = allocate(COUNT * sizeof *values), wrong = 0;
+    MPI_Request *sends = allocate(COUNT * sizeof(MPI_Request));
+    for (int i = 0; is_sender() && i < COUNT; i++) {
+        values[i] = i;
+        MPI_Isend(&values[i], 1, MPI_INT, peer, DATA_TAG, WORLD, &sends[i]);
+    }
+    MPI_Barrier(WORLD);
+    if (is_sender())
+        MPI_Waitall(COUNT, sends, MPI_STATUSES_IGNORE);
+    for (int i = 0; !is_sender() && i < COUNT; i++) {
+        MPI_Recv(values, 1, MPI_INT, peer, DATA_TAG, WORLD, MPI_STATUS_IGNORE);
+        wrong += *values != i;
+    }
+    EXPECT(!wrong, "%d messages were wrong", wrong);
+    expect_throttled_and_drained();
+    free(sends);
+    free(values);
+}

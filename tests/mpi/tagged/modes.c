@@ -270,6 +270,7 @@ void own_queue(void)
     struct pending *sends = allocate(count * sizeof *sends);
     for (size_t i = 0; i < count; i++)
         sends[i] = post_send(WORLD, rank, TAG, FLOOD_SIZE, i);
+    expect_no_message(WORLD, rank, TAG + 1); /* its progress delivers whatever was parked */
     EXPECT(counter("unexpected_bytes") < bound + MIB, "%lu bytes are held",
            counter("unexpected_bytes"));
     for (size_t i = 0; i < count; i++) {
