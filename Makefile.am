@@ -35,6 +35,9 @@ mca_btl_vbuf_la_SOURCES = \
     btl_vbuf/ompi/enabling.h \
     btl_vbuf/ompi/pml/communicator.c \
     btl_vbuf/ompi/pml/component.c \
+    btl_vbuf/ompi/pml/osc.h \
+    btl_vbuf/ompi/pml/osc_rdma.c \
+    btl_vbuf/ompi/pml/osc_sm.c \
     btl_vbuf/ompi/pml/peers.c \
     btl_vbuf/ompi/pml/pml.h \
     btl_vbuf/ompi/pml/receive.c \
@@ -44,8 +47,7 @@ mca_btl_vbuf_la_SOURCES = \
     btl_vbuf/ompi/pml/strided.c \
     btl_vbuf/ompi/pml/strided.h \
     btl_vbuf/ompi/pml/wait.c \
-    btl_vbuf/ompi/pml/wait.h \
-    btl_vbuf/ompi/pml/windows.c
+    btl_vbuf/ompi/pml/wait.h
 
 # One library holds both components, so that they share one engine. Open MPI finds each by its name.
 all-local: mca_btl_vbuf.la

@@ -71,7 +71,7 @@ declare -A TESTS=(
         untidy_parameters rank_without_vbuf hpcc netpipe scalapack_lu one_sided_by_messages
         tagged $pml_any_version pml_queues pml_fortran pml_threads
         pml_finalize_unconnected pml_beside_vader pml_rank_without_vbuf pml_no_link_falls_back
-        pml_attach_forbidden pml_peer_killed pml_hpcc pml_scalapack_lu"
+        pml_windows_by_messages pml_attach_forbidden pml_peer_killed pml_hpcc pml_scalapack_lu"
     [rxe]=$rxe_default
     [linux612-rxe]=$rxe_default
     [arm-4k]='unit sim'
@@ -91,7 +91,7 @@ declare -A TESTS=(
         user_namespaces shared_footprint'
     [long-rxe]="messages queues first_contact threads $verbs_more $verbs_rest $verbs_slow
         $pml_verbs $pml_verbs_rest vbufctl memlock_lifted rdma_never_connects
-        adapter_atomics pml_rdma_never_connects rail_lost $fabric_faults"
+        adapter_atomics pml_rdma_never_connects pml_relayed_answers rail_lost $fabric_faults"
     [long-ompi5-shm]=$shm_routes
     [long-ompi5-ctl]=$ctl_newer_rest
     [long-ompi5-rxe]=$rxe_newer_rest

@@ -117,11 +117,15 @@ void vbuf_region_close(struct vbuf_remote_key *remote_key)
     region_free(region);
 }
 
-void vbuf_deregister(struct vbuf_context *context, struct vbuf_remote_key *remote_key)
+struct iovec vbuf_deregister(struct vbuf_context *context, struct vbuf_remote_key *remote_key)
 {
+    const struct region *region = VBUF_OWNER(remote_key, struct region, remote_key);
+    struct iovec window = {(void *)region->range.start,
+                           region->peer ? 0 : region->range.end - region->range.start};
     vbuf_lock(&context->lock);
     vbuf_region_close(remote_key);
     vbuf_unlock(&context->lock);
+    return window;
 }
 
 void vbuf_regions_destroy(struct vbuf_context *context)

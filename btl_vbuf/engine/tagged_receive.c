@@ -150,6 +150,13 @@ bool vbuf_tagged_receive_probed(struct vbuf_request *receive, struct vbuf_unexpe
     return is_over;
 }
 
+void vbuf_tagged_call_back_in_turn(struct vbuf_context *context, struct vbuf_request *receive)
+{
+    vbuf_lock(&context->lock);
+    vbuf_request_finish(context, receive);
+    vbuf_unlock(&context->lock);
+}
+
 bool vbuf_tagged_cancel(struct vbuf_context *context, struct vbuf_request *receive)
 {
     vbuf_lock(&context->lock);

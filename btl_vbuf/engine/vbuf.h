@@ -10,6 +10,8 @@
 #include "mem/pool.h"
 #include "transport/transport.h"
 
+#include <sys/uio.h>
+
 struct vbuf_context;
 struct vbuf_peer;
 
@@ -138,7 +140,8 @@ struct vbuf_remote_key {
  */
 struct vbuf_remote_key *vbuf_register(struct vbuf_context *context, struct vbuf_peer *peer,
                                       void *base, size_t size, enum vbuf_access access);
-void vbuf_deregister(struct vbuf_context *context, struct vbuf_remote_key *remote_key);
+/* Returns the memory if it was open to all peers, and otherwise a length of 0. */
+struct iovec vbuf_deregister(struct vbuf_context *context, struct vbuf_remote_key *remote_key);
 /* With btl_vbuf_cache=hooks: these pages are being released. Safe from anywhere, even malloc. */
 void vbuf_memory_released(struct vbuf_context *context, void *base, size_t size);
 /* Whether the cache is to be fed by the caller's hooks. */
@@ -281,6 +284,8 @@ bool vbuf_tagged_receive_probed(struct vbuf_request *receive, struct vbuf_unexpe
 /* Whether a message fits the pattern. If it is taken, only vbuf_tagged_receive_probed gets it. */
 bool vbuf_tagged_probe(struct vbuf_context *context, struct vbuf_envelope pattern, bool take,
                        struct vbuf_probe *found);
+/* For a receive that was over at once: a progress call runs `done`, after those that are due. */
+void vbuf_tagged_call_back_in_turn(struct vbuf_context *context, struct vbuf_request *receive);
 /* Whether the receive was still unmatched. It is then over, and `done` is not called. */
 bool vbuf_tagged_cancel(struct vbuf_context *context, struct vbuf_request *receive);
 /* Drops the unexpected messages of a context, so that its number can be used again. */

@@ -5,8 +5,8 @@ WERROR ?= -Werror
 CFLAGS = -std=c11 -D_GNU_SOURCE -O2 -g -Wall -Wextra $(WERROR) -pthread
 LDFLAGS = -pthread -Wl,--as-needed
 CHECKED = dynamic edges faults limits memory messages onesided peers queues remap sessions threads
-# The mock accelerator needs Open MPI's internal headers.
-CHECKED += $(if $(wildcard $(addsuffix /opal_config.h,$(shell mpicc --showme:incdirs))),gpu)
+# The mock accelerator and the callbacks need Open MPI's internal headers.
+CHECKED += $(if $(wildcard $(addsuffix /opal_config.h,$(shell mpicc --showme:incdirs))),gpu callbacks)
 CHECKED += $(if $(wildcard /usr/include/valgrind/memcheck.h),defined)
 
 HELPERS = check.o check_counters.o check_data.o check_process.o
@@ -25,7 +25,8 @@ coherent.so: coherent.c
 	$(LINK.c) -shared -fPIC $< -ldl -o $@
 fortran: fortran.f90
 	mpifort -O2 -g -Wall $(WERROR) $< -o $@
-gpu.o: CPPFLAGS += $(shell pkg-config --cflags pmix) -idirafter $(VPATH)../../btl_vbuf/ompi/fallback
+gpu.o callbacks.o: CPPFLAGS += $(shell pkg-config --cflags pmix) \
+    -idirafter $(VPATH)../../btl_vbuf/ompi/fallback
 gpu: LDLIBS += -lopen-pal
 gpu limits: LDFLAGS += -rdynamic
 .PHONY: all

@@ -70,8 +70,11 @@ static handle_t *register_mem(mca_btl_base_module_t *module, endpoint_t *endpoin
 static int deregister_mem(mca_btl_base_module_t *module, handle_t *handle)
 {
     (void)module;
-    if (handle != (handle_t *)&put_source && handle != (handle_t *)&get_landing)
-        vbuf_deregister(btl_vbuf.context, (struct vbuf_remote_key *)handle);
+    if (handle == (handle_t *)&put_source || handle == (handle_t *)&get_landing)
+        return OPAL_SUCCESS;
+    struct iovec window = vbuf_deregister(btl_vbuf.context, (struct vbuf_remote_key *)handle);
+    if (window.iov_len && btl_vbuf.window_ends)
+        btl_vbuf.window_ends(window.iov_base, window.iov_len);
     return OPAL_SUCCESS;
 }
 

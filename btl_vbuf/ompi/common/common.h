@@ -21,6 +21,7 @@ struct btl_vbuf_state {
     struct vbuf_context *context; /* NULL if vbuf has no link here */
     int (*progress)(void);        /* of the front end that most messages are for */
     void (*stop_pml)(void);       /* NULL without the PML; runs once the engine is closed */
+    void (*window_ends)(void *base, size_t size); /* or NULL; also for osc/rdma's own memory */
     mca_btl_base_module_error_cb_fn_t on_error;
     char warning[VBUF_TEXT_SIZE];   /* why a link is missing; said once that matters */
     char fatal[2 * VBUF_TEXT_SIZE]; /* waits for Open MPI's error callback */

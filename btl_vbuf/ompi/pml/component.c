@@ -4,6 +4,7 @@
  * have ours still agree with those that do.
  */
 #include "ompi/enabling.h"
+#include "ompi/pml/osc.h"
 #include "ompi/pml/wait.h"
 
 #include "ompi/mca/pml/base/base.h"

@@ -112,10 +112,14 @@ int pml_vbuf_start_send(struct pml_vbuf_request *request);
 void pml_vbuf_free_bsend_buffer(struct pml_vbuf_request *request);
 void pml_vbuf_offer_sends(mca_pml_base_module_t *module);
 
-/* windows.c */
-void pml_vbuf_lengthen_accumulates(void);
-void pml_vbuf_prefer_osc_sm(void);
-
 #pragma GCC visibility pop
+
+/* Before a call returns to the program, since the service thread cannot relay what it has left. */
+VBUF_INLINE int pml_vbuf_relay_if_any(void)
+{
+    return VBUF_UNLIKELY(atomic_load_explicit(&pml_vbuf_has_relays, memory_order_relaxed))
+               ? pml_vbuf_relay_records()
+               : 0;
+}
 
 #endif

@@ -12,11 +12,16 @@ VBUF_INLINE void start(struct pml_vbuf_request *request)
 {
     if (vbuf_tagged_receive(pml_vbuf_engine(), &request->engine))
         pml_vbuf_request_done(&request->engine);
+    pml_vbuf_relay_if_any();
 }
 
+/* osc/pt2pt applies its messages in the order of their callbacks, and earlier ones may be due. */
 void pml_vbuf_start_receive(struct pml_vbuf_request *request)
 {
-    start(request);
+    if (!request->base.req_complete_cb)
+        start(request);
+    else if (vbuf_tagged_receive(pml_vbuf_engine(), &request->engine))
+        vbuf_tagged_call_back_in_turn(btl_vbuf.context, &request->engine);
 }
 
 static int irecv_init(void *buffer, size_t count, ompi_datatype_t *datatype, int rank, int tag,
@@ -101,6 +106,7 @@ static int blocking_receive(void *buffer, size_t count, ompi_datatype_t *datatyp
         do
             pml_vbuf_poll(context);
         while (!vbuf_request_is_finished(&receive));
+    pml_vbuf_relay_if_any();
     return pml_vbuf_receive_status(&receive, status);
 }
 
@@ -196,6 +202,7 @@ static struct pml_vbuf_request *receive_probed(void *buffer, size_t count,
     pml_vbuf_request_activate(made, true);
     if (vbuf_tagged_receive_probed(&made->engine, (*message)->req_ptr))
         pml_vbuf_request_done(&made->engine);
+    pml_vbuf_relay_if_any();
     ompi_message_return(*message);
     *message = MPI_MESSAGE_NULL;
     OBJ_RELEASE(comm);

@@ -34,6 +34,7 @@ static void start(struct pml_vbuf_request *request)
     request->engine.synchronous = request->mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
     if (vbuf_tagged_send(request->peer, &request->engine))
         pml_vbuf_request_done(&request->engine);
+    pml_vbuf_relay_if_any();
 }
 
 void pml_vbuf_free_bsend_buffer(struct pml_vbuf_request *request)

@@ -12,9 +12,7 @@ static ompi_request_fns_t theirs;
 int pml_vbuf_progress(void)
 {
     int events = vbuf_tagged_progress(pml_vbuf_engine());
-    if (VBUF_UNLIKELY(atomic_load_explicit(&pml_vbuf_has_relays, memory_order_relaxed)))
-        events += pml_vbuf_relay_records();
-    return events;
+    return events + pml_vbuf_relay_if_any();
 }
 
 void pml_vbuf_wait(const struct vbuf_request *request)
@@ -22,6 +20,7 @@ void pml_vbuf_wait(const struct vbuf_request *request)
     do
         pml_vbuf_poll(btl_vbuf.context);
     while (!vbuf_request_is_finished(request));
+    pml_vbuf_relay_if_any();
 }
 
 static bool is_ours(const ompi_request_t *request)

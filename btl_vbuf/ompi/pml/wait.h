@@ -42,16 +42,29 @@ VBUF_INLINE void pml_vbuf_note_receive(int tag)
         pml_vbuf_owe_turns(TURNS_FOR_A_ROUND);
 }
 
-VBUF_INLINE void pml_vbuf_poll(struct vbuf_context *context)
+VBUF_INLINE unsigned pml_vbuf_count_poll(void)
 {
     unsigned polls = atomic_load_explicit(&pml_vbuf_polls, memory_order_relaxed) + 1;
     atomic_store_explicit(&pml_vbuf_polls, polls, memory_order_relaxed);
-    if (VBUF_UNLIKELY(polls % PML_VBUF_POLLS_A_TURN == 0)) {
-        unsigned owed = atomic_load_explicit(&pml_vbuf_turns_owed, memory_order_relaxed);
-        if (owed)
-            pml_vbuf_owe_turns(owed - 1);
-        opal_progress();
-    } else if (!vbuf_tagged_progress(context) && opal_progress_yield_when_idle) {
+    return polls;
+}
+
+VBUF_INLINE bool pml_vbuf_give_turn_if_due(unsigned polls)
+{
+    if (VBUF_LIKELY(polls % PML_VBUF_POLLS_A_TURN))
+        return false;
+    unsigned owed = atomic_load_explicit(&pml_vbuf_turns_owed, memory_order_relaxed);
+    if (owed)
+        pml_vbuf_owe_turns(owed - 1);
+    opal_progress();
+    return true;
+}
+
+VBUF_INLINE void pml_vbuf_poll(struct vbuf_context *context)
+{
+    unsigned polls = pml_vbuf_count_poll();
+    if (!pml_vbuf_give_turn_if_due(polls) && !vbuf_tagged_progress(context) &&
+        opal_progress_yield_when_idle) {
         if (polls % PML_VBUF_YIELDS_A_TURN)
             vbuf_yield();
         else

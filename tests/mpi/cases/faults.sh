@@ -74,6 +74,21 @@ case_rdma_never_connects() {
     (($(grep -c '^vbuf: ' err) == 2)) || fail "each of the two nodes has to say it once"
 }
 
+repair_and_remove_signals() {
+    repair_quietly
+    remove_signals
+}
+
+case_pml_relayed_answers() {
+    prepare_faults
+    prepare_signals
+    CLEAN_UP=repair_and_remove_signals
+    BTLS=vbuf,tcp,self LINK=none TIME_LIMIT=90
+    fault cut 0 1
+    with links=verbs
+    run_checks 2 tagged_messages receiver_leaves
+}
+
 on_both_guests() {
     local node
     for node in 1 2; do

@@ -37,6 +37,7 @@ case_pml_floods() {
     with max_unexpected=1M
     healthy 2 tagged_messages flood_of_large flood_of_small past_the_bound mixed_sizes every_mode \
         own_queue
+    if on_shm; then healthy 2 tagged_messages over_a_million; fi
 }
 
 remove_signals() {
@@ -44,11 +45,15 @@ remove_signals() {
 }
 
 # Of the case's folders, only the stage is seen by both hosts.
-case_pml_overlap() {
+prepare_signals() {
     SIGNALS=$(mktemp -d -p "$(by_link "$SCRATCH" "$STAGE")")
     CLEAN_UP=remove_signals
     chmod 1777 "$SIGNALS" # a guest's root is not the owner, and the ranks have no capabilities
     SETTINGS=(-x "SIGNAL_FOLDER=$SIGNALS")
+}
+
+case_pml_overlap() {
+    prepare_signals
     healthy 2 tagged_messages sender_computes receiver_computes
     on_shm || return 0
     rm "$SIGNALS"/*
@@ -89,13 +94,24 @@ case_pml_rests_vader() {
 }
 
 case_pml_accumulates() {
-    healthy 2 tagged_messages long_accumulates
+    healthy 2 tagged_messages long_accumulates freed_windows
+    WRAPPER=(prlimit --as=$((1 << 40)))
+    healthy 2 tagged_messages short_accumulates
+    WRAPPER=()
     SETTINGS+=(--mca osc_rdma_buffer_size 32768)
     healthy 2 tagged_messages short_accumulates
 }
 
 case_pml_allocated_windows() {
     healthy 2 tagged_messages allocated_windows
+    ((OMPI_MAJOR < 5)) || return 0 # from then on, osc/sm is Open MPI's own choice
+    healthy 4 tagged_messages allocated_parts_are_aligned unchecked_epochs polled_windows
+}
+
+case_pml_windows_by_messages() {
+    healthy 2 callbacks all
+    SETTINGS=(--mca osc pt2pt)
+    healthy 2 tagged_messages accumulates_keep_order
 }
 
 # The user has chosen the BTLs, so vbuf's engine may not even start.

@@ -1,9 +1,7 @@
 /* Messages stay on their communicator, and its ranks are its own. */
 #include "tagged.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* The same ranks and tag on each, received against the order of sending. */
 void separate_contexts(void)
@@ -97,87 +95,4 @@ void many_communicators(void)
     }
     EXPECT(!pml_is("vbuf") || counter("communicators") >= (uint64_t)count,
            "vbuf's PML took %lu of %d communicators", counter("communicators"), count);
-}
-
-/* It leaves open which component serves the window. */
-void windows(void)
-{
-    enum { SIZE = 100000 };
-    struct buffer exposed = incoming(SIZE), out = outgoing(SIZE, rank), in = incoming(SIZE);
-    MPI_Win window;
-    MPI_Win_create(exposed.bytes, SIZE, 1, MPI_INFO_NULL, WORLD, &window);
-    MPI_Win_fence(0, window);
-    MPI_Put(out.bytes, SIZE, MPI_BYTE, peer, 0, SIZE, MPI_BYTE, window);
-    exchange(WORLD, peer, SIZE, 0);
-    MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
-    MPI_Win_lock(MPI_LOCK_SHARED, peer, 0, window);
-    MPI_Get(in.bytes, SIZE, MPI_BYTE, peer, 0, SIZE, MPI_BYTE, window);
-    MPI_Win_unlock(peer, window);
-    exchange(WORLD, peer, 8, 0); /* a blocking receive must keep the window served */
-    MPI_Win_free(&window);
-    expect_message(exposed, SIZE, peer);
-    expect_message(in, SIZE, rank);
-    release(out);
-}
-
-static bool maps_file(const char *name)
-{
-    char line[4096];
-    bool found = false;
-    FILE *maps = fopen("/proc/self/maps", "r");
-    REQUIRE(maps);
-    while (!found && fgets(line, sizeof line, maps))
-        found = strstr(line, name);
-    fclose(maps);
-    return found;
-}
-
-/* Each part of an accumulate is one get and one put. */
-static void accumulate_in_parts_of(size_t part)
-{
-    enum { WORDS = 256 * KIB / sizeof(int64_t) };
-    int64_t *words = allocate(2 * WORDS * sizeof *words), *addends = words + WORDS;
-    MPI_Win window;
-    for (int i = 0; i < WORDS; i++) {
-        words[i] = i;
-        addends[i] = 3 * i + rank;
-    }
-    MPI_Win_create(words, WORDS * sizeof *words, 1, MPI_INFO_NULL, WORLD, &window);
-    MPI_Win_fence(0, window);
-    uint64_t before = routed("put", "messages");
-    MPI_Accumulate(addends, WORDS, MPI_INT64_T, peer, 0, WORDS, MPI_INT64_T, MPI_SUM, window);
-    MPI_Win_fence(0, window);
-    uint64_t puts = routed("put", "messages") - before;
-    EXPECT(puts == WORDS * sizeof *words / part, "it took %lu puts", puts);
-    for (int i = 0; i < WORDS; i++)
-        EXPECT(words[i] == 4 * i + peer, "word %d is %ld", i, words[i]);
-    MPI_Win_free(&window);
-    free(words);
-    exchange(WORLD, peer, 8, 0);
-}
-
-void long_accumulates(void)
-{
-    accumulate_in_parts_of(128 * KIB);
-}
-
-/* For a job that sets osc_rdma_buffer_size to 32 KiB, which is Open MPI's default. */
-void short_accumulates(void)
-{
-    accumulate_in_parts_of(4 * KIB);
-}
-
-void allocated_windows(void)
-{
-    int *own, theirs = -1;
-    MPI_Win window;
-    MPI_Win_allocate(sizeof *own, 1, MPI_INFO_NULL, WORLD, &own, &window);
-    *own = rank;
-    MPI_Win_fence(0, window);
-    MPI_Get(&theirs, 1, MPI_INT, peer, 0, 1, MPI_INT, window);
-    MPI_Win_fence(0, window);
-    EXPECT(theirs == peer, "the window holds %d", theirs);
-    EXPECT(maps_file("/osc_sm."), "osc/sm does not serve the window");
-    MPI_Win_free(&window);
-    exchange(WORLD, peer, 8, 0);
 }

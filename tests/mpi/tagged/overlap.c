@@ -110,6 +110,45 @@ void sender_computes(void)
     overlap(is_sender());
 }
 
+enum arrival { AWAITED, UNEXPECTED, NONBLOCKING, PROBED, ARRIVALS };
+
+static void receive_by(enum arrival arrival, int *value)
+{
+    MPI_Message message;
+    MPI_Request request;
+    if (arrival == UNEXPECTED || arrival == NONBLOCKING)
+        MPI_Probe(peer, 0, WORLD, MPI_STATUS_IGNORE);
+    if (arrival == PROBED) {
+        MPI_Mprobe(peer, 0, WORLD, &message, MPI_STATUS_IGNORE);
+        MPI_Mrecv(value, 1, MPI_INT, &message, MPI_STATUS_IGNORE);
+    } else if (arrival == NONBLOCKING) {
+        MPI_Irecv(value, 1, MPI_INT, peer, 0, WORLD, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    } else {
+        MPI_Recv(value, 1, MPI_INT, peer, 0, WORLD, MPI_STATUS_IGNORE);
+    }
+}
+
+/* A synchronous send ends although its receiver leaves MPI at once. */
+void receiver_leaves(void)
+{
+    exchange(WORLD, peer, 8, 0);
+    for (enum arrival arrival = AWAITED; arrival < ARRIVALS; arrival++, trial++) {
+        int value = is_sender() ? trial : -1;
+        if (is_sender()) {
+            MPI_Ssend(&value, 1, MPI_INT, peer, 0, WORLD);
+            announce("done");
+        } else {
+            receive_by(arrival, &value);
+            EXPECT(stay_away_until("done"), "the answer stayed behind in receive %d", arrival);
+        }
+        EXPECT(value == trial, "the message held %d", value);
+        if (job_total(has_failed()))
+            return;
+    }
+    EXPECT(!link_is("none") || counter("tagged_relayed") > 0, "nothing was relayed");
+}
+
 /* What the rank that computes has copied. Its thread may be late, so it gets several messages. */
 static uint64_t help_given(bool computes, int messages)
 {

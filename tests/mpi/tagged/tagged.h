@@ -65,12 +65,15 @@ void cancel(void), freed_requests(void), completions(void), mixed_waitall(void),
 void layouts(void), columns(void), partial_element(void), truncation(void),
     truncation_of_large(void), freed_in_use(void);
 /* communicators.c */
-void separate_contexts(void), intercommunicators(void), many_communicators(void), windows(void),
-    allocated_windows(void), long_accumulates(void), short_accumulates(void);
+void separate_contexts(void), intercommunicators(void), many_communicators(void);
+/* windows.c */
+void windows(void), allocated_windows(void), long_accumulates(void), short_accumulates(void),
+    allocated_parts_are_aligned(void), unchecked_epochs(void), polled_windows(void),
+    freed_windows(void), accumulates_keep_order(void);
 /* floods.c */
-void flood_of_large(void), flood_of_small(void), past_the_bound(void);
+void flood_of_large(void), flood_of_small(void), past_the_bound(void), over_a_million(void);
 /* overlap.c */
-void receiver_computes(void), sender_computes(void);
+void receiver_computes(void), sender_computes(void), receiver_leaves(void);
 void computing_rank_helps(void), computing_rank_is_left_alone(void);
 /* threads.c */
 void threads(void);
