@@ -40,7 +40,7 @@ shm_any_version='one_sided threads spawn connect forks parameters_explained log 
     kept_by_exclusion_list no_link_falls_back no_link_is_an_error beside_tcp beside_vader
     other_wire_version containers'
 shm_newer="$shm_any_version tagged sessions made_up_gpu wrong_open_mpi $pml_any_version pml_sessions
-    pml_made_up_gpu pml_ulfm"
+    pml_session_after_world pml_made_up_gpu pml_ulfm"
 rxe_newer_rest='made_up_gpu messages remap sessions threads mixed_one_sided
     pml_made_up_gpu pml_sessions node_without_device pml_node_without_device'
 ctl_newer='site_of_format_1_works_and_migrates user_of_format_1_works_and_migrates

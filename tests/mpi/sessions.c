@@ -1,4 +1,7 @@
-/* sessions COUNT: opens and closes an MPI session that often, which starts vbuf anew each time. */
+/*
+ * sessions COUNT [world]: opens and closes an MPI session that often, which starts vbuf anew each
+ * time. With `world`, MPI_Init and MPI_Finalize come first.
+ */
 #include "check.h"
 
 #include <stdio.h>
@@ -22,9 +25,26 @@ static void run_session(int number)
     MPI_Session_finalize(&session);
 }
 
+/* The requests keep their communicators from ending, and a session uses those numbers again. */
+static void leave_communicators_behind(void)
+{
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    for (int i = 0; i < 4; i++) {
+        MPI_Comm comm;
+        MPI_Request request;
+        MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+        exchange(comm, rank ^ 1, 8, 0);
+        MPI_Recv_init(NULL, 0, MPI_BYTE, rank ^ 1, 0, comm, &request);
+    }
+    MPI_Finalize();
+}
+
 int main(int argc, char **argv)
 {
-    REQUIRE(argc == 2);
+    REQUIRE(argc >= 2);
+    if (argc > 2)
+        leave_communicators_behind();
     run_session(0);
     int descriptors = open_descriptors();
     for (int number = 1; number < atoi(argv[1]); number++)

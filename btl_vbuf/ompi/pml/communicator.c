@@ -93,8 +93,11 @@ int pml_vbuf_add_comm(ompi_communicator_t *comm)
         pml_vbuf_rest_shared_memory();
     if (comm == MPI_COMM_WORLD && own_terms.version)
         pml_vbuf_prefer_osc_sm();
-    if (is_ours && !(pml_vbuf_peers[pml_vbuf_context_id(comm)] =
-                         calloc(comm->c_remote_group->grp_proc_count, sizeof(struct vbuf_peer *))))
+    struct vbuf_peer ***peers = &pml_vbuf_peers[pml_vbuf_context_id(comm)];
+    free(*peers); /* of a communicator that a request kept from ending in an earlier session */
+    *peers =
+        is_ours ? calloc(comm->c_remote_group->grp_proc_count, sizeof(struct vbuf_peer *)) : NULL;
+    if (is_ours && !*peers)
         return OMPI_ERR_OUT_OF_RESOURCE;
     __atomic_fetch_add(is_ours ? &btl_vbuf_counters.communicators
                                : &btl_vbuf_counters.ob1_communicators,

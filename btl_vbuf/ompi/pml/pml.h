@@ -30,7 +30,12 @@ typedef int32_t pml_vbuf_count_t;
 struct pml_vbuf_packing {
     struct pml_vbuf_strided strided;
     opal_convertor_t convertor;
+    const void *buffer; /* as the program gave them */
+    size_t count;
 };
+
+/* Where a buffered send's own copy lies. */
+enum pml_vbuf_copy { PML_VBUF_NO_COPY, PML_VBUF_COPY_ATTACHED, PML_VBUF_COPY_ON_HEAP };
 
 struct pml_vbuf_request {
     ompi_request_t base;
@@ -40,7 +45,7 @@ struct pml_vbuf_request {
     struct vbuf_peer *peer;    /* NULL for a receive */
     ompi_datatype_t *datatype; /* NULL for a plain buffer */
     mca_pml_base_send_mode_t mode;
-    bool holds_bsend_buffer;
+    enum pml_vbuf_copy copy;
     struct vbuf_request engine;
     struct pml_vbuf_packing *packing; /* made when first needed, and kept for later uses */
 };
@@ -109,7 +114,7 @@ void pml_vbuf_offer_receives(mca_pml_base_module_t *module);
 
 /* send.c */
 int pml_vbuf_start_send(struct pml_vbuf_request *request);
-void pml_vbuf_free_bsend_buffer(struct pml_vbuf_request *request);
+void pml_vbuf_free_copy(struct pml_vbuf_request *request);
 void pml_vbuf_offer_sends(mca_pml_base_module_t *module);
 
 #pragma GCC visibility pop

@@ -62,6 +62,8 @@ bool pml_vbuf_request_convert(struct pml_vbuf_request *request, const void *buff
         return false;
     }
     OMPI_DATATYPE_RETAIN(datatype);
+    packing->buffer = buffer;
+    packing->count = count;
     request->datatype = datatype;
     request->engine.convert = convert_strided;
     if (pml_vbuf_strided_init(&packing->strided, buffer, count, &datatype->super))
@@ -117,8 +119,8 @@ static __attribute__((noinline)) void complete_any(struct vbuf_request *finished
         status->MPI_TAG = request->envelope.tag;
         status->_ucount = finished->size;
         status->MPI_ERROR = finished->failed ? MPI_ERR_INTERN : MPI_SUCCESS;
-        if (request->holds_bsend_buffer)
-            pml_vbuf_free_bsend_buffer(request);
+        if (request->copy)
+            pml_vbuf_free_copy(request);
     }
     complete(request);
 }
@@ -187,8 +189,29 @@ static int cancel(ompi_request_t *request, int flag)
     return OMPI_SUCCESS;
 }
 
-static int restart(struct pml_vbuf_request *request)
+/* Open MPI's partitioned sends may start one again that is under way. That then runs on alone. */
+static bool replace_send(ompi_request_t **handle)
 {
+    struct pml_vbuf_request *old = (struct pml_vbuf_request *)*handle;
+    struct pml_vbuf_request *send =
+        pml_vbuf_request_make(old->datatype ? old->packing->buffer : old->engine.buffer,
+                              old->datatype ? old->packing->count : old->engine.size,
+                              old->datatype ? old->datatype : MPI_BYTE, old->peer, old->envelope,
+                              old->base.req_mpi_object.comm, true);
+    if (!send)
+        return false;
+    send->mode = old->mode;
+    *handle = &send->base;
+    release(old);
+    return true;
+}
+
+static int restart(ompi_request_t **handle)
+{
+    if (((struct pml_vbuf_request *)*handle)->peer && VBUF_UNLIKELY(!REQUEST_COMPLETE(*handle)) &&
+        !replace_send(handle))
+        return OMPI_ERR_OUT_OF_RESOURCE;
+    struct pml_vbuf_request *request = (struct pml_vbuf_request *)*handle;
     request->engine.match.envelope = request->envelope;
     if (request->engine.convert == convert_strided)
         request->packing->strided.done = 0;
@@ -208,7 +231,7 @@ int pml_vbuf_start(size_t count, ompi_request_t **requests)
     for (size_t i = 0; i < count && result == OMPI_SUCCESS; i++)
         if (requests[i] && requests[i]->req_type == OMPI_REQUEST_PML)
             result = requests[i]->req_start == pml_vbuf_start
-                         ? restart((struct pml_vbuf_request *)requests[i])
+                         ? restart(&requests[i])
                          : pml_vbuf_ob1.pml_start(1, &requests[i]);
     return result;
 }
@@ -220,7 +243,7 @@ static void construct(struct pml_vbuf_request *request)
     request->base.req_free = free_request;
     request->base.req_cancel = cancel;
     request->datatype = NULL;
-    request->holds_bsend_buffer = false;
+    request->copy = PML_VBUF_NO_COPY;
     request->engine.convert = NULL;
     request->engine.done = pml_vbuf_request_done;
     request->engine.try_done = try_done;

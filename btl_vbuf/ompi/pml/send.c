@@ -3,6 +3,8 @@
 
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 
+#include <stdlib.h>
+
 #if OMPI_MAJOR_VERSION >= 6
 #define BSEND_ALLOC(comm, size) mca_pml_base_bsend_request_alloc_buf(comm, size)
 #define BSEND_FREE(comm, buffer) mca_pml_base_bsend_request_free(comm, buffer)
@@ -13,6 +15,8 @@
 
 /* Up to here, packing a blocking send on the stack costs less than a request that packs it. */
 enum { LARGEST_PACKED = 1024 };
+/* ob1 over TCP needs no attached buffer up to here, so programs get by with too small a one. */
+enum { LARGEST_UNATTACHED = 64 * 1024 };
 
 VBUF_INLINE struct vbuf_envelope envelope_of(const ompi_communicator_t *comm, int tag)
 {
@@ -37,38 +41,51 @@ static void start(struct pml_vbuf_request *request)
     pml_vbuf_relay_if_any();
 }
 
-void pml_vbuf_free_bsend_buffer(struct pml_vbuf_request *request)
+/* A failed allocation makes progress, which may free room. */
+static bool allocate_copy(struct pml_vbuf_request *request)
 {
-    request->holds_bsend_buffer = false;
-    BSEND_FREE(request->base.req_mpi_object.comm, request->engine.buffer);
+    size_t size = request->engine.size;
+    char *bytes = NULL;
+    for (int tries = 2; !bytes && tries; tries--)
+        bytes = BSEND_ALLOC(request->base.req_mpi_object.comm, size);
+    if (bytes)
+        request->copy = PML_VBUF_COPY_ATTACHED;
+    else if (size <= LARGEST_UNATTACHED && (bytes = malloc(size)))
+        request->copy = PML_VBUF_COPY_ON_HEAP;
+    request->engine.buffer = bytes;
+    return bytes != NULL;
 }
 
-/* The copy goes by a request of its own. A failed allocation makes progress, which may free room.
- */
+void pml_vbuf_free_copy(struct pml_vbuf_request *request)
+{
+    if (request->copy == PML_VBUF_COPY_ATTACHED)
+        BSEND_FREE(request->base.req_mpi_object.comm, request->engine.buffer);
+    else
+        free(request->engine.buffer);
+    request->copy = PML_VBUF_NO_COPY;
+}
+
+/* The copy goes by a request of its own. */
 static int send_copy(struct pml_vbuf_request *request)
 {
-    ompi_communicator_t *comm = request->base.req_mpi_object.comm;
     size_t size = request->engine.size;
     struct pml_vbuf_request *copy =
-        pml_vbuf_request_make(NULL, size, MPI_BYTE, request->peer, request->envelope, comm, false);
+        pml_vbuf_request_make(NULL, size, MPI_BYTE, request->peer, request->envelope,
+                              request->base.req_mpi_object.comm, false);
     if (!copy)
         return OMPI_ERR_OUT_OF_RESOURCE;
-    char *bytes = NULL;
-    for (int tries = 2; size && !bytes && tries; tries--)
-        bytes = BSEND_ALLOC(comm, size);
-    if (bytes && request->datatype)
-        request->engine.convert(&request->engine, bytes, size);
-    else if (bytes)
-        memcpy(bytes, request->engine.buffer, size);
-    if (bytes || !size) {
-        copy->engine.buffer = bytes;
-        copy->holds_bsend_buffer = bytes != NULL;
+    bool has_room = !size || allocate_copy(copy);
+    if (size && has_room && request->datatype)
+        request->engine.convert(&request->engine, copy->engine.buffer, size);
+    else if (size && has_room)
+        memcpy(copy->engine.buffer, request->engine.buffer, size);
+    if (has_room) {
         copy->mode = MCA_PML_BASE_SEND_STANDARD;
         pml_vbuf_request_activate(copy, true);
         start(copy);
     }
     ompi_request_free(&(ompi_request_t *){&copy->base});
-    return bytes || !size ? OMPI_SUCCESS : OMPI_ERR_BUFFER;
+    return has_room ? OMPI_SUCCESS : OMPI_ERR_BUFFER;
 }
 
 int pml_vbuf_start_send(struct pml_vbuf_request *request)

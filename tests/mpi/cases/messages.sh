@@ -133,6 +133,13 @@ case_sessions() {
     (($(grep -oP 'leaked: \K\d+' out) <= usual)) || fail "vbuf leaks descriptors"
 }
 
+case_pml_session_after_world() {
+    with stats=1
+    launch 2 sessions 2 world
+    MATCHER=either
+    reported_traffic
+}
+
 case_mixed_links() {
     LINK=mixed
     healthy 4 peers first_contact all

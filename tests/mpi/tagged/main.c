@@ -10,12 +10,14 @@ int main(int argc, char **argv)
         {"sizes_around_limits", sizes_around_limits, false},
         {"synchronous_waits", synchronous_waits, false},
         {"buffered_is_local", buffered_is_local, false},
+        {"buffer_too_small", buffer_too_small, false},
         {"restarts", restarts, false},
         {"replace", replace, false},
         {"to_self", to_self, false},
         {"own_queue", own_queue, true},
 #if HAS_PARTITIONS
         {"partitioned", partitioned, false},
+        {"partitions_run_ahead", partitions_run_ahead, false},
 #endif
         {"mixed_sizes", mixed_sizes, false},
         {"wildcards", wildcards, false},

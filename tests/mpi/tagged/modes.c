@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum mode { STANDARD, SYNCHRONOUS, BUFFERED, READY, MODES };
 enum form { BLOCKING, NONBLOCKING, PERSISTENT, FORMS };
@@ -148,6 +149,24 @@ void buffered_is_local(void)
             receive_message(WORLD, peer, TAG, size, round + form);
         MPI_Barrier(WORLD);
         MPI_Barrier(WORLD);
+    }
+    detach();
+}
+
+/* MPI forbids this, but ob1 needs no buffer for a message below its eager limit. */
+void buffer_too_small(void)
+{
+    enum { MESSAGES = 300, SIZE = 3000 };
+    attach(SIZE / 2, 1);
+    if (!is_sender())
+        usleep(50000);
+    for (int i = 0; i < MESSAGES; i++) {
+        if (is_sender()) {
+            struct pending send = begin_send(BUFFERED, i % FORMS, WORLD, peer, SIZE, i);
+            end_send(&send);
+        } else {
+            receive_message(WORLD, peer, TAG, SIZE, i);
+        }
     }
     detach();
 }
@@ -312,5 +331,33 @@ void partitioned(void)
         MPI_Request_free(&request);
         release(buffer);
     }
+}
+
+/* After progress before MPI_Pready, Open MPI ends a round early, and restarts a send under way. */
+void partitions_run_ahead(void)
+{
+    enum { ROUNDS = 4 };
+    struct buffer buffer = is_sender() ? outgoing(MIB, 1) : incoming(MIB);
+    MPI_Request request;
+    if (is_sender())
+        MPI_Psend_init(buffer.bytes, 1, MIB, MPI_BYTE, peer, TAG, WORLD, MPI_INFO_NULL, &request);
+    else
+        MPI_Precv_init(buffer.bytes, 1, MIB, MPI_BYTE, peer, TAG, WORLD, MPI_INFO_NULL, &request);
+    for (int round = 0; round < ROUNDS; round++) {
+        if (!is_sender()) {
+            memset(buffer.bytes, 0, MIB);
+            usleep(round == 1 ? 100000 : 0);
+        }
+        MPI_Start(&request);
+        if (is_sender()) {
+            expect_no_message(WORLD, peer, TAG + 1);
+            MPI_Pready(0, request);
+        }
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        verify(buffer.bytes, MIB, 1);
+    }
+    MPI_Barrier(WORLD);
+    MPI_Request_free(&request);
+    release(buffer);
 }
 #endif

@@ -52,7 +52,8 @@ void finish_receive(struct pending *receive, int source, int tag, size_t size, u
 
 /* modes.c */
 void every_mode(void), sizes_around_limits(void), synchronous_waits(void), buffered_is_local(void),
-    restarts(void), replace(void), to_self(void), own_queue(void), partitioned(void);
+    restarts(void), replace(void), to_self(void), own_queue(void), partitioned(void),
+    partitions_run_ahead(void), buffer_too_small(void);
 /* order.c */
 void mixed_sizes(void), wildcards(void), many_sources(void), beside_collectives(void),
     largest_tag(void), deep_posted(void), deep_unexpected(void), reversed(void);
