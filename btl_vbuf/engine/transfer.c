@@ -18,6 +18,7 @@ enum {
     LEAST_STRIPE = 128 * 1024,
     STRIPES = 4,
     PIN_UNIT = 1024 * 1024,
+    MOST_SETBACKS = 3,
 };
 
 static struct vbuf_buffer *take_bounce(struct vbuf_medium_state *medium, size_t size)
@@ -271,29 +272,50 @@ static void chunk_free(struct vbuf_chunk *chunk)
     chunk_forget(chunk);
 }
 
+/*
+ * Repeating a read or a write does no harm, but one with a bad key would break each connection.
+ * Some devices do not say that a key was refused. Those that do refuse all behind it too, so a
+ * pull, which has no other way, gets more tries.
+ */
+static void set_back(struct vbuf_transfer *transfer, size_t offset, bool was_refused)
+{
+    if (offset < transfer->issued) {
+        transfer->issued = offset;
+        transfer->setbacks += transfer->setbacks < MOST_SETBACKS;
+    }
+    bool is_stuck = transfer->setbacks == MOST_SETBACKS;
+    transfer->emulated |= transfer->is_pull ? was_refused && is_stuck : was_refused || is_stuck;
+    if (!vbuf_list_linked(&transfer->node))
+        vbuf_list_prepend(queue_of(transfer), &transfer->node);
+    vbuf_schedule(transfer->peer, VBUF_PORT_COPY);
+}
+
+static void note_landing(const struct vbuf_chunk *chunk)
+{
+    const struct vbuf_rdma *rdma = &chunk->rdma;
+    struct vbuf_transfer *transfer = chunk->transfer;
+    struct vbuf_context *context = transfer->peer->context;
+    transfer->setbacks = 0;
+    if (chunk->bounce && !rdma->write)
+        memcpy((char *)transfer->local + chunk->offset, rdma->local, rdma->size);
+    else if (chunk->registration)
+        context->counters->rail_bytes[chunk->rail] += rdma->size;
+    if (!rdma->write && context->host.under_valgrind)
+        VBUF_MARK_DEFINED((char *)transfer->local + chunk->offset, rdma->size);
+}
+
 void vbuf_chunk_transferred(struct vbuf_rdma *rdma, enum vbuf_outcome outcome)
 {
     struct vbuf_chunk *chunk = VBUF_OWNER(rdma, struct vbuf_chunk, rdma);
     struct vbuf_transfer *transfer = chunk->transfer;
-    struct vbuf_peer *peer = transfer->peer;
     if (transfer->opcode > VBUF_PUT) {
         vbuf_atomic_ended(transfer, outcome);
         return;
     }
-    if (outcome != VBUF_DONE) {
-        /* Repeating a read or a write does no harm. */
-        transfer->issued = vbuf_min(transfer->issued, chunk->offset);
-        transfer->emulated = transfer->emulated || outcome == VBUF_REFUSED;
-        if (!vbuf_list_linked(&transfer->node))
-            vbuf_list_prepend(queue_of(transfer), &transfer->node);
-        vbuf_schedule(peer, VBUF_PORT_COPY);
-    } else if (chunk->bounce && !rdma->write) {
-        memcpy((char *)transfer->local + chunk->offset, rdma->local, rdma->size);
-    } else if (chunk->registration) {
-        peer->context->counters->rail_bytes[chunk->rail] += rdma->size;
-    }
-    if (outcome == VBUF_DONE && !rdma->write && peer->context->host.under_valgrind)
-        VBUF_MARK_DEFINED((char *)transfer->local + chunk->offset, rdma->size);
+    if (outcome == VBUF_DONE)
+        note_landing(chunk);
+    else
+        set_back(transfer, chunk->offset, outcome == VBUF_REFUSED);
     chunk_free(chunk);
     if (!--transfer->chunks && !vbuf_list_linked(&transfer->node))
         vbuf_transfer_finish(transfer);
@@ -344,7 +366,7 @@ void vbuf_transfer_begin(struct vbuf_peer *peer, struct vbuf_transfer *transfer)
 {
     transfer->peer = peer;
     transfer->issued = transfer->copy_received = 0;
-    transfer->chunks = transfer->handle = transfer->requests = 0;
+    transfer->chunks = transfer->handle = transfer->requests = transfer->setbacks = 0;
     transfer->is_pull = transfer->bounced = transfer->registering = transfer->failed = false;
     transfer->was_refused = false;
     transfer->own_chunk.transfer = NULL;

@@ -191,6 +191,7 @@ struct vbuf_transfer {
     size_t issued, copy_received;
     uint32_t handle;   /* while the peer is to answer */
     uint16_t requests; /* that a polling node mate is to answer */
+    uint8_t setbacks;  /* in a row: chunks that a break or a refusal made it go back to */
     bool internal;     /* the engine's own: `done` runs under the lock, on any thread */
     bool is_pull, emulated, bounced;
     bool is_update;   /* a put of what was just got, or the next get after one */

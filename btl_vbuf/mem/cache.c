@@ -23,6 +23,7 @@ static void deregister(struct vbuf_caches *caches, struct vbuf_registration *reg
 {
     VBUF_ASSERT(!registration->users && !registration->tree);
     caches->link->ops->unpin(&registration->mr);
+    caches->registrations--;
     vbuf_budget_give(&caches->link->budget, extent(registration), VBUF_OPTIONAL);
     free(registration);
 }
@@ -142,11 +143,14 @@ static bool pin(struct vbuf_caches *caches, struct vbuf_registration *registrati
                 enum vbuf_access access, struct vbuf_lock *lock)
 {
     struct vbuf_link *link = caches->link;
+    while (caches->registrations >= link->most_registrations && evict(caches))
+        continue;
     bool suspended = lock && vbuf_lock_suspend(lock);
     bool pinned = link->ops->pin(link, rail, registration->range.start, extent(registration),
                                  access, &registration->mr);
     vbuf_lock_resume(lock, suspended);
     registration->is_pending = false;
+    caches->registrations += pinned;
     if (pinned)
         return true;
     if (registration->tree)

@@ -27,6 +27,7 @@ struct vbuf_caches {
     struct vbuf_range *trees[VBUF_MAX_RAILS][VBUF_ACCESS_ALL]; /* by rail, and access less one */
     struct vbuf_list idle;                                     /* least recently used first */
     size_t idle_bytes;
+    size_t registrations; /* cached or in use */
     size_t page;
     uint64_t wasted;       /* cached ranges in a row that were released before they had a hit */
     uint64_t new_mappings; /* lookups of memory that was not watched */

@@ -30,6 +30,8 @@ struct uffdio_continue {
 #endif
 
 enum { REPORTS = 256, REFUSALS = 8, REFUSAL_USES = 64 };
+/* A watched mapping merges with no neighbour, and the kernel allows a process about 65,000. */
+enum { MOST_WATCHED = 2048, RECOUNT_EVERY = 256 };
 enum report_state { EMPTY, FILLING, FULL };
 
 struct report {
@@ -52,9 +54,11 @@ struct vbuf_monitor {
     _Atomic bool reading; /* an event may have been read and not yet reported */
     _Atomic bool pending, overflowed;
     struct report reports[REPORTS];
-    pthread_mutex_t adding; /* guards the refusals */
+    pthread_mutex_t adding; /* guards the rest */
     struct refusal refusals[REFUSALS];
     unsigned next_refusal;
+    unsigned watched; /* mappings at the last count, and those added since */
+    unsigned adds_since_count;
 };
 
 void vbuf_monitor_report(struct vbuf_monitor *monitor, uintptr_t start, uintptr_t end)
@@ -170,6 +174,25 @@ static bool next_mapping(FILE *maps, struct mapping *mapping)
     return true;
 }
 
+static bool is_watched(const struct vbuf_monitor *monitor, const struct mapping *mapping)
+{
+    return mapping->anonymous && in_one_watched_mapping(monitor, mapping->start, mapping->end);
+}
+
+static bool may_watch_more(struct vbuf_monitor *monitor)
+{
+    if (++monitor->adds_since_count >= RECOUNT_EVERY && monitor->watched >= MOST_WATCHED) {
+        struct mapping mapping;
+        FILE *maps = fopen("/proc/self/maps", "re");
+        monitor->watched = monitor->adds_since_count = 0;
+        while (next_mapping(maps, &mapping))
+            monitor->watched += is_watched(monitor, &mapping);
+        if (maps)
+            fclose(maps);
+    }
+    return monitor->watched < MOST_WATCHED;
+}
+
 /* Whole mappings, since mremap cannot grow one that is partly watched. */
 static bool subscribe_mappings(struct vbuf_monitor *monitor, uintptr_t start, uintptr_t end)
 {
@@ -190,6 +213,7 @@ static bool subscribe_mappings(struct vbuf_monitor *monitor, uintptr_t start, ui
                 (struct refusal){mapping.start, mapping.end, REFUSAL_USES};
             break;
         }
+        monitor->watched++;
         start = mapping.end;
     }
     if (maps)
@@ -215,7 +239,8 @@ bool vbuf_monitor_add(struct vbuf_monitor *monitor, uintptr_t start, uintptr_t e
     if (vbuf_monitor_covers(monitor, start, end))
         return subscribe(monitor, start, end);
     pthread_mutex_lock(&monitor->adding);
-    bool added = !was_refused(monitor, start, end) && subscribe_mappings(monitor, start, end);
+    bool added = !was_refused(monitor, start, end) && may_watch_more(monitor) &&
+                 subscribe_mappings(monitor, start, end);
     pthread_mutex_unlock(&monitor->adding);
     return added;
 }
@@ -293,8 +318,7 @@ static void unsubscribe_all(const struct vbuf_monitor *monitor)
     struct mapping mapping;
     FILE *maps = fopen("/proc/self/maps", "re");
     while (next_mapping(maps, &mapping))
-        if (mapping.anonymous && in_one_watched_mapping(monitor, mapping.start, mapping.end) &&
-            subscribe(monitor, mapping.start, mapping.end))
+        if (is_watched(monitor, &mapping) && subscribe(monitor, mapping.start, mapping.end))
             ioctl(monitor->fd, UFFDIO_UNREGISTER,
                   &(struct uffdio_range){mapping.start, mapping.end - mapping.start});
     if (maps)

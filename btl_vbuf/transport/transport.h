@@ -322,6 +322,7 @@ struct vbuf_link {
     size_t
         ring_fragment; /* if not 0: in parts this size, a ring's writer and reader work at once */
     unsigned rails;    /* protection domains that memory has to be registered with */
+    uint32_t most_registrations; /* that are worth keeping, on all rails together */
     struct vbuf_budget budget;
     size_t ring_bytes; /* of that, in rings and shadows */
     struct vbuf_block spare_ring;

@@ -65,6 +65,7 @@
     X(atomics_in_order, 20, "atomics keep their order whichever way they take")                    \
     X(idle_rank, 10, "a rank with idle connections is disturbed once a second")                    \
     X(stalled_put, 9, "an atomic does not wait behind a put that waits for its target")            \
+    X(few_regions, 3, "the cache keeps to its share of the device's regions")                      \
     X(wrong_handle, 18, "a window is reached by its address, and nothing else is")                 \
     X(lost_rail, 18, "either rail is lost, and is used again when it returns")                     \
     X(stopped_caller, 18, "a caller that stops before it has said who it is is waited for")        \

@@ -13,6 +13,7 @@ static bool carry_out(struct rank *from, struct rank *to, struct vbuf_transfer *
 {
     transfer->done = on_done;
     vbuf_transfer_start(peer_of(from, to), transfer);
+    rank_progress(from);
     job_run_for(10 * SECONDS);
     return !transfer->done && !transfer->failed;
 }
@@ -36,7 +37,14 @@ void scenario_wrong_handle(uint64_t seed)
                                      .size = sizeof value,
                                      .operand = 2};
     sim.has_liar = true;
+    greet(origin, target, 1);
+    if (seed >= SIM_PROFILES) { /* the origin pulls it behind the put that is refused */
+        send_message(target, origin, VBUF_PORT_MESSAGE, KIB);
+        while (sim_step())
+            continue;
+    }
     SIM_REQUIRE(carry_out(origin, target, &transfer) && pages[1][0] == 40, "the put was lost");
+    job_complete(SECONDS);
     transfer.opcode = VBUF_FETCH_ADD;
     SIM_REQUIRE(carry_out(origin, target, &transfer) && pages[1][0] == 42, "the atomic was lost");
 
@@ -73,5 +81,36 @@ void scenario_stalled_put(uint64_t seed)
                 "the put did not stall");
     SIM_REQUIRE(target->counters.atomics_served == 1, "an atomic waited behind a put");
     job_complete(60 * SECONDS);
+    job_finish();
+}
+
+/* Ranks of a node share the device's regions, however little memory each of those holds. */
+void scenario_few_regions(uint64_t seed)
+{
+    enum { PAGES = 200, PAGE = 64 * KIB, MATES = 4 };
+    static _Alignas(PAGE) char sources[PAGES][PAGE], window[PAGE];
+    job_place_alike(2, seed % SIM_PROFILES);
+    sim.max_mr = 256;
+    EACH_RANK (rank) {
+        rank->config.local_size = MATES;
+        rank_open(rank);
+    }
+    struct rank *origin = &job.ranks[0], *target = &job.ranks[1];
+    struct vbuf_remote_key *remote_key =
+        vbuf_register(rank_enter(target), NULL, window, sizeof window, VBUF_ACCESS_ALL);
+    greet(origin, target, 1);
+    long objects = origin->node->objects;
+    for (int i = 0; i < PAGES; i++) {
+        struct vbuf_transfer put = {.opcode = VBUF_PUT,
+                                    .local = memset(sources[i], i, 4 * KIB),
+                                    .remote = (uintptr_t)window,
+                                    .remote_key = *remote_key,
+                                    .size = 4 * KIB};
+        SIM_REQUIRE(carry_out(origin, target, &put) && !memcmp(window, sources[i], put.size),
+                    "put %d was lost", i);
+    }
+    long regions = origin->node->objects - objects;
+    SIM_REQUIRE(regions > 1 && regions <= sim.max_mr / MATES, "%ld regions are cached", regions);
+    vbuf_deregister(rank_enter(target), remote_key);
     job_finish();
 }

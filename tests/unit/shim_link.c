@@ -219,6 +219,7 @@ struct shim_cache *shim_cache_create(size_t budget, bool watched)
 {
     struct shim_cache *cache = calloc(1, sizeof *cache);
     link_init(&cache->link, budget);
+    cache->link.link.most_registrations = UINT32_MAX;
     vbuf_caches_init(&cache->caches, &cache->link.link, false);
     cache->caches.monitor = watched ? vbuf_monitor_open_trusting() : NULL;
     return cache;

@@ -80,6 +80,28 @@ TEST_F(Watch, DeclinesSharedMemory)
     munmap(shared, size);
 }
 
+// As malloc does, it writes to each new mapping before that is sent from.
+TEST_F(Watch, KeepsOnlySoManyMappingsFromMerging)
+{
+    const size_t count = 3000;
+    char *arena = static_cast<char *>(
+        mmap(nullptr, count * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    size_t watched = 0;
+    for (char *at = arena + (count - 1) * page; at > arena; at -= page) {
+        *map(at, page) = 1;
+        watched += shim_watch_add(watch, at, page);
+    }
+    EXPECT_GT(watched, 2000U);
+    EXPECT_LE(watched, 2048U);
+
+    map(arena, count * page);
+    int tries = 0;
+    while (tries < 1000 && !shim_watch_add(watch, arena, page))
+        tries++;
+    EXPECT_LT(tries, 1000) << "released mappings have made no room";
+    munmap(arena, count * page);
+}
+
 // Returns whether the registration stayed in the cache.
 bool send_from(shim_cache *cache, const char *buffer)
 {

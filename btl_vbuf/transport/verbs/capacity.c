@@ -75,6 +75,16 @@ static void plan_queue_pairs(struct verbs_link *verbs, const struct vbuf_port_in
     verbs->planned_peers = vbuf_min(peers, verbs->most_admitted);
 }
 
+/* So do its memory regions. Half are left for vbuf's own memory, and for others. */
+static uint32_t share_of_regions(const struct verbs_link *verbs, const struct vbuf_port_info *ports,
+                                 unsigned usable)
+{
+    uint32_t max_mr = UINT32_MAX;
+    for (unsigned i = 0; i < usable; i++)
+        max_mr = vbuf_min(max_mr, ports[i].max_mr);
+    return max_mr / 2 / vbuf_max(verbs->link.host->config->local_size, 1);
+}
+
 /* If not all fit, connections get half of the budget. False, with `why`, if too few do. */
 static bool fit_into_budget(struct verbs_link *verbs, const struct vbuf_port_info *ports, char *why)
 {
@@ -103,6 +113,7 @@ unsigned verbs_plan_capacity(struct verbs_link *verbs, const struct vbuf_port_in
         usable++;
     verbs->link.budget.limit = budget_limit(verbs);
     plan_queue_pairs(verbs, ports, usable, peers);
+    verbs->link.most_registrations = share_of_regions(verbs, ports, usable);
     if (!usable || !fit_into_budget(verbs, ports, why))
         return 0;
     if (peers > verbs->most_admitted) {

@@ -61,6 +61,7 @@ static unsigned list_ports(struct vbuf_port_info *ports)
              number++)
             if (describe_port(*device, number, &ports[count])) {
                 ports[count].has_coherent_atomics = attributes.atomic_cap == IBV_ATOMIC_GLOB;
+                ports[count].max_mr = attributes.max_mr;
                 ports[count++].max_qp = attributes.max_qp;
             }
     }

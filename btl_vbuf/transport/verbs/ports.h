@@ -33,6 +33,7 @@ struct vbuf_port_info {
     uint32_t mtu;
     uint32_t max_transfer;
     uint32_t max_qp;   /* of its device, for all processes together */
+    uint32_t max_mr;   /* likewise */
     unsigned distance; /* levels of the topology between the device and our CPUs; 0 if unknown */
     unsigned addresses;
     struct vbuf_port_address address[VBUF_PORT_ADDRESSES]; /* on InfiniBand the last is its GID */

@@ -79,7 +79,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
                                      .max_sge_rd = 1,
                                      .max_cq = 1 << 16,
                                      .max_cqe = device->profile->max_cqe,
-                                     .max_mr = 1 << 20,
+                                     .max_mr = sim.max_mr,
                                      .max_pd = 1 << 16,
                                      .max_qp_rd_atom = device->profile->max_read_depth,
                                      .max_qp_init_rd_atom = device->profile->max_read_depth,

@@ -23,7 +23,7 @@ const struct sim_profile sim_profiles[SIM_PROFILES] = {
     [SIM_MEAGRE] = {"meagre", SIM_ROCE, 0, 1U << 19, 4095, 1, false, false, false, false},
     [SIM_IRDMA_IWARP] = {"irdma_iwarp", SIM_IWARP, 48, 1U << 30, 1048574, 64, false, true, false,
                          false},
-    [SIM_CXGB4] = {"cxgb4", SIM_IWARP, 280, 1U << 30, 65518, 21, false, false, false, false},
+    [SIM_CXGB4] = {"cxgb4", SIM_IWARP, 280, 1U << 30, 65518, 21, false, false, false, false, true},
     [SIM_SIW] = {"siw", SIM_IWARP, 80, UINT32_MAX, 3276800, 128, false, false, true, false},
 };
 
@@ -337,6 +337,7 @@ void sim_reset(uint64_t seed)
     sim.now_ms = 1;
     sim.nodes_per_host = 1;
     sim.max_qp = 1 << 18;
+    sim.max_mr = 1 << 20;
     sim.queue_pairs_refused = 0;
     memset(&sim.manager, 0, sizeof sim.manager);
     random_state = seed * 0xd1342543de82ef95U;

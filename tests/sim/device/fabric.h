@@ -24,6 +24,7 @@ struct sim_profile {
     bool purges_cq;        /* destroying a queue pair removes its completions */
     bool sends_pass_reads; /* a later send may complete before an earlier read */
     bool has_posting_api;  /* ibv_wr_* */
+    bool hides_refusals;   /* a request that the peer turns down is only flushed */
 };
 
 enum {
@@ -106,6 +107,7 @@ struct sim_world {
     bool has_liar;              /* a request that the peer turns down only breaks the connection */
     bool trace;                 /* print every event */
     int nodes_per_host, max_qp; /* set them before the first node is made */
+    int max_mr;                 /* that devices advertise */
     long queue_pairs_refused;
     /* The subnet manager answers in turn, also queries whose askers have given up. */
     struct {

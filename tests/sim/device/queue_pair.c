@@ -369,7 +369,8 @@ static bool turned_down(struct sim_end *end, const struct sim_request *request)
         return false;
     SIM_REQUIRE(sim.has_liar, "node %d: a request of %u bytes to node %d %s", end->node->index,
                 request->sge.length, end->peer->node->index, fault);
-    sim_qp_fail(end, IBV_WC_REM_ACCESS_ERR);
+    sim_qp_fail(end, end->port->spec.profile->hides_refusals ? IBV_WC_WR_FLUSH_ERR
+                                                             : IBV_WC_REM_ACCESS_ERR);
     sim_drop_wire(end);
     return true;
 }
