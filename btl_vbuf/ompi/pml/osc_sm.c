@@ -13,6 +13,7 @@ void pml_vbuf_prefer_osc_sm(void)
 #include "ompi/pml/wait.h"
 
 #include "ompi/win/win.h"
+#include "opal/mca/shmem/shmem_types.h"
 
 #include <limits.h>
 
@@ -69,14 +70,19 @@ static void amend(ompi_osc_base_module_t *module)
     module->osc_start = start_checked;
 }
 
-/* osc/sm lays the ranks' parts end to end, so an odd size would misalign the next. */
+/* osc/sm lays the ranks' parts end to end behind a header. All but the first then begin a line. */
+static size_t padded(size_t size, ompi_communicator_t *comm)
+{
+    size_t header = ompi_comm_rank(comm) == 0 ? sizeof(opal_shmem_seg_hdr_t) : 0;
+    return vbuf_round_up(header + size, VBUF_LINE) - header;
+}
+
 static int select_amended(ompi_win_t *window, void **base, size_t size, int unit,
                           ompi_communicator_t *comm, opal_info_t *info, int flavor, int *model)
 {
     if (flavor != MPI_WIN_FLAVOR_ALLOCATE || !pml_vbuf_has(comm))
         return select_of_sm(window, base, size, unit, comm, info, flavor, model);
-    int result =
-        select_of_sm(window, base, vbuf_round_up(size, VBUF_LINE), unit, comm, info, flavor, model);
+    int result = select_of_sm(window, base, padded(size, comm), unit, comm, info, flavor, model);
     if (result == OMPI_SUCCESS)
         amend(window->w_osc_module);
     return result;

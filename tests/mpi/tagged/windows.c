@@ -101,7 +101,8 @@ void allocated_parts_are_aligned(void)
     MPI_Win window;
     MPI_Win_allocate(SIZE, 1, MPI_INFO_NULL, WORLD, &own, &window);
     MPI_Win_get_attr(window, MPI_WIN_SIZE, &size, &is_set);
-    EXPECT((uintptr_t)own % _Alignof(double) == 0, "the window begins at %p", (void *)own);
+    EXPECT((uintptr_t)own % (rank ? 64 : _Alignof(double)) == 0, "the window begins at %p",
+           (void *)own);
     EXPECT(is_set && *size == SIZE, "the window's size is not the one that was asked for");
     MPI_Win_free(&window);
     exchange(WORLD, peer, 8, 0);
