@@ -6,6 +6,8 @@ libvbuf_la_SOURCES = \
     btl_vbuf/engine/atomic.h \
     btl_vbuf/engine/backlog.c \
     btl_vbuf/engine/backlog.h \
+    btl_vbuf/engine/chunk.c \
+    btl_vbuf/engine/chunk.h \
     btl_vbuf/engine/connection.c \
     btl_vbuf/engine/connection.h \
     btl_vbuf/engine/context.h \

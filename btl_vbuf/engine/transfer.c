@@ -1,6 +1,7 @@
 #include "engine/transfer.h"
 #include "engine/atomic.h"
 #include "engine/backlog.h"
+#include "engine/chunk.h"
 #include "engine/directory.h"
 #include "engine/emulated.h"
 #include "engine/failure.h"
@@ -14,105 +15,12 @@
 #include <string.h>
 
 enum {
-    BOUNCE_UP_TO = 2048, /* copying this much costs less than a cache lookup */
     LEAST_STRIPE = 128 * 1024,
     STRIPES = 4,
-    PIN_UNIT = 1024 * 1024,
     MOST_SETBACKS = 3,
 };
 
-static struct vbuf_buffer *take_bounce(struct vbuf_medium_state *medium, size_t size)
-{
-    struct vbuf_class *largest = &medium->pool.classes[VBUF_CLASSES - 1];
-    size_t payload = vbuf_min(size - vbuf_min(size, VBUF_HEADER), largest->capacity);
-    struct vbuf_class *class = vbuf_pool_class(&medium->pool, payload);
-    if (vbuf_class_replenish(class, VBUF_OPTIONAL))
-        return vbuf_class_take(class);
-    if (medium->landing_busy)
-        return NULL;
-    medium->landing_busy = true;
-    return medium->landing;
-}
-
-static bool back_with_bounce(struct vbuf_chunk *chunk)
-{
-    struct vbuf_rdma *rdma = &chunk->rdma;
-    struct vbuf_buffer *bounce = take_bounce(vbuf_medium_of(chunk->transfer->peer), rdma->size);
-    if (!bounce)
-        return false;
-    chunk->bounce = bounce;
-    rdma->size = vbuf_min(rdma->size, VBUF_HEADER + bounce->capacity);
-    if (rdma->write)
-        memcpy(bounce->data - VBUF_HEADER, rdma->local, rdma->size);
-    rdma->local = bounce->data - VBUF_HEADER;
-    rdma->lkey = bounce->slab->block.mr[chunk->rail].lkey;
-    return true;
-}
-
-static enum vbuf_lane_state find_lane(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
-{
-    struct vbuf_conn *conn = &transfer->peer->conn;
-    bool stripe = transfer->size >= VBUF_STRIPE_FROM && !transfer->is_pull;
-    return conn->link->ops->find_lane(conn, &transfer->remote_key.key, stripe, lane);
-}
-
-/* Other threads may run meanwhile. False if that has closed the lane or moved the transfer. */
-static bool register_chunk(struct vbuf_chunk *chunk, struct vbuf_lane *lane)
-{
-    struct vbuf_transfer *transfer = chunk->transfer;
-    struct vbuf_context *context = transfer->peer->context;
-    struct vbuf_rdma *rdma = &chunk->rdma;
-    bool may_suspend = context->lock.by_exchange && !context->serving;
-    /* Beyond the chunk, since next time another stripe may fall to this rail. */
-    size_t ahead =
-        vbuf_min(vbuf_round_up(chunk->offset + 1, PIN_UNIT), transfer->size) - chunk->offset;
-    transfer->registering = true;
-    chunk->registration = vbuf_cache_acquire(&context->caches, chunk->rail, rdma->local, ahead,
-                                             rdma->write ? VBUF_ACCESS_READ : VBUF_ACCESS_WRITE,
-                                             true, may_suspend ? &context->lock : NULL);
-    transfer->registering = false;
-    if (!may_suspend || (vbuf_peer_is_up(transfer->peer) && transfer->issued == chunk->offset &&
-                         !transfer->emulated && find_lane(transfer, lane) == VBUF_LANE_OPEN &&
-                         lane->rail == chunk->rail && lane->most >= rdma->size))
-        return true;
-    if (chunk->registration)
-        vbuf_cache_release(&context->caches, chunk->registration);
-    return false;
-}
-
-/* Gives a chunk memory that the device can use, and may shorten it. False: try again later. */
-static bool back(struct vbuf_chunk *chunk, struct vbuf_lane *lane)
-{
-    struct vbuf_transfer *transfer = chunk->transfer;
-    struct vbuf_rdma *rdma = &chunk->rdma;
-    if (transfer->is_pull || transfer->size <= BOUNCE_UP_TO || transfer->bounced)
-        return back_with_bounce(chunk);
-    if (!register_chunk(chunk, lane))
-        return false;
-    if (chunk->registration) {
-        rdma->size = vbuf_min(rdma->size, chunk->registration->range.end - (uintptr_t)rdma->local);
-        rdma->lkey = chunk->registration->mr.lkey;
-        return true;
-    }
-    /* Chunks under way will give their share of the budget back. */
-    if (transfer->peer->pinned_chunks) {
-        transfer->peer->awaits_chunk = true;
-        return false;
-    }
-    transfer->bounced = true;
-    return back_with_bounce(chunk);
-}
-
-static void chunk_forget(struct vbuf_chunk *chunk)
-{
-    if (chunk == &chunk->transfer->own_chunk)
-        chunk->transfer = NULL;
-    else
-        free(chunk);
-}
-
-/* A large tagged message that holds our program inside MPI, with no other under way to that peer.
- */
+/* A large tagged message that holds our program inside MPI, and the only one with that peer. */
 static bool is_urgent(const struct vbuf_transfer *transfer)
 {
     const struct vbuf_context *context = transfer->peer->context;
@@ -153,8 +61,8 @@ static bool issue_chunk(struct vbuf_transfer *transfer, struct vbuf_lane *lane)
                             .transfer = transfer,
                             .offset = transfer->issued,
                             .rail = lane->rail};
-    if (link->rails && !back(chunk, lane)) {
-        chunk_forget(chunk);
+    if (link->rails && !vbuf_chunk_back(chunk, lane)) {
+        vbuf_chunk_forget(chunk);
         return false;
     }
     transfer->issued += chunk->rdma.size;
@@ -175,7 +83,7 @@ static bool issue(struct vbuf_transfer *transfer)
         return false;
     while (!transfer->emulated && transfer->issued < transfer->size) {
         struct vbuf_lane lane;
-        enum vbuf_lane_state state = find_lane(transfer, &lane);
+        enum vbuf_lane_state state = vbuf_find_lane(transfer, &lane);
         if (state == VBUF_LANE_NONE)
             transfer->emulated = true;
         else if (state == VBUF_LANE_BUSY || peer->awaits_chunk || !issue_chunk(transfer, &lane))
@@ -256,22 +164,6 @@ int vbuf_transfers_advance(struct vbuf_peer *peer)
     return issued + advance(peer, &peer->transfers);
 }
 
-static void chunk_free(struct vbuf_chunk *chunk)
-{
-    struct vbuf_peer *peer = chunk->transfer->peer;
-    struct vbuf_medium_state *medium = vbuf_medium_of(peer);
-    if (chunk->registration) {
-        vbuf_cache_release(&peer->context->caches, chunk->registration);
-        peer->pinned_chunks--;
-        peer->awaits_chunk = false;
-    } else if (chunk->bounce == medium->landing) {
-        medium->landing_busy = false;
-    } else if (chunk->bounce) {
-        vbuf_buffer_put(peer->context, chunk->bounce);
-    }
-    chunk_forget(chunk);
-}
-
 /*
  * Repeating a read or a write does no harm, but one with a bad key would break each connection.
  * Some devices do not say that a key was refused. Those that do refuse all behind it too, so a
@@ -316,7 +208,7 @@ void vbuf_chunk_transferred(struct vbuf_rdma *rdma, enum vbuf_outcome outcome)
         note_landing(chunk);
     else
         set_back(transfer, chunk->offset, outcome == VBUF_REFUSED);
-    chunk_free(chunk);
+    vbuf_chunk_free(chunk);
     if (!--transfer->chunks && !vbuf_list_linked(&transfer->node))
         vbuf_transfer_finish(transfer);
 }

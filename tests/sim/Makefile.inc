@@ -5,7 +5,7 @@ tests_sim_sim_SOURCES = \
 	tests/sim/adapters.c tests/sim/idle_connections.c tests/sim/infiniband.c \
 	tests/sim/buffers.c tests/sim/device/cm.c tests/sim/device/cm.h tests/sim/device/cm_kernel.c \
 	tests/sim/device/completion_queue.c tests/sim/device/device.h tests/sim/device/devices.c \
-	tests/sim/device/events.c tests/sim/device/fabric.c \
+	tests/sim/device/data_path.c tests/sim/device/events.c tests/sim/device/fabric.c \
 	tests/sim/device/fabric.h tests/sim/device/memory.c tests/sim/device/queue_pair.c \
 	tests/sim/device/posting_api.c tests/sim/distant_mates.c tests/sim/shared_pools.c \
 	tests/sim/faults.c tests/sim/job.c tests/sim/job.h tests/sim/ledger.c tests/sim/main.c \

@@ -189,12 +189,17 @@ void sim_complete(struct ibv_cq *cq, struct sim_completion completion, bool soli
 void sim_purge_completions(struct ibv_cq *cq, const struct sim_end *end);
 extern const struct ibv_context_ops sim_context_ops;
 
-/* queue_pair.c; the step functions return false if nothing could be done. */
+/* queue_pair.c */
+void sim_dma(void *to, const void *from, size_t length);
+void sim_request_release(struct sim_request *request);
+void sim_complete_send(struct sim_qp *qp, struct sim_request *request, enum ibv_wc_status status);
 int sim_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 int sim_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 void sim_qp_fail(struct sim_end *end, enum ibv_wc_status status);
 void sim_drop_wire(struct sim_end *end);
 bool sim_drain_adapter(struct sim_end *end);
+
+/* data_path.c; false if nothing could be done. */
 bool sim_data_step(struct sim_end *end);
 
 /* cm.c */
@@ -241,6 +246,12 @@ static inline bool sim_is_infiniband(const struct sim_end *end)
 static inline bool sim_is_atomic(const struct ibv_send_wr *wr)
 {
     return wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
+}
+
+/* An atomic travels and is answered as a read is. */
+static inline bool sim_fetches(const struct ibv_send_wr *wr)
+{
+    return wr->opcode == IBV_WR_RDMA_READ || sim_is_atomic(wr);
 }
 
 static inline bool sim_is_iwarp(const struct sim_end *end)
