@@ -15,6 +15,7 @@ mca_btl_vbuf_la_LIBADD = libvbuf.la $(VERBS_LIBS) $(HWLOC_LIBS) $(OPAL_LIBS) $(M
 mca_btl_vbuf_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -Wl,-z,nodelete,-z,defs \
     -export-symbols-regex '^mca_(btl|pml)_vbuf_component$$'
 mca_btl_vbuf_la_SOURCES = \
+    btl_vbuf/ompi/btl/accumulates.c \
     btl_vbuf/ompi/btl/btl.h \
     btl_vbuf/ompi/btl/component.c \
     btl_vbuf/ompi/btl/gpu.h \
@@ -26,6 +27,8 @@ mca_btl_vbuf_la_SOURCES = \
     btl_vbuf/ompi/common/engine.c \
     btl_vbuf/ompi/common/hooks.c \
     btl_vbuf/ompi/common/messages.c \
+    btl_vbuf/ompi/common/osc.c \
+    btl_vbuf/ompi/common/osc.h \
     btl_vbuf/ompi/common/params.c \
     btl_vbuf/ompi/common/procs.c \
     btl_vbuf/ompi/common/selection.c \
@@ -35,7 +38,6 @@ mca_btl_vbuf_la_SOURCES = \
     btl_vbuf/ompi/enabling.h \
     btl_vbuf/ompi/pml/communicator.c \
     btl_vbuf/ompi/pml/component.c \
-    btl_vbuf/ompi/pml/osc.h \
     btl_vbuf/ompi/pml/osc_rdma.c \
     btl_vbuf/ompi/pml/osc_sm.c \
     btl_vbuf/ompi/pml/peers.c \

@@ -10,7 +10,7 @@ verbs_more='remap_can_fail mixed_links memlock_1024 memlock_too_low budget'
 verbs_rest='window_unpinnable pinned_footprint netpipe remap_with_ucx remap_unwatched
     finalize_unconnected all_to_all_first memlock_8192 advice_on_memory log hpcc no_rings
     one_sided_edges memlock_of_sender memlock_of_receiver hooks_instead_of_watching
-    few_connections'
+    few_connections locked_accumulates'
 verbs_slow='one_sided_by_messages mixed_one_sided spawn connect beside_vader beside_tcp
     rank_without_vbuf other_wire_version advice peer_killed regions_move valgrind spawn_50_times
     blacs_c blacs_fortran scalapack_lu beyond_4_gib'
@@ -36,12 +36,13 @@ REPORT_TESTS='pml_logged_job first_contact pml_tagged one_sided remap pml_messag
     finalize_unconnected pml_few_connections peer_killed'
 
 shm_routes='messages queues finalize_unconnected first_contact all_to_all_first'
-shm_any_version='one_sided threads spawn connect forks parameters_explained log linkage only_when_named
+shm_any_version='one_sided locked_accumulates pml_locked_accumulates
+    threads spawn connect forks parameters_explained log linkage only_when_named
     kept_by_exclusion_list no_link_falls_back no_link_is_an_error beside_tcp beside_vader
     other_wire_version containers'
 shm_newer="$shm_any_version tagged sessions made_up_gpu wrong_open_mpi $pml_any_version pml_sessions
     pml_session_after_world pml_made_up_gpu pml_ulfm"
-rxe_newer_rest='made_up_gpu messages remap sessions threads mixed_one_sided
+rxe_newer_rest='made_up_gpu messages remap sessions threads mixed_one_sided locked_accumulates
     pml_made_up_gpu pml_sessions node_without_device pml_node_without_device'
 ctl_newer='site_of_format_1_works_and_migrates user_of_format_1_works_and_migrates
     site_of_format_2_works_and_migrates user_of_format_2_works_and_migrates site_gets_the_pml

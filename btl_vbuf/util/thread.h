@@ -25,12 +25,14 @@ static inline int vbuf_thread_error(int error)
     return error;
 }
 
-/* Starts a named thread that none of the program's signals is delivered to, or sets errno. */
+/* Starts a named thread that gets no signal but for its own faults, or sets errno. */
 static inline bool vbuf_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                                      void *argument)
 {
     sigset_t all, before;
     sigfillset(&all);
+    sigdelset(&all, SIGSEGV); /* a fault with these blocked would pass over the program's handler */
+    sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

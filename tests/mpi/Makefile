@@ -4,7 +4,8 @@ CC = mpicc
 WERROR ?= -Werror
 CFLAGS = -std=c11 -D_GNU_SOURCE -O2 -g -Wall -Wextra $(WERROR) -pthread
 LDFLAGS = -pthread -Wl,--as-needed
-CHECKED = dynamic edges faults limits memory messages onesided peers queues remap sessions threads
+CHECKED = accumulates dynamic edges faults limits memory messages onesided peers queues remap
+CHECKED += sessions threads
 # The mock accelerator and the callbacks need Open MPI's internal headers.
 CHECKED += $(if $(wildcard $(addsuffix /opal_config.h,$(shell mpicc --showme:incdirs))),gpu callbacks)
 CHECKED += $(if $(wildcard /usr/include/valgrind/memcheck.h),defined)

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -21,6 +22,32 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*
     if (getenv("NO_THREAD_FOR_VBUF") && dladdr(run, &owner) && strstr(owner.dli_fname, "btl_vbuf"))
         return EAGAIN;
     return create(thread, attributes, run, argument);
+}
+
+static _Atomic int connects;
+
+int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
+{
+    connects++;
+    return (int)syscall(SYS_connect, fd, address, length);
+}
+
+/* Must be the first contact. It passes far more descriptors than may be in flight at once. */
+static void calls_at_once(void)
+{
+    MPI_Request *requests = allocate(ranks * sizeof(MPI_Request));
+    for (int other = 0; other < ranks; other++)
+        MPI_Isend(&rank, 1, MPI_INT, other, 0, MPI_COMM_WORLD, &requests[other]);
+    for (int other = 0, sender; other < ranks; other++) {
+        MPI_Recv(&sender, 1, MPI_INT, other, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        EXPECT(sender == other, "rank %d sent %d", other, sender);
+    }
+    MPI_Waitall(ranks, requests, MPI_STATUSES_IGNORE);
+    free(requests);
+    int64_t each = (int64_t)job_total(connects) / ranks;
+    EXPECT(each >= ranks - 1 && each < 5 * ranks, "a rank called %ld times for %d mates", each,
+           ranks - 1);
+    expect_carried(sizeof rank);
 }
 
 /* Must be the first contact. Enough rounds for rings, and a size that is read in place. */
@@ -141,6 +168,7 @@ int main(int argc, char **argv)
 {
     static const struct check checks[] = {
         {"cost_of_a_mate", cost_of_a_mate, true},
+        {"calls_at_once", calls_at_once, true},
         {"first_ring_is_mapped", first_ring_is_mapped, true},
         {"no_space_for_a_ring", no_space_for_a_ring, true},
         {"no_space_for_a_buffer", no_space_for_a_buffer, true},

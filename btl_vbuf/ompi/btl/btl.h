@@ -24,6 +24,12 @@ static inline struct vbuf_peer *btl_vbuf_peer(struct mca_btl_base_endpoint_t *en
     return (struct vbuf_peer *)endpoint;
 }
 
+/* accumulates.c */
+void btl_vbuf_guard_accumulates(void);
+/* While this thread is inside an accumulate: the count of its puts that have not been called back.
+ */
+extern _Thread_local _Atomic int *btl_vbuf_open_puts;
+
 /* send.c */
 mca_btl_base_descriptor_t *btl_vbuf_alloc(mca_btl_base_module_t *module,
                                           struct mca_btl_base_endpoint_t *endpoint, uint8_t order,

@@ -27,8 +27,9 @@ struct wanted {
 struct operation {
     struct vbuf_transfer transfer;
     struct completion completion;
-    void *local;   /* as the caller gave it */
-    size_t staged; /* bytes of GPU memory */
+    void *local;            /* as the caller gave it */
+    size_t staged;          /* bytes of GPU memory */
+    _Atomic int *open_puts; /* of the accumulate that waits for it, or NULL */
     bool is_get;
     uint64_t staging[]; /* stands in if that is on a GPU, or NULL since no result is wanted */
 };
@@ -92,6 +93,8 @@ static void done(struct vbuf_transfer *transfer)
         completion->callback(&btl_vbuf_module, (endpoint_t *)transfer->peer, operation->local,
                              completion->local_handle, completion->context, completion->data,
                              status);
+    if (operation->open_puts)
+        --*operation->open_puts;
     free(operation);
 }
 
@@ -146,6 +149,10 @@ VBUF_INLINE int start(endpoint_t *endpoint, const handle_t *remote_handle,
     }
     if (staged)
         staged_bytes += staged;
+    bool is_one_sided_put =
+        wanted->opcode == VBUF_PUT && completion.local_handle != (handle_t *)&put_source;
+    if ((operation->open_puts = is_one_sided_put ? btl_vbuf_open_puts : NULL))
+        ++*operation->open_puts;
 
     if (remote_handle) {
         memcpy(&transfer->remote_key, remote_handle, sizeof transfer->remote_key);
@@ -155,8 +162,7 @@ VBUF_INLINE int start(endpoint_t *endpoint, const handle_t *remote_handle,
         transfer->opcode = VBUF_PUT; /* an empty one, for its callback */
         transfer->size = 0;
     }
-    if (vbuf_transfer_start(btl_vbuf_peer(endpoint), transfer) &&
-        completion.local_handle != (handle_t *)&put_source)
+    if (vbuf_transfer_start(btl_vbuf_peer(endpoint), transfer) && is_one_sided_put)
         vbuf_progress(btl_vbuf.context);
     return OPAL_SUCCESS;
 }

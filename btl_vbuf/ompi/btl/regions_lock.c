@@ -8,11 +8,7 @@
  * followed by a compare-and-swap, which ends the watch.
  */
 #include "ompi/btl/btl.h"
-
-#include "opal/runtime/opal.h"
-
-#include <stdlib.h>
-#include <string.h>
+#include "ompi/common/osc.h"
 
 #define EXCLUSIVE (UINT64_C(1) << 63)
 enum { COUNT_OFFSET = 16, OSC_FRAMES_SIZE = 4096 };
@@ -22,15 +18,6 @@ static _Thread_local struct {
     uint64_t address;
     bool count_read;
 } lock;
-
-/* The one that is running, since a component outlives updates within its series. */
-static bool open_mpi_deadlocks(void)
-{
-    if (strncmp(opal_version_string, "4.1.", 4) != 0)
-        return false;
-    long release = strtol(opal_version_string + 4, NULL, 10);
-    return release >= 1 && release <= 4;
-}
 
 /* No heap object lies this close above a running function's frame. */
 static bool is_in_callers_frame(const void *object)
@@ -43,7 +30,7 @@ bool btl_vbuf_retakes_regions_lock(const struct vbuf_transfer *request, const vo
 {
     if (request->opcode == VBUF_COMPARE_SWAP) {
         bool takes_lock = request->compare == 0 && request->operand == EXCLUSIVE;
-        lock.handle = takes_lock && open_mpi_deadlocks() ? remote_handle : NULL;
+        lock.handle = takes_lock && btl_vbuf_is_early_4_1() ? remote_handle : NULL;
         lock.address = request->remote;
         lock.count_read = false;
         return false;

@@ -2,7 +2,7 @@
  * Which communicators are ours. Each member decides from what all members have published, and from
  * nothing else, so they cannot disagree.
  */
-#include "ompi/pml/osc.h"
+#include "ompi/pml/pml.h"
 
 #include <stdlib.h>
 

@@ -4,7 +4,6 @@
  * have ours still agree with those that do.
  */
 #include "ompi/enabling.h"
-#include "ompi/pml/osc.h"
 #include "ompi/pml/wait.h"
 
 #include "ompi/mca/pml/base/base.h"

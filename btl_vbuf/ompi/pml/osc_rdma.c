@@ -3,7 +3,8 @@
  * we enlarge that buffer. It takes one for each window and never gives it back, so we also provide
  * their memory, and drop a buffer's pages when its window ends.
  */
-#include "ompi/pml/osc.h"
+#include "ompi/common/osc.h"
+#include "ompi/pml/pml.h"
 
 #include "opal/mca/mpool/base/base.h"
 
@@ -81,7 +82,7 @@ static int init_with_large_buffers(bool progress_threads, bool threads)
 {
     static mca_mpool_base_module_t pool = {.mpool_alloc = map_slab, .mpool_free = unmap_slab};
     mca_mpool_base_module_t *default_pool = mca_mpool_base_default_module;
-    pml_vbuf_find_osc("rdma")->osc_init = init_of_rdma;
+    btl_vbuf_find_osc("rdma")->osc_init = init_of_rdma;
     btl_vbuf_change_default(mca_base_var_find("ompi", "osc", "rdma", "buffer_size"), BUFFER_SIZE);
     btl_vbuf.window_ends = drop_if_buffer;
     mca_mpool_base_default_module = &pool; /* its list of buffers keeps the one that it finds */
@@ -90,15 +91,19 @@ static int init_with_large_buffers(bool progress_threads, bool threads)
     return result;
 }
 
+static bool is_limited(int resource)
+{
+    struct rlimit limit;
+    return getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
+}
+
 /* Across nodes every window would pin the larger buffer. Its address space is never freed. */
 void pml_vbuf_lengthen_accumulates(void)
 {
-    ompi_osc_base_component_t *rdma = pml_vbuf_find_osc("rdma");
-    struct rlimit address_space;
-    getrlimit(RLIMIT_AS, &address_space);
+    ompi_osc_base_component_t *rdma = btl_vbuf_find_osc("rdma");
     if (!rdma || rdma->osc_init == init_with_large_buffers ||
-        btl_vbuf_config.local_size < btl_vbuf_config.job_size ||
-        address_space.rlim_cur != RLIM_INFINITY)
+        btl_vbuf_config.local_size < btl_vbuf_config.job_size || is_limited(RLIMIT_AS) ||
+        is_limited(RLIMIT_DATA))
         return;
     init_of_rdma = rdma->osc_init;
     rdma->osc_init = init_with_large_buffers;

@@ -3,7 +3,8 @@
  * osc/sm, and version 4.1 to the slower osc/rdma. On our communicators we follow version 5, so all
  * members choose alike, and we add what a program could rely on under osc/rdma.
  */
-#include "ompi/pml/osc.h"
+#include "ompi/common/osc.h"
+#include "ompi/pml/pml.h"
 
 #if OMPI_MAJOR_VERSION >= 5
 void pml_vbuf_prefer_osc_sm(void)
@@ -16,6 +17,9 @@ void pml_vbuf_prefer_osc_sm(void)
 #include "opal/mca/shmem/shmem_types.h"
 
 #include <limits.h>
+
+/* osc/sm cuts the bit for a rank's post down to 32 bits, so a later rank's is never seen. */
+enum { MOST_RANKS = 32 };
 
 static ompi_osc_base_component_query_fn_t query_of_sm;
 static ompi_osc_base_component_select_fn_t select_of_sm;
@@ -50,14 +54,9 @@ static int start_checked(ompi_group_t *group, int modes, ompi_win_t *window)
     return theirs.osc_start(group, modes & ~MPI_MODE_NOCHECK, window);
 }
 
-/* Each window has a copy of the table. */
-static void amend(ompi_osc_base_module_t *module)
+static void amend(ompi_win_t *window)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
-    if (theirs.osc_sync != module->osc_sync)
-        theirs = *module;
-    pthread_mutex_unlock(&lock);
+    ompi_osc_base_module_t *module = btl_vbuf_osc_table(window, &theirs);
     module->osc_sync = sync_with_turn;
     module->osc_flush = flush_with_turn;
     module->osc_flush_all = flush_all_with_turn;
@@ -70,6 +69,12 @@ static void amend(ompi_osc_base_module_t *module)
     module->osc_start = start_checked;
 }
 
+static bool is_steered(const ompi_communicator_t *comm, int flavor)
+{
+    return flavor == MPI_WIN_FLAVOR_ALLOCATE && pml_vbuf_has(comm) &&
+           comm->c_local_group->grp_proc_count <= MOST_RANKS;
+}
+
 /* osc/sm lays the ranks' parts end to end behind a header. All but the first then begin a line. */
 static size_t padded(size_t size, ompi_communicator_t *comm)
 {
@@ -80,11 +85,11 @@ static size_t padded(size_t size, ompi_communicator_t *comm)
 static int select_amended(ompi_win_t *window, void **base, size_t size, int unit,
                           ompi_communicator_t *comm, opal_info_t *info, int flavor, int *model)
 {
-    if (flavor != MPI_WIN_FLAVOR_ALLOCATE || !pml_vbuf_has(comm))
+    if (!is_steered(comm, flavor))
         return select_of_sm(window, base, size, unit, comm, info, flavor, model);
     int result = select_of_sm(window, base, padded(size, comm), unit, comm, info, flavor, model);
     if (result == OMPI_SUCCESS)
-        amend(window->w_osc_module);
+        amend(window);
     return result;
 }
 
@@ -92,7 +97,7 @@ static int query(ompi_win_t *window, void **base, size_t size, int unit, ompi_co
                  opal_info_t *info, int flavor)
 {
     int priority = query_of_sm(window, base, size, unit, comm, info, flavor);
-    return priority >= 0 && pml_vbuf_has(comm) ? INT_MAX : priority;
+    return priority >= 0 && is_steered(comm, flavor) ? INT_MAX : priority;
 }
 
 static bool user_has_ranked_osc_rdma(void)
@@ -103,8 +108,8 @@ static bool user_has_ranked_osc_rdma(void)
 
 void pml_vbuf_prefer_osc_sm(void)
 {
-    ompi_osc_base_component_t *sm = pml_vbuf_find_osc("sm");
-    if (!sm || user_has_ranked_osc_rdma())
+    ompi_osc_base_component_t *sm = btl_vbuf_find_osc("sm");
+    if (!sm || !btl_vbuf_knows_windows() || user_has_ranked_osc_rdma())
         return;
     query_of_sm = sm->osc_query;
     select_of_sm = sm->osc_select;

@@ -108,6 +108,12 @@ struct vbuf_peer *pml_vbuf_find_peer(ompi_proc_t *proc);
 /* Hands another BTL what waits for relayed peers. */
 int pml_vbuf_relay_records(void);
 
+/* osc_rdma.c */
+void pml_vbuf_lengthen_accumulates(void);
+
+/* osc_sm.c */
+void pml_vbuf_prefer_osc_sm(void);
+
 /* receive.c */
 void pml_vbuf_start_receive(struct pml_vbuf_request *request);
 void pml_vbuf_offer_receives(mca_pml_base_module_t *module);

@@ -10,6 +10,7 @@
 
 enum {
     RETRY_MS = 2,
+    LONGEST_PAUSE_MS = 256,
     SHORTAGE_RETRY_MS = 100,
     SLOW_SENDER_MS = 1000, /* after that it must be stopped, and the usual tick will do */
     ACCEPT_BATCH = 64,
@@ -20,6 +21,20 @@ static bool has_lasted_too_long(const struct shm_link *shm, uint64_t since)
     return shm->link.host->now - since > 1000 * shm->link.host->config->recovery_timeout;
 }
 
+/*
+ * All of a user's processes together may have `ulimit -n` descriptors in flight. A try beyond that
+ * leaves an empty connection in front of the requests whose reading would make room.
+ */
+static void pace_sends(struct shm_link *shm, int error)
+{
+    if (!error)
+        shm->pause_ms = 0;
+    if (error != ETOOMANYREFS)
+        return;
+    shm->pause_ms = vbuf_min(vbuf_max(2 * shm->pause_ms, RETRY_MS), LONGEST_PAUSE_MS);
+    shm->sends_again_at = shm->link.host->now + shm->pause_ms;
+}
+
 /* Returns whether it has to be tried again. */
 static bool send_segment(struct shm_link *shm, struct shm_peer *peer)
 {
@@ -28,6 +43,10 @@ static bool send_segment(struct shm_link *shm, struct shm_peer *peer)
         return false;
     if (!shm->holds_alive) /* the peer would take us for dead */
         return true;
+    if (host->now < shm->sends_again_at) {
+        peer->tried_since = host->now;
+        return true;
+    }
     struct shm_connect_data connect_data = {
         .version = VBUF_WIRE_VERSION,
         .kind = peer->our_kind,
@@ -41,6 +60,7 @@ static bool send_segment(struct shm_link *shm, struct shm_peer *peer)
         .token_address = host->config->single_copy ? (uintptr_t)&shm->token : 0};
     int error = shm_send_connect_data(shm, peer->socket, &connect_data);
     peer->segment_sent = !error;
+    pace_sends(shm, error);
     /* A full backlog, or too many descriptors in flight, passes once the peers run again. */
     if (error == EAGAIN || error == ETOOMANYREFS)
         peer->tried_since = host->now;
@@ -183,6 +203,6 @@ unsigned shm_handshake(struct shm_link *shm)
     VBUF_LIST_EACH (node, &shm->unsettled)
         retry |= send_segment(shm, shm_unsettled_at(node));
     if (retry)
-        return RETRY_MS;
+        return vbuf_max(shm->pause_ms, RETRY_MS);
     return shm->out_of_fds ? SHORTAGE_RETRY_MS : VBUF_NEVER;
 }

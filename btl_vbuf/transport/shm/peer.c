@@ -82,7 +82,8 @@ static void check_unsettled(struct shm_link *shm)
             if (host->now >= peer->report_at || peer->conn->parting)
                 host->events->lost(peer->conn, peer->cause);
         } else if (!peer->head) {
-            if (probe && shm_send_connect_data(shm, peer->socket, NULL) == ECONNREFUSED)
+            if (probe && peer->segment_sent &&
+                shm_send_connect_data(shm, peer->socket, NULL) == ECONNREFUSED)
                 found_ended(peer, SHM_UNANSWERED);
         } else if (peer->segment_sent) {
             vbuf_list_remove(node);

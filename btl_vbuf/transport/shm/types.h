@@ -71,7 +71,9 @@ struct shm_link {
     int segment_fd, listen_fd, wake_fd;
     struct vbuf_unshared unshared_listen, unshared_wake;
     bool holds_alive;
-    bool out_of_fds; /* connect requests wait, since we had no descriptor to take one with */
+    bool out_of_fds;   /* connect requests wait, since we had no descriptor to take one with */
+    unsigned pause_ms; /* while our user has too many descriptors in flight, and until when */
+    uint64_t sends_again_at;
     uint64_t could_accept_at, next_liveness_at, next_probe_at;
     bool *pages_taken;
     uint64_t token;

@@ -4,6 +4,7 @@
 case_many_mates() {
     WRAPPER=(prlimit --nofile=40 --as=$((600 * 1000 * 1024)))
     healthy 24 limits cost_of_a_mate
+    healthy 40 limits calls_at_once
 }
 
 case_short_of_address_space() {

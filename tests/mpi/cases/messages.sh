@@ -48,6 +48,10 @@ case_one_sided() {
     healthy "$(by_link 4 2)" onesided all
 }
 
+case_locked_accumulates() {
+    healthy 2 accumulates all
+}
+
 # Only for the lab's guests with one processor, where Soft-RoCE's atomics are coherent.
 case_adapter_atomics() {
     SETTINGS=(-x "LD_PRELOAD=$(dirname "$(command -v onesided)")/coherent.so"

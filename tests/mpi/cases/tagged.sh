@@ -57,7 +57,7 @@ case_pml_overlap() {
     healthy 2 tagged_messages sender_computes receiver_computes
     on_shm || return 0
     rm "$SIGNALS"/*
-    healthy 2 tagged_messages computing_rank_helps
+    healthy 2 tagged_messages write_protected computing_rank_helps
     rm "$SIGNALS"/*
     with help_from=0
     healthy 2 tagged_messages computing_rank_is_left_alone
@@ -95,8 +95,11 @@ case_pml_rests_vader() {
 
 case_pml_accumulates() {
     healthy 2 tagged_messages long_accumulates freed_windows
-    WRAPPER=(prlimit --as=$((1 << 40)))
-    healthy 2 tagged_messages short_accumulates
+    local limit
+    for limit in as data; do
+        WRAPPER=(prlimit "--$limit=$((1 << 40))")
+        healthy 2 tagged_messages short_accumulates
+    done
     WRAPPER=()
     SETTINGS+=(--mca osc_rdma_buffer_size 32768)
     healthy 2 tagged_messages short_accumulates
@@ -106,6 +109,8 @@ case_pml_allocated_windows() {
     healthy 2 tagged_messages allocated_windows
     ((OMPI_MAJOR < 5)) || return 0 # from then on, osc/sm is Open MPI's own choice
     healthy 4 tagged_messages allocated_parts_are_aligned unchecked_epochs polled_windows
+    TIME_LIMIT=60
+    healthy 34 tagged_messages epochs_of_many
 }
 
 case_pml_windows_by_messages() {

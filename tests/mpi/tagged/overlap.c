@@ -6,8 +6,10 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 /* Only so that a failure is reported, instead of hanging the job. */
@@ -147,6 +149,38 @@ void receiver_leaves(void)
             return;
     }
     EXPECT(!link_is("none") || counter("tagged_relayed") > 0, "nothing was relayed");
+}
+
+static volatile int *tracked;
+
+static void allow_writes(int signal)
+{
+    (void)signal;
+    mprotect((void *)tracked, sizeof *tracked, PROT_READ | PROT_WRITE);
+}
+
+/* As a checkpointer does, the program learns of writes by faults. One is the service thread's. */
+void write_protected(void)
+{
+    const int value = 42;
+    MPI_Request request = MPI_REQUEST_NULL;
+    struct sigaction before;
+    tracked = map_pages(sizeof *tracked);
+    mprotect((void *)tracked, sizeof *tracked, PROT_READ);
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = allow_writes}, &before);
+    exchange(WORLD, peer, 8, 0);
+    if (is_sender()) {
+        REQUIRE(stay_away_until("protected"));
+        MPI_Send(&value, 1, MPI_INT, peer, 0, WORLD);
+    } else {
+        MPI_Irecv((void *)tracked, 1, MPI_INT, peer, 0, WORLD, &request);
+        announce("protected");
+        for (int waited = 0; *tracked != value && waited < PATIENCE_MS; waited++)
+            usleep(1000);
+        EXPECT(*tracked == value, "the message waited for the program");
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    sigaction(SIGSEGV, &before, NULL);
 }
 
 /* What the rank that computes has copied. Its thread may be late, so it gets several messages. */

@@ -69,12 +69,12 @@ void layouts(void), columns(void), partial_element(void), truncation(void),
 void separate_contexts(void), intercommunicators(void), many_communicators(void);
 /* windows.c */
 void windows(void), allocated_windows(void), long_accumulates(void), short_accumulates(void),
-    allocated_parts_are_aligned(void), unchecked_epochs(void), polled_windows(void),
-    freed_windows(void), accumulates_keep_order(void);
+    allocated_parts_are_aligned(void), unchecked_epochs(void), epochs_of_many(void),
+    polled_windows(void), freed_windows(void), accumulates_keep_order(void);
 /* floods.c */
 void flood_of_large(void), flood_of_small(void), past_the_bound(void), over_a_million(void);
 /* overlap.c */
-void receiver_computes(void), sender_computes(void), receiver_leaves(void);
+void receiver_computes(void), sender_computes(void), receiver_leaves(void), write_protected(void);
 void computing_rank_helps(void), computing_rank_is_left_alone(void);
 /* threads.c */
 void threads(void);

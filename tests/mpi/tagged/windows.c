@@ -143,6 +143,24 @@ void unchecked_epochs(void)
     MPI_Group_free(&group);
 }
 
+/* It needs more than 32 ranks, the last of which post. */
+void epochs_of_many(void)
+{
+    int *own;
+    MPI_Win window;
+    MPI_Group group = group_of_peer();
+    MPI_Win_allocate(sizeof *own, 1, MPI_INFO_NULL, WORLD, &own, &window);
+    *own = -1;
+    MPI_Win_post(group, 0, window);
+    MPI_Win_start(group, 0, window);
+    MPI_Put(&rank, 1, MPI_INT, peer, 0, 1, MPI_INT, window);
+    MPI_Win_complete(window);
+    MPI_Win_wait(window);
+    EXPECT(*own == peer, "the window holds %d", *own);
+    MPI_Win_free(&window);
+    MPI_Group_free(&group);
+}
+
 enum poll { SYNC, FLUSH, FLUSH_ALL, FLUSH_LOCAL, FLUSH_LOCAL_ALL, UNLOCK, UNLOCK_ALL, TEST, POLLS };
 
 static void poll_window(enum poll poll, MPI_Win window)
