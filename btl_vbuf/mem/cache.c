@@ -143,7 +143,7 @@ static bool pin(struct vbuf_caches *caches, struct vbuf_registration *registrati
                 enum vbuf_access access, struct vbuf_lock *lock)
 {
     struct vbuf_link *link = caches->link;
-    while (caches->registrations >= link->most_registrations && evict(caches))
+    while (caches->registrations >= link->most_registrations && vbuf_budget_reclaim(&link->budget))
         continue;
     bool suspended = lock && vbuf_lock_suspend(lock);
     bool pinned = link->ops->pin(link, rail, registration->range.start, extent(registration),

@@ -54,7 +54,10 @@ void btl_vbuf_receive(void *user, struct vbuf_peer *peer, uint8_t tag, void *byt
 /* rdma.c: fills in the module's part for registration, gets, puts and atomics. */
 void btl_vbuf_offer_rdma(mca_btl_base_module_t *module);
 
-/* regions_lock.c: sees every request. True for the one that has to fetch 0. */
+/* regions_lock.c */
+/* Whether 4.1.1 to 4.1.4 is running. A component outlives updates within its series. */
+bool btl_vbuf_is_early_4_1(void);
+/* Sees every request. True for the one that has to fetch 0. */
 bool btl_vbuf_retakes_regions_lock(const struct vbuf_transfer *request, const void *remote_handle,
                                    const void *callback_context);
 

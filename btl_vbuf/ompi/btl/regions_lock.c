@@ -8,7 +8,11 @@
  * followed by a compare-and-swap, which ends the watch.
  */
 #include "ompi/btl/btl.h"
-#include "ompi/common/osc.h"
+
+#include "opal/runtime/opal.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 #define EXCLUSIVE (UINT64_C(1) << 63)
 enum { COUNT_OFFSET = 16, OSC_FRAMES_SIZE = 4096 };
@@ -18,6 +22,14 @@ static _Thread_local struct {
     uint64_t address;
     bool count_read;
 } lock;
+
+bool btl_vbuf_is_early_4_1(void)
+{
+    if (strncmp(opal_version_string, "4.1.", 4) != 0)
+        return false;
+    long release = strtol(opal_version_string + 4, NULL, 10);
+    return release >= 1 && release <= 4;
+}
 
 /* No heap object lies this close above a running function's frame. */
 static bool is_in_callers_frame(const void *object)

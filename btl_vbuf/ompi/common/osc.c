@@ -2,10 +2,8 @@
 
 #include "ompi/mca/osc/base/base.h"
 #include "ompi/win/win.h"
-#include "opal/runtime/opal.h"
 
 #include <pthread.h>
-#include <stdlib.h>
 #include <string.h>
 
 ompi_osc_base_component_t *btl_vbuf_find_osc(const char *name)
@@ -36,12 +34,4 @@ ompi_osc_base_module_t *btl_vbuf_osc_table(ompi_win_t *window, ompi_osc_base_mod
         *original = *window->w_osc_module;
     pthread_mutex_unlock(&lock);
     return window->w_osc_module;
-}
-
-bool btl_vbuf_is_early_4_1(void)
-{
-    if (strncmp(opal_version_string, "4.1.", 4) != 0)
-        return false;
-    long release = strtol(opal_version_string + 4, NULL, 10);
-    return release >= 1 && release <= 4;
 }

@@ -21,8 +21,6 @@ bool btl_vbuf_knows_windows(void);
 /* A new window's own table of calls, for the caller to change. `original` keeps what it held. */
 ompi_osc_base_module_t *btl_vbuf_osc_table(struct ompi_win_t *window,
                                            ompi_osc_base_module_t *original);
-/* Whether 4.1.1 to 4.1.4 is running. A component outlives updates within its series. */
-bool btl_vbuf_is_early_4_1(void);
 
 #pragma GCC visibility pop
 
