@@ -23,6 +23,8 @@ mca_btl_vbuf_la_SOURCES = \
     btl_vbuf/ompi/btl/receive.c \
     btl_vbuf/ompi/btl/regions_lock.c \
     btl_vbuf/ompi/btl/send.c \
+    btl_vbuf/ompi/btl/windows.c \
+    btl_vbuf/ompi/btl/windows.h \
     btl_vbuf/ompi/common/common.h \
     btl_vbuf/ompi/common/engine.c \
     btl_vbuf/ompi/common/hooks.c \

@@ -56,7 +56,6 @@ struct vbuf_context {
 
     uint64_t away_from_us;     /* while output is queued: when the next progress call is overdue */
     pthread_t progress_thread; /* the one that is `progressing`, unless the lock is biased */
-    int own_updates;           /* see vbuf_count_own_updates */
     struct vbuf_backlog backlog;
     size_t parked_bytes;
     struct vbuf_list failed_requests; /* not finished until the cause has been reported */

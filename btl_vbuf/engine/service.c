@@ -26,7 +26,7 @@ enum {
 static int stand_in(struct vbuf_context *context, int rounds)
 {
     int events = 0;
-    for (int found = !context->own_updates; found && rounds; rounds--)
+    for (int found = 1; found && rounds; rounds--)
         events += found = vbuf_progress_quietly(context);
     return events;
 }
@@ -125,9 +125,7 @@ static unsigned serve(struct vbuf_context *context, uint64_t now)
     vbuf_caches_refresh(&context->caches);
     if (now >= context->next_tidy_at)
         tidy(context);
-    due = context->summoned || context->own_updates
-              ? 0
-              : vbuf_min(due, patience(context, alone, events));
+    due = context->summoned ? 0 : vbuf_min(due, patience(context, alone, events));
     context->met_program = false;
     context->service_is_near = due <= HUSH_MS;
     context->reminded = context->reminded && context->service_is_near;
@@ -138,21 +136,10 @@ unsigned vbuf_service(struct vbuf_context *context, uint64_t now_ms)
 {
     bool was_held = vbuf_lock_seize(&context->lock);
     context->met_program |= was_held || context->progressing;
-    /*
-     * A callback may be reading a slot or a ring that we could free. An update that polls is
-     * waiting for a peer, which may take a new connection.
-     */
-    bool must_wait = context->progressing || (context->own_updates && !context->was_polled);
-    unsigned due = must_wait ? 0 : serve(context, now_ms);
+    /* A callback may be reading a slot or a ring that we could free. */
+    unsigned due = context->progressing ? 0 : serve(context, now_ms);
     vbuf_lock_return(&context->lock);
     return due;
-}
-
-void vbuf_count_own_updates(struct vbuf_context *context, int change)
-{
-    vbuf_lock(&context->lock);
-    context->own_updates += change;
-    vbuf_unlock(&context->lock);
 }
 
 /*

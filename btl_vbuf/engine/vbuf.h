@@ -149,12 +149,6 @@ bool vbuf_needs_hooks(const struct vbuf_context *context);
 /* With btl_vbuf_cache=hooks: the caller has seen the hooks work, so caching may start. */
 void vbuf_trust_hooks(struct vbuf_context *context);
 
-/*
- * 1 before the program updates a window of its own with plain loads and stores, and -1 after.
- * Meanwhile only a progress call applies what peers send, and the service thread does not.
- */
-void vbuf_count_own_updates(struct vbuf_context *context, int change);
-
 enum vbuf_opcode {
     VBUF_GET,
     VBUF_PUT,

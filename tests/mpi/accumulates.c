@@ -1,7 +1,9 @@
 /* What a program may expect of osc/rdma's accumulates, as over Open MPI's own BTLs. */
 #include "check.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <time.h>
 
 #define WORLD MPI_COMM_WORLD
@@ -113,10 +115,7 @@ static void add_by_swap(MPI_Win window)
     }
 }
 
-/*
- * The owner's own updates are plain loads and stores, and the others' swaps take no lock. Its
- * service thread must not apply one in between.
- */
+/* The owner's own updates are plain loads and stores. No swap may be applied in between. */
 static void owner_beside_swaps(void)
 {
     enum { WORDS = MIB / sizeof(int64_t) }; /* so that its load and its store lie far apart */
@@ -136,12 +135,31 @@ static void owner_beside_swaps(void)
     expect_carried(sizeof *words);
 }
 
+static void *wait_for_end(void *unused)
+{
+    MPI_Recv(NULL, 0, MPI_BYTE, rank, 0, WORLD, MPI_STATUS_IGNORE);
+    return unused;
+}
+
+/* The same, while another thread makes progress. */
+static void owner_beside_thread(void)
+{
+    pthread_t thread;
+    REQUIRE(pthread_create(&thread, NULL, wait_for_end, NULL) == 0);
+    owner_beside_swaps();
+    MPI_Send(NULL, 0, MPI_BYTE, rank, 0, WORLD);
+    pthread_join(thread, NULL);
+}
+
 int main(int argc, char **argv)
 {
     static const struct check checks[] = {
         {"origin_computes", origin_computes, false},
         {"small_ones_leak_nothing", small_ones_leak_nothing, false},
         {"owner_beside_swaps", owner_beside_swaps, false},
+        {"owner_beside_thread", owner_beside_thread, true},
     };
-    return run_checks(argc, argv, MPI_THREAD_SINGLE, checks, COUNT(checks));
+    bool has_threads = strcmp(argv[argc - 1], "owner_beside_thread") == 0;
+    return run_checks(argc, argv, has_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, checks,
+                      COUNT(checks));
 }

@@ -274,6 +274,29 @@ static void own_lock_word(void)
     close_window(&window);
 }
 
+/* The calls that name no target also cover one that was locked by itself, before and after. */
+static void flushed_locks(void)
+{
+    static const enum epoch epochs[] = {LOCK, LOCK_ALL, LOCK};
+    struct window window = open_window(CREATED, sizeof(int64_t));
+    *(int64_t *)window.memory = window.self;
+    for (size_t i = 0; i < COUNT(epochs); i++) {
+        int late = 0;
+        begin_epoch(&window, epochs[i]);
+        static int64_t got[40];
+        for (size_t round = 0; round < COUNT(got); round++) {
+            got[round] = -1;
+            MPI_Get(&got[round], 1, MPI_INT64_T, window.next, 0, 1, MPI_INT64_T, window.handle);
+            (round % 2 ? MPI_Win_flush_all : MPI_Win_flush_local_all)(window.handle);
+            late += got[round] != window.next;
+        }
+        end_epoch(&window, epochs[i]);
+        EXPECT(!late, "%d gets of epoch %zu ended after their flush", late, i);
+    }
+    expect_carried(sizeof(int64_t));
+    close_window(&window);
+}
+
 static void by_messages(void)
 {
     use_window(DYNAMIC);
@@ -355,6 +378,7 @@ int main(int argc, char **argv)
         {"regions_change", regions_change, false},
         {"regions_move", regions_move, true},
         {"own_lock_word", own_lock_word, false},
+        {"flushed_locks", flushed_locks, false},
         {"by_messages", by_messages, true},
         {"shared", shared, false},
         {"one_word", one_word, false},

@@ -24,8 +24,10 @@ static inline struct vbuf_peer *btl_vbuf_peer(struct mca_btl_base_endpoint_t *en
     return (struct vbuf_peer *)endpoint;
 }
 
+/* windows.c */
+void btl_vbuf_guard_windows(void);
+
 /* accumulates.c */
-void btl_vbuf_guard_accumulates(void);
 /* While this thread is inside an accumulate: the count of its puts that have not been called back.
  */
 extern _Thread_local _Atomic int *btl_vbuf_open_puts;

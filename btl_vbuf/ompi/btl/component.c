@@ -17,7 +17,7 @@ static int add_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **
     if (btl_vbuf.context && !btl_vbuf.started) {
         btl_vbuf.started = true;
         btl_vbuf_hooks_start();
-        btl_vbuf_guard_accumulates();
+        btl_vbuf_guard_windows();
         /* Left to Open MPI, a rank that only receives would be polled every eighth time. */
         opal_progress_register(btl_vbuf.progress);
     }

@@ -50,6 +50,7 @@ case_one_sided() {
 
 case_locked_accumulates() {
     healthy 2 accumulates all
+    healthy 2 accumulates owner_beside_thread
 }
 
 # Only for the lab's guests with one processor, where Soft-RoCE's atomics are coherent.
