@@ -260,6 +260,13 @@ void scenario_storm(uint64_t seed)
     run_random_job(VBUF_VERBS, true);
 }
 
+void scenario_dropped_call(uint64_t seed)
+{
+    (void)seed;
+    sim_reset(2304); /* a storm in which a stopped caller finds that its call was dropped */
+    run_random_job(VBUF_VERBS, true);
+}
+
 void scenario_random_on_shm(uint64_t seed)
 {
     run_random_job(VBUF_SHM, seed % 2);

@@ -9,6 +9,7 @@
     X(first_call, 2, "a caller tells its address over verbs, and on a node only sends its data")   \
     X(calm, 100, "random ranks, devices, parameters and traffic")                                  \
     X(storm, 300, "the same, with faults")                                                         \
+    X(dropped_call, 1, "on iWARP, a listener that has dropped one call is not taken for dead")     \
     X(random_on_shm, 60, "the same over shared memory, where ranks may stop or compute")           \
     X(long_haul, 0, "5 GiB with breaks, so that all counts on the wire wrap")                      \
     X(flood, 9, "all ranks flood one that is stopped for longer than the recovery limit")          \

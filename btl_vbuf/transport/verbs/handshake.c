@@ -179,6 +179,8 @@ static void on_put_off(struct verbs_qp *qp)
 /*
  * Devices disagree on the status that means "no listener", and use each other's for a full backlog.
  * But nobody listens for a host probe, so a call that is rejected as a probe is has found nobody.
+ * It takes one before the probe and one after: on iWARP a call that a listener drops looks the
+ * same.
  */
 static void on_rejected(struct verbs_qp *qp, int status,
                         const struct verbs_connect_data *connect_data)
@@ -194,14 +196,16 @@ static void on_rejected(struct verbs_qp *qp, int status,
     } else if (from_vbuf && connect_data->role != VERBS_NEVER) {
         on_put_off(qp);
     } else {
-        bool is_refused = from_vbuf || qp->role == VERBS_HOST_PROBE ||
-                          (is_as_before && path->finding == VERBS_NO_LISTENER);
+        bool is_probe = qp->role == VERBS_HOST_PROBE;
+        bool is_refused = from_vbuf || (is_as_before &&
+                                        (path->probe_agreed || path->finding == VERBS_NO_LISTENER));
         verbs_attempt_failed(qp, "its host rejects our calls");
         peer->rejected_by_vbuf = from_vbuf;
         path->rejection = (int16_t)status;
         path->finding = is_refused ? VERBS_NO_LISTENER : VERBS_OPEN_QUESTION;
         path->has_failed |= is_refused;
-        path->probe_host_next = !is_refused;
+        path->probe_agreed = is_probe;
+        path->probe_host_next = !is_refused && !is_probe;
     }
 }
 

@@ -96,7 +96,8 @@ struct verbs_path {
     bool was_down;       /* at either end, when that rank started */
     bool awaits_manager; /* the last attempt did, or still does */
     bool probe_host_next;
-    bool has_failed; /* once, in a way that a busy process does not explain */
+    bool probe_agreed; /* the last rejection was a probe's, and like that of the call before */
+    bool has_failed;   /* once, in a way that a busy process does not explain */
     uint8_t failures;
     uint8_t finding;   /* enum verbs_finding */
     int16_t rejection; /* the status of the last, unless it was vbuf's */
