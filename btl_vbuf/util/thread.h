@@ -25,7 +25,7 @@ static inline int vbuf_thread_error(int error)
     return error;
 }
 
-/* Starts a named thread that gets no signal but for its own faults, or sets errno. */
+/* Starts a named thread that blocks all signals but SIGSEGV and SIGBUS, or sets errno. */
 static inline bool vbuf_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                                      void *argument)
 {

@@ -75,7 +75,7 @@ static void plan_queue_pairs(struct verbs_link *verbs, const struct vbuf_port_in
     verbs->planned_peers = vbuf_min(peers, verbs->most_admitted);
 }
 
-/* So do its memory regions. Half are left for vbuf's own memory, and for others. */
+/* A device's regions serve the whole node. Half are left for our own memory and for others. */
 static uint32_t share_of_regions(const struct verbs_link *verbs, const struct vbuf_port_info *ports,
                                  unsigned usable)
 {

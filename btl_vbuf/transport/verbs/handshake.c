@@ -179,8 +179,7 @@ static void on_put_off(struct verbs_qp *qp)
 /*
  * Devices disagree on the status that means "no listener", and use each other's for a full backlog.
  * But nobody listens for a host probe, so a call that is rejected as a probe is has found nobody.
- * It takes one before the probe and one after: on iWARP a call that a listener drops looks the
- * same.
+ * On iWARP one that a listener drops looks alike, so the call after the probe has to agree too.
  */
 static void on_rejected(struct verbs_qp *qp, int status,
                         const struct verbs_connect_data *connect_data)
